@@ -1,0 +1,13 @@
+# __init__.py: written by `mirgen build`. Do not edit.
+"""Typed, checked calls of CUDA kernels."""
+
+from ._memory_probe import MemoryProbe
+from ._shortlist import Shortlist
+from .affine_embedding import AffineEmbedding
+from .block_fp8_linear import BlockFp8Linear
+from .dense_cast import DenseCast
+from .dense_vector import DenseVector
+
+__all__ = ["AffineEmbedding", "BlockFp8Linear", "DenseCast", "DenseVector"]
+
+_FAMILIES = (AffineEmbedding, BlockFp8Linear, DenseCast, DenseVector, MemoryProbe, Shortlist)

@@ -1,0 +1,112 @@
+// _memory_probe.cu: written by `mirgen build`. Do not edit.
+// Its spec is specs/memory_probe.py
+// Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
+
+[[maybe_unused]] constexpr long long THREADS = 256;
+[[maybe_unused]] constexpr long long THREAD_LOADS = 4;
+[[maybe_unused]] constexpr long long block_words = MIRGEN_block_words;
+
+#line 1 "mirgen/memory.cuh"
+// Wide loads and stores.
+
+#line 4 "mirgen/memory.cuh"
+namespace mirgen {
+
+// N elements that move as one access of up to 16 bytes.
+template <class T, int N = 16 / sizeof(T)>
+struct alignas(sizeof(T) * N) Vec {
+    static_assert(sizeof(T) * N <= 16, "one access moves at most 16 bytes");
+    T item[N];
+    __device__ __forceinline__ T& operator[](int index) { return item[index]; }
+    __device__ __forceinline__ const T& operator[](int index) const { return item[index]; }
+};
+
+__device__ __forceinline__ bool is_aligned(const void* pointer, unsigned bytes = 16) {
+    return reinterpret_cast<unsigned long long>(pointer) % bytes == 0;
+}
+
+// The same bits as another type of the same size.
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+    static_assert(sizeof(To) == sizeof(From), "bit_cast keeps the size");
+    To to;
+    memcpy(&to, &from, sizeof(To));
+    return to;
+}
+
+namespace detail {
+template <int Bytes> struct Word;
+template <> struct Word<1> { using type = unsigned char; };
+template <> struct Word<2> { using type = unsigned short; };
+template <> struct Word<4> { using type = unsigned; };
+template <> struct Word<8> { using type = uint2; };
+template <> struct Word<16> { using type = uint4; };
+}  // namespace detail
+
+// Loads a V, such as a Vec, from an address that is aligned to V's size.
+template <class V>
+__device__ __forceinline__ V load(const void* pointer) {
+    using Word = typename detail::Word<sizeof(V)>::type;
+    const Word word = *static_cast<const Word*>(pointer);
+    return bit_cast<V>(word);
+}
+
+template <class V>
+__device__ __forceinline__ void store(void* pointer, const V& value) {
+    using Word = typename detail::Word<sizeof(V)>::type;
+    *static_cast<Word*>(pointer) = bit_cast<Word>(value);
+}
+
+// Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// pass by L1, which stays free for data that is used again.
+template <class V>
+__device__ __forceinline__ V load_once(const void* pointer) {
+#ifdef MIRGEN_EMULATOR
+    return bit_cast<V>(load<uint4>(pointer));
+#else
+#line 58 "mirgen/memory.cuh"
+    uint4 word;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+                 : "l"(pointer));
+    return bit_cast<V>(word);
+#endif
+#line 64 "mirgen/memory.cuh"
+}
+
+}  // namespace mirgen
+
+#line 3 "templates/memory_probe.cu.j2"
+// A block owns one row.
+#line 82 "_memory_probe.cu"
+#if defined(MIRGEN_ENTRY_MemoryProbe_read)
+#define MIRGEN_ENTRY MemoryProbe_read
+using data_type = unsigned;
+using parity_type = unsigned;
+#endif
+#ifdef MIRGEN_ENTRY
+extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
+    const data_type* __restrict__ data,
+    parity_type* __restrict__ parity,
+    const long long blocks) {
+#line 5 "templates/memory_probe.cu.j2"
+    const unsigned* own = data + blockIdx.x * block_words + 4 * threadIdx.x;
+    uint4 words[THREAD_LOADS];
+#pragma unroll
+    for (int i = 0; i < THREAD_LOADS; ++i) words[i] = mirgen::load_once<uint4>(own + 4 * i * THREADS);
+    unsigned bits = 0;
+#pragma unroll
+    for (int i = 0; i < THREAD_LOADS; ++i) bits ^= words[i].x ^ words[i].y ^ words[i].z ^ words[i].w;
+
+    __shared__ unsigned shares[THREADS / 32];
+    bits = __reduce_xor_sync(~0u, bits);
+    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = bits;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        for (int warp = 1; warp < THREADS / 32; ++warp) bits ^= shares[warp];
+        parity[blockIdx.x] = bits;
+    }
+#line 110 "_memory_probe.cu"
+}
+#undef MIRGEN_ENTRY
+#endif

@@ -1,0 +1,223 @@
+# block_fp8_linear.py: written by `mirgen build`. Do not edit.
+# Its spec is specs/block_fp8_linear.py
+"""Quantize a bf16 weight to E4M3 in blocks of 128 columns, and multiply by it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Final, Self
+
+from mirgen import runtime as rt
+
+rt.require_interface(1, __name__)
+
+
+class BlockFp8Linear(rt.Family):
+    """Quantize a bf16 weight to E4M3 in blocks of 128 columns, and multiply by it.
+
+    The quantized weight is row-major with no padding, and travels as uint8.
+    """
+
+    _source = rt.Source.beside(__file__, "block_fp8_linear.cu")
+    _fields = ("input_features", "output_features")
+    _kernel_names = ("quantize", "project")
+
+    def __init__(self, *, input_features: int, output_features: int) -> None:
+        self.input_features: Final = self._integer("input_features", input_features, "dim")
+        self.output_features: Final = self._integer("output_features", output_features, "dim")
+        self._seal()
+
+    @property
+    def _row_bytes(self) -> int:
+        return self.input_features
+
+    @property
+    def _warps(self) -> int:
+        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
+        return min(8, rt.ceil_div(self._row_bytes, 128))
+
+    @property
+    def blocks(self) -> int:
+        """The scales of one row. The last block may have 64 columns."""
+        return rt.ceil_div(self.input_features, 128)
+
+    @property
+    def weight_elements(self) -> int:
+        """The length of the quantized weight."""
+        return self.output_features * self.input_features
+
+    @property
+    def scale_elements(self) -> int:
+        """The length of the scales."""
+        return self.output_features * self.blocks
+
+    @functools.cached_property
+    def quantize(self) -> _BlockFp8Linear_quantize:
+        """Scale each block so that its largest magnitude is 448, and round it to E4M3.
+
+        An all-zero block gets the scale 1. Finite input never gives NaN.
+        """
+        return _BlockFp8Linear_quantize(self)
+
+    @functools.cached_property
+    def project(self) -> _BlockFp8Linear_project:
+        """Multiply the quantized weight by the bf16 input, with f32 sums."""
+        return _BlockFp8Linear_project(self)
+
+    @classmethod
+    def examples(cls) -> dict[str, Self]:
+        """Return the spec's example geometries, by name."""
+        return {
+            "half_block": cls(input_features=64, output_features=50),
+            "whole_blocks": cls(input_features=512, output_features=21),
+            "wide": cls(input_features=4288, output_features=35),
+            "gpt_oss": cls(input_features=2880, output_features=201088),
+        }
+
+    def _check_rules(self) -> None:
+        self._rule(
+            self.input_features <= 2 ** 30 and self.output_features <= 2 ** 30,
+            "indexable",
+            "Rows and columns are counted in 32 bits.",
+            "input_features <= 2 ** 30 and output_features <= 2 ** 30",
+            input_features=self.input_features,
+            output_features=self.output_features,
+        )
+        self._rule(
+            self.input_features % 64 == 0,
+            "whole_half_blocks",
+            "A row is read 64 columns at a time.",
+            "input_features % 64 == 0",
+            input_features=self.input_features,
+        )
+
+    def _constants(self) -> rt.Constants:
+        return {
+            "input_features": self.input_features,
+            "output_features": self.output_features,
+            "warps": self._warps,
+            "blocks": self.blocks,
+            "scale_elements": self.scale_elements,
+        }
+
+
+class _BlockFp8Linear_quantize(rt.Kernel[BlockFp8Linear]):
+    """`BlockFp8Linear.quantize`. Call it, or `bind` it."""
+
+    _name = "quantize"
+    _buffers = (
+        rt.Buffer("source", "in", ("bf16",), ("output_features", "input_features"), align=16),
+        rt.Buffer("weight", "out", ("u8",), ("output_features", "input_features"), align=16),
+        rt.Buffer("scales", "out", ("f32",), ("output_features", "blocks")),
+    )
+
+    def __call__(
+        self,
+        source: rt.ArrayT,
+        weight: rt.ArrayT | None = None,
+        scales: rt.ArrayT | None = None,
+        *,
+        stream: rt.Stream | None = None,
+    ) -> tuple[rt.ArrayT, rt.ArrayT]:
+        """Scale each block so that its largest magnitude is 448, and round it to E4M3.
+
+        An all-zero block gets the scale 1. Finite input never gives NaN.
+
+        Args:
+            source: bf16[output_features, input_features], aligned to 16 bytes.
+            weight: u8[output_features, input_features], aligned to 16 bytes, allocated when
+                omitted.
+            scales: f32[output_features, blocks], allocated when omitted.
+            stream: Defaults to the current stream of the arrays' library.
+
+        Returns:
+            weight, scales
+        """
+        result: tuple[rt.ArrayT, rt.ArrayT] = self._run([source, weight, scales], (), stream)
+        return result
+
+    def bind(
+        self,
+        source: rt.ArrayT,
+        weight: rt.ArrayT | None = None,
+        scales: rt.ArrayT | None = None,
+        *,
+        stream: rt.Stream | None = None,
+    ) -> rt.Bound[tuple[rt.ArrayT, rt.ArrayT]]:
+        """Check these arguments once, and return a cheap callable that launches on them."""
+        return self._bind([source, weight, scales], (), stream)
+
+    def _plan(self, spec: BlockFp8Linear, call: rt.Call) -> rt.Launch:
+        call.expect("source", (spec.output_features, spec.input_features))
+        call.expect("weight", (spec.output_features, spec.input_features))
+        call.expect("scales", (spec.output_features, spec.blocks))
+        return rt.Launch(
+            grid=(rt.ceil_div(16 * rt.ceil_div(spec.scale_elements, 4), 256), 1, 1),
+            block=(256, 1, 1),
+        )
+
+    def _launch_bounds(self, spec: BlockFp8Linear) -> rt.Bounds:
+        return (256, 1, 1), 0
+
+
+class _BlockFp8Linear_project(rt.Kernel[BlockFp8Linear]):
+    """`BlockFp8Linear.project`. Call it, or `bind` it."""
+
+    _name = "project"
+    _buffers = (
+        rt.Buffer("input", "in", ("bf16",), ("tokens", "input_features"), strided=1),
+        rt.Buffer("weight", "in", ("u8",), ("output_features", "input_features"), align=16),
+        rt.Buffer("scales", "in", ("f32",), ("output_features", "blocks")),
+        rt.Buffer("output", "out", ("bf16", "f32"), ("tokens", "output_features")),
+    )
+
+    def __call__(
+        self,
+        input: rt.ArrayT,
+        weight: rt.ArrayT,
+        scales: rt.ArrayT,
+        output: rt.ArrayT | None = None,
+        *,
+        stream: rt.Stream | None = None,
+    ) -> rt.ArrayT:
+        """Multiply the quantized weight by the bf16 input, with f32 sums.
+
+        Args:
+            input: bf16[tokens, input_features], any stride on 1 leading axis.
+            weight: u8[output_features, input_features], aligned to 16 bytes.
+            scales: f32[output_features, blocks].
+            output: bf16|f32[tokens, output_features], allocated when omitted.
+            stream: Defaults to the current stream of the arrays' library.
+
+        Returns:
+            output
+        """
+        result: rt.ArrayT = self._run([input, weight, scales, output], (), stream)
+        return result
+
+    def bind(
+        self,
+        input: rt.ArrayT,
+        weight: rt.ArrayT,
+        scales: rt.ArrayT,
+        output: rt.ArrayT | None = None,
+        *,
+        stream: rt.Stream | None = None,
+    ) -> rt.Bound[rt.ArrayT]:
+        """Check these arguments once, and return a cheap callable that launches on them."""
+        return self._bind([input, weight, scales, output], (), stream)
+
+    def _plan(self, spec: BlockFp8Linear, call: rt.Call) -> rt.Launch:
+        tokens = call.infer("tokens", "input", 0, (None, spec.input_features))
+        call.expect("input", (tokens, spec.input_features))
+        call.expect("weight", (spec.output_features, spec.input_features))
+        call.expect("scales", (spec.output_features, spec.blocks))
+        call.expect("output", (tokens, spec.output_features))
+        return rt.Launch(
+            grid=(rt.ceil_div(spec.output_features, 16) * rt.ceil_div(tokens, 8), 1, 1),
+            block=(32 * spec._warps, 1, 1),
+            values=(("tokens", "i64", tokens), ("input_stride0", "i64", call.stride("input", 0))),
+        )
+
+    def _launch_bounds(self, spec: BlockFp8Linear) -> rt.Bounds:
+        return (32 * spec._warps, 1, 1), 0

@@ -1,0 +1,283 @@
+// dense_vector.cu: written by `mirgen build`. Do not edit.
+// Its spec is specs/dense_vector.py
+// Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
+
+#include <cuda_bf16.h>
+
+[[maybe_unused]] constexpr long long TILE_ROWS = 16;
+[[maybe_unused]] constexpr long long TILE_TOKENS = 8;
+[[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
+[[maybe_unused]] constexpr long long output_features = MIRGEN_output_features;
+[[maybe_unused]] constexpr long long warps = MIRGEN_warps;
+
+#line 1 "templates/head_tile.cuh"
+// How a block multiplies a tile of 16 weight rows by up to 8 tokens.
+//
+// The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
+// once. Loads go straight into tensor-core operands: the order of the columns does not matter so
+// long as weights and input agree, so a lane simply takes 16 neighbouring bytes. Lanes 4g to 4g + 3
+// serve rows g and g + 8, and token g. The input is read through L1.
+#line 1 "mirgen/memory.cuh"
+// Wide loads and stores.
+
+#line 4 "mirgen/memory.cuh"
+namespace mirgen {
+
+// N elements that move as one access of up to 16 bytes.
+template <class T, int N = 16 / sizeof(T)>
+struct alignas(sizeof(T) * N) Vec {
+    static_assert(sizeof(T) * N <= 16, "one access moves at most 16 bytes");
+    T item[N];
+    __device__ __forceinline__ T& operator[](int index) { return item[index]; }
+    __device__ __forceinline__ const T& operator[](int index) const { return item[index]; }
+};
+
+__device__ __forceinline__ bool is_aligned(const void* pointer, unsigned bytes = 16) {
+    return reinterpret_cast<unsigned long long>(pointer) % bytes == 0;
+}
+
+// The same bits as another type of the same size.
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+    static_assert(sizeof(To) == sizeof(From), "bit_cast keeps the size");
+    To to;
+    memcpy(&to, &from, sizeof(To));
+    return to;
+}
+
+namespace detail {
+template <int Bytes> struct Word;
+template <> struct Word<1> { using type = unsigned char; };
+template <> struct Word<2> { using type = unsigned short; };
+template <> struct Word<4> { using type = unsigned; };
+template <> struct Word<8> { using type = uint2; };
+template <> struct Word<16> { using type = uint4; };
+}  // namespace detail
+
+// Loads a V, such as a Vec, from an address that is aligned to V's size.
+template <class V>
+__device__ __forceinline__ V load(const void* pointer) {
+    using Word = typename detail::Word<sizeof(V)>::type;
+    const Word word = *static_cast<const Word*>(pointer);
+    return bit_cast<V>(word);
+}
+
+template <class V>
+__device__ __forceinline__ void store(void* pointer, const V& value) {
+    using Word = typename detail::Word<sizeof(V)>::type;
+    *static_cast<Word*>(pointer) = bit_cast<Word>(value);
+}
+
+// Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// pass by L1, which stays free for data that is used again.
+template <class V>
+__device__ __forceinline__ V load_once(const void* pointer) {
+#ifdef MIRGEN_EMULATOR
+    return bit_cast<V>(load<uint4>(pointer));
+#else
+#line 58 "mirgen/memory.cuh"
+    uint4 word;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+                 : "l"(pointer));
+    return bit_cast<V>(word);
+#endif
+#line 64 "mirgen/memory.cuh"
+}
+
+}  // namespace mirgen
+#line 1 "mirgen/mma.cuh"
+// Matrix products on the tensor cores.
+
+#line 4 "mirgen/mma.cuh"
+namespace mirgen {
+
+// sum += A B for one warp, with A 16x16 and B 16x8 in bf16, and the sum 16x8 in f32. All 32 lanes
+// must call it. A word holds two neighbours along k. With g = lane / 4 and t = lane % 4, a lane has
+//     a0 = A[g][2t]    a1 = A[g + 8][2t]    a2 = A[g][2t + 8]    a3 = A[g + 8][2t + 8]
+//     b0 = B[2t][g]    b1 = B[2t + 8][g]
+//     sum = {C[g][2t], C[g][2t + 1], C[g + 8][2t], C[g + 8][2t + 1]}
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_bf16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Operands { unsigned a[2][2], b[2]; } lanes[32];
+    emulator::gather(Operands{{{a0, a1}, {a2, a3}}, {b0, b1}}, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int k = 0; k < 8; ++k) {
+            const unsigned a = lanes[4 * g + k % 4].a[k / 4][i / 2];
+            const unsigned b = lanes[4 * (2 * t + i % 2) + k % 4].b[k / 4];
+            sum[i] += __uint_as_float(a << 16) * __uint_as_float(b << 16) +
+                      __uint_as_float(a & 0xFFFF0000) * __uint_as_float(b & 0xFFFF0000);
+        }
+    }
+}
+#else
+#line 27 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_bf16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 37 "mirgen/mma.cuh"
+}  // namespace mirgen
+
+#line 11 "templates/head_tile.cuh"
+static_assert(TILE_ROWS == 16 && TILE_TOKENS == 8, "the shape of one mma");
+constexpr int COLUMNS = input_features, WARPS = warps;
+
+using Words = mirgen::Vec<unsigned>;
+
+// Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
+__device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
+    Words words = {};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+        if (column + i < COLUMNS) {
+            words[i / 2] |= unsigned(__bfloat16_as_ushort(row[column + i])) << (i % 2 * 16);
+        }
+    }
+    return words;
+}
+
+// The same for a token's input. A lane with no token has a null row, and gets zeros.
+template <bool Aligned>
+__device__ __forceinline__ Words load_input(const __nv_bfloat16* row, int column) {
+    if (!row || column >= COLUMNS) return {};
+    return Aligned ? mirgen::load<Words>(row + column) : load_ragged(row, column);
+}
+
+__device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, long long stride) {
+    return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
+}
+
+// Adds this warp's share of the products of two bf16 rows to `sum`.
+template <bool Aligned>
+__device__ __forceinline__ void multiply_bf16(
+    float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
+    constexpr int PIECES = (COLUMNS + 63) / 64, TURNS = (PIECES + WARPS - 1) / WARPS;
+    constexpr int BATCH = !Aligned ? 1 : TURNS < 2 ? TURNS : 2;
+    const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
+    const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
+        if constexpr (input_features % 8 == 0) {
+            return column < COLUMNS ? mirgen::load_once<Words>(row + column) : Words{};
+        } else {
+            return load_ragged(row, column);
+        }
+    };
+#pragma unroll 1
+    for (int turn = 0; turn < TURNS; turn += BATCH) {
+        const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
+        Words u[2 * BATCH], l[2 * BATCH];
+#pragma unroll
+        for (int i = 0; i < 2 * BATCH; ++i) {
+            u[i] = load_weights(upper, column(i));
+            l[i] = load_weights(lower, column(i));
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * BATCH; ++i) {
+            const Words v = load_input<Aligned>(x, column(i));
+            mirgen::mma_bf16(sum, u[i][0], l[i][0], u[i][1], l[i][1], v[0], v[1]);
+            mirgen::mma_bf16(sum, u[i][2], l[i][2], u[i][3], l[i][3], v[2], v[3]);
+        }
+    }
+}
+
+// Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
+// tile and each of its first `tokens` tokens. The whole block must call it.
+template <class Write>
+__device__ __forceinline__ void finish_tile(const float (&sum)[4], int tokens, Write write) {
+    __shared__ float4 shares[WARPS * 32];
+    if (threadIdx.x < WARPS * 32) shares[threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+    __syncthreads();
+    for (int i = threadIdx.x; i < tokens * 16; i += blockDim.x) {
+        const int row = i % 16, token = i / 16;
+        const float* share = &shares[row % 8 * 4 + token / 2].x + row / 8 * 2 + token % 2;
+        float total = 0.0f;
+#pragma unroll
+        for (int warp = 0; warp < WARPS; ++warp) total += share[warp * 128];
+        write(row, token, total);
+    }
+}
+
+// The tile of this block. Blocks that share rows are neighbours, so a batch reads them through L2.
+struct Tile {
+    int first_row, tokens;
+    long long first_token;
+
+    __device__ __forceinline__ explicit Tile(long long batch) {
+        const unsigned groups = (batch + TILE_TOKENS - 1) / TILE_TOKENS;
+        first_row = blockIdx.x / groups * int(TILE_ROWS);
+        first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
+        tokens = batch - first_token < TILE_TOKENS ? batch - first_token : TILE_TOKENS;
+    }
+
+    // This lane's upper (0) or lower (1) row. Past the last row, the last row stands in.
+    __device__ __forceinline__ long long lane_row(int half) const {
+        return min(first_row + half * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+    }
+
+    __device__ __forceinline__ const __nv_bfloat16* lane_input(
+        const __nv_bfloat16* input, long long stride) const {
+        const int token = threadIdx.x % 32 / 4;
+        return token < tokens ? input + (first_token + token) * stride : nullptr;
+    }
+
+    // Calls `write(index, total)` for each logit of the tile, with its index in the output.
+    template <class Write>
+    __device__ __forceinline__ void finish(const float (&sum)[4], Write write) const {
+        finish_tile(sum, tokens, [&](int row, int token, float total) {
+            if (first_row + row < output_features) {
+                write((first_token + token) * output_features + first_row + row, total);
+            }
+        });
+    }
+};
+
+#line 3 "templates/dense_vector.cu.j2"
+// A block owns a tile of 16 rows and up to 8 tokens.
+#line 245 "dense_vector.cu"
+#if defined(MIRGEN_ENTRY_DenseVector_execute_bf16)
+#define MIRGEN_ENTRY DenseVector_execute_bf16
+using input_type = __nv_bfloat16;
+using weight_type = __nv_bfloat16;
+using output_type = __nv_bfloat16;
+#elif defined(MIRGEN_ENTRY_DenseVector_execute_f32)
+#define MIRGEN_ENTRY DenseVector_execute_f32
+using input_type = __nv_bfloat16;
+using weight_type = __nv_bfloat16;
+using output_type = float;
+#endif
+#ifdef MIRGEN_ENTRY
+extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
+    const input_type* __restrict__ input,
+    const weight_type* __restrict__ weight,
+    output_type* __restrict__ output,
+    const float alpha,
+    const float beta,
+    const long long tokens,
+    const long long input_stride0) {
+#line 5 "templates/dense_vector.cu.j2"
+    const Tile tile(tokens);
+    const __nv_bfloat16* upper = weight + tile.lane_row(0) * input_features;
+    const __nv_bfloat16* lower = weight + tile.lane_row(1) * input_features;
+    const __nv_bfloat16* x = tile.lane_input(input, input_stride0);
+    float sum[4] = {};
+    if (input_is_aligned(input, input_stride0)) {
+        multiply_bf16<true>(sum, upper, lower, x);
+    } else {
+        multiply_bf16<false>(sum, upper, lower, x);
+    }
+    tile.finish(sum, [&](long long index, float total) {
+        const float scaled = alpha * total;
+        output[index] = output_type(beta == 0.0f ? scaled : fmaf(beta, output[index], scaled));
+    });
+#line 281 "dense_vector.cu"
+}
+#undef MIRGEN_ENTRY
+#endif

@@ -1,0 +1,64 @@
+"""A code-generating CUDA kernel compiler. The kernels that ship with it are in `mirgen_kernels`."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from mirgen.errors import (
+    ArgumentError,
+    CompileError,
+    DeviceError,
+    EmulationError,
+    MirgenError,
+    SpecError,
+)
+
+__all__ = [
+    "ArgumentError",
+    "Bound",
+    "CompileError",
+    "DeviceError",
+    "DeviceInfo",
+    "EmulationError",
+    "Graph",
+    "MirgenError",
+    "SpecError",
+    "Timer",
+    "capture",
+    "configure",
+    "device_count",
+    "device_info",
+    "emulate",
+    "ops",
+]
+
+# Imported at first use, so that `mirgen build` loads neither the runtime nor generated code.
+_HOMES = {
+    "Bound": "mirgen.runtime.kernel",
+    "DeviceInfo": "mirgen.runtime.cuda",
+    "Graph": "mirgen.runtime.graphs",
+    "Timer": "mirgen.runtime.graphs",
+    "capture": "mirgen.runtime.graphs",
+    "configure": "mirgen.runtime.settings",
+    "device_count": "mirgen.runtime.cuda",
+    "device_info": "mirgen.runtime.cuda",
+    "emulate": "mirgen.emulator",
+}
+
+if TYPE_CHECKING:
+    from mirgen import ops
+    from mirgen.emulator import emulate
+    from mirgen.runtime.cuda import DeviceInfo, device_count, device_info
+    from mirgen.runtime.graphs import Graph, Timer, capture
+    from mirgen.runtime.kernel import Bound
+    from mirgen.runtime.settings import configure
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "ops":
+            return importlib.import_module("mirgen.ops")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'mirgen' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name]), name))
+
+    def __dir__() -> list[str]:
+        return __all__

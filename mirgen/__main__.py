@@ -1,0 +1,5 @@
+"""`python -m mirgen`."""
+
+from mirgen.cli import main
+
+main()

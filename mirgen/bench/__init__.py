@@ -1,0 +1,1 @@
+"""The benchmarks behind `mirgen bench`. Each checks a result before it times it."""

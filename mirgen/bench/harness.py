@@ -1,0 +1,135 @@
+"""How the benchmarks make data, time work, and reach PyTorch."""
+
+import functools
+import importlib.util
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+import mirgen
+from mirgen.arithmetic import ceil_div
+from mirgen.runtime.cuda import cupy
+from mirgen.runtime.libraries import numpy_dtype
+from mirgen_kernels._memory_probe import MemoryProbe
+
+CALLS = 16
+REPLAYS = 9
+_PROBE_BYTES = 2**31
+
+
+@attrs.frozen
+class Result:
+    """One timed piece of work."""
+
+    name: str
+    microseconds: float
+    bytes_moved: int = 0
+    """The fewest bytes that it must read and write, or 0 where that is not the point."""
+    peer: str = ""
+    peer_microseconds: float | None = None
+
+    @property
+    def terabytes_per_second(self) -> float | None:
+        return self.bytes_moved / self.microseconds / 1e6 if self.bytes_moved else None
+
+    @property
+    def speed_up(self) -> float | None:
+        return self.peer_microseconds and self.peer_microseconds / self.microseconds
+
+
+@attrs.frozen
+class Section:
+    """The results of one family at one shape, and other facts about it."""
+
+    title: str
+    results: Sequence[Result]
+    facts: dict[str, int] = attrs.Factory(dict)
+
+
+@functools.cache
+def torch() -> Any:
+    """Return PyTorch if it is installed and can use the GPU, or else None."""
+    if importlib.util.find_spec("torch") is None:
+        return None
+    module = importlib.import_module("torch")
+    return module if module.cuda.is_available() else None
+
+
+def as_tensor(array: Any) -> Any:
+    """View a CuPy array as a tensor, so that a peer runs on the very same data."""
+    return torch().from_dlpack(array)
+
+
+class Bench:
+    """One run on the current GPU."""
+
+    def __init__(self) -> None:
+        self.device = mirgen.device_info()
+        self._random = cupy().random.default_rng(0)
+        self._probe = MemoryProbe()
+        words = self._probe.block_words
+        flush = self.integers(2**32, (ceil_div(self.device.l2_cache, words), words), "u32")
+        self._flush = self._probe.read.bind(flush)
+
+    def normal(self, shape: tuple[int, ...], dtype: str, scale: float = 1.0) -> Any:
+        """Return normally distributed values. Zeros would run faster than real data does."""
+        values = self._random.standard_normal(shape, dtype=np.float32)
+        values *= scale
+        return values.astype(numpy_dtype(dtype), copy=False)
+
+    def integers(self, limit: int, shape: tuple[int, ...], dtype: str) -> Any:
+        """Return integers from 0 up to `limit`."""
+        return self._random.integers(0, limit - 1, shape, numpy_dtype(dtype), endpoint=True)
+
+    def copies(self, size: int) -> int:
+        """Return how many sets of `size` bytes calls must rotate among, so that none is in L2."""
+        return min(CALLS, ceil_div(4 * self.device.l2_cache, size))
+
+    def time(self, call: Callable[[int], object], *, peer: bool = False) -> float:
+        """Return the microseconds of one call: the median over replays of a graph of `CALLS`.
+
+        `call` gets its index in the graph. L2 is flushed before each replay, which also keeps the
+        GPU busy while the replay is launched. A peer is captured by PyTorch.
+        """
+        call(0)
+        cupy().cuda.runtime.deviceSynchronize()
+        if peer:
+            graph = torch().cuda.CUDAGraph()
+            with torch().cuda.graph(graph):
+                for index in range(CALLS):
+                    call(index)
+        else:
+            with mirgen.capture() as graph:
+                for index in range(CALLS):
+                    call(index)
+        graph.replay()
+        times = []
+        for _ in range(REPLAYS):
+            self._flush()
+            with mirgen.Timer() as timer:
+                graph.replay()
+            times.append(timer.seconds * 1e6 / CALLS)
+        return statistics.median(times)
+
+    def time_peer(self, call: Callable[[int], object]) -> float | None:
+        """Time a PyTorch call, if PyTorch is there."""
+        return self.time(call, peer=True) if torch() else None
+
+    def read_rate(self) -> Result:
+        """Time a kernel that only reads: the limit for everything bound by memory."""
+        words = self._probe.block_words
+        size = min(_PROBE_BYTES, self.device.memory // 8)
+        data = self.integers(2**32, (size // 4 // words, words), "u32")
+        parity = self._probe.read(data)
+        expected = np.bitwise_xor.reduce(data[::97].get(), axis=1)
+        check("the read probe", np.array_equal(parity[::97].get(), expected))
+        return Result("read rate", self.time(lambda _: self._probe.read(data, parity)), data.nbytes)
+
+
+def check(name: str, right: bool) -> None:
+    """Stop rather than time a wrong result."""
+    if not right:
+        raise mirgen.MirgenError(f"{name} gave a wrong result, so it was not timed")

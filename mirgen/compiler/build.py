@@ -1,0 +1,40 @@
+"""The whole compiler: from a project to the text of its generated files."""
+
+from mirgen.compiler import emit_cuda, emit_python
+from mirgen.compiler.check import check_project
+from mirgen.compiler.diagnostics import Location, Problems
+from mirgen.compiler.lift import lift_families
+from mirgen.compiler.load import loaded_specs
+from mirgen.compiler.output import banner
+from mirgen.compiler.project import Project
+from mirgen.compiler.templating import Templates
+
+
+def generate(project: Project) -> dict[str, str]:
+    """Return each file of the generated package by name, or raise with all that is wrong."""
+    problems = Problems(project.root)
+    with loaded_specs(project, problems) as modules:
+        families = [family for module in modules for family in lift_families(module, problems)]
+    if not families and not problems:
+        problems.add(Location(project.specs), "no file here has a @family class")
+    families.sort(key=lambda family: family.name)
+    check_project(families, problems)
+
+    files = {}
+    templates = Templates(project.templates)
+    for family in families:
+        with problems.gathered():
+            spec = project.display(family.location.path)
+            cuda, python = f"{family.module}.cu", f"{family.module}.py"
+            files[cuda], constants = emit_cuda.emit_source(
+                project, templates, family, banner(cuda, spec)
+            )
+            files[python] = banner(python, spec) + emit_python.emit_family(family, constants)
+    problems.raise_any()
+
+    enums = sorted({enum for family in families for enum in family.enums}, key=lambda e: e.name)
+    if enums:
+        files["enums.py"] = banner("enums.py") + emit_python.emit_enums(enums)
+    files["__init__.py"] = banner("__init__.py") + emit_python.emit_package(families, enums)
+    files["py.typed"] = banner("py.typed")
+    return files

@@ -1,0 +1,130 @@
+"""Checks a lifted family for what would break in the generated code or at every launch."""
+
+import keyword
+import math
+from collections.abc import Iterable, Sequence
+
+from mirgen.compiler.diagnostics import Location, Problems, suggestion
+from mirgen.compiler.model import Buffer, Family, Kernel, device_name
+
+_MAX_THREADS = 1024
+_MAX_ARGUMENTS = 512
+
+_CUDA_WORDS = frozenset(
+    """
+    alignas alignof and_eq asm auto bitand bitor bool case catch char char16_t char32_t compl const
+    const_cast constexpr decltype default delete do double dynamic_cast enum explicit export extern
+    false float friend goto inline int long mutable namespace new noexcept not_eq nullptr operator
+    or_eq private protected public register reinterpret_cast short signed sizeof static
+    static_assert static_cast struct switch template this thread_local throw true typedef typeid
+    typename union unsigned using virtual void volatile wchar_t xor xor_eq
+    blockDim blockIdx gridDim threadIdx warpSize mirgen BLOCK_THREADS RESIDENT_BLOCKS
+    """.split()  # noqa: SIM905
+)
+# What generated Python itself uses in the scopes where a spec's names appear.
+_PYTHON_WORDS = frozenset(
+    "self rt math enums abs min max tuple Final Literal Self".split()  # noqa: SIM905
+)
+_CALL_WORDS = frozenset(("call", "spec", "stream", "launch", "result"))
+_FAMILY_WORDS = frozenset(
+    """
+    examples property classmethod functools str dict _source _fields _kernel_names _sealed _seal
+    _check_rules _constants _bound_constants _kernels _convert _integer _float _bool _choice _rule
+    _values
+    """.split()  # noqa: SIM905
+)
+
+
+def check_project(families: Sequence[Family], problems: Problems) -> None:
+    """Note every problem of the families, alone and together."""
+    modules: dict[str, Family] = {}
+    exported: dict[str, object] = {}
+    for family in families:
+        other = modules.setdefault(family.module.lstrip("_"), family)
+        if other is not family or family.module == "enums":
+            problems.add(
+                family.location,
+                f"{family.name} would be generated as {family.module}.py, which is taken"
+                + f" by {other.name} of {other.location.path.name}" * (other is not family),
+            )
+            continue
+        for name, thing in [(family.name, family), *((e.name, e) for e in family.enums)]:
+            if exported.setdefault(name, thing) != thing:
+                problems.add(family.location, f"two different classes are named {name}")
+        _check_family(family, problems)
+
+
+def _check_family(family: Family, problems: Problems) -> None:
+    _check_name(family.name, family.location, _FAMILY_WORDS, problems)
+    for enum in family.enums:
+        for name in (enum.name, *(name for name, _ in enum.members)):
+            _check_name(name, family.location, (), problems)
+    named = [(m.name, m.location) for m in (*family.fields, *family.properties)]
+    for name, where in [*named, *((kernel.name, kernel.location) for kernel in family.kernels)]:
+        _check_name(name, where, _FAMILY_WORDS, problems)
+    members = [(device_name(name), where) for name, where in named]
+    _check_unique(members, problems)
+    for kernel in family.kernels:
+        own = [(item.name, item.location) for item in (*kernel.parameters, *kernel.buffers)]
+        for name, where in own:
+            _check_name(name, where, _CALL_WORDS, problems)
+        for b in kernel.buffers:
+            suffixes = ["type", *(f"stride{axis}" for axis in range(b.strided))]
+            own += [(f"{b.name}_{suffix}", b.location) for suffix in suffixes]
+        _check_unique([*dict(members).items(), *own], problems)
+        _check_kernel(family, kernel, problems)
+
+
+def _check_name(name: str, where: Location, taken: Iterable[str], problems: Problems) -> None:
+    bare = device_name(name)
+    if not (name.isascii() and bare.isidentifier()) or "__" in name:
+        problems.add(where, f"`{name}` must be ASCII, with no double underscore, to work in CUDA")
+    elif bare in _CUDA_WORDS or keyword.iskeyword(bare) or bare.startswith("MIRGEN_"):
+        problems.add(where, f"`{name}` is a reserved word of CUDA C++: choose another name")
+    elif name in _PYTHON_WORDS or name in taken:
+        problems.add(where, f"the generated Python uses `{name}` itself: choose another name")
+
+
+def _check_unique(names: Sequence[tuple[str, Location]], problems: Problems) -> None:
+    seen = set()
+    for name, where in names:
+        if name in seen:
+            problems.add(where, f"`{name}` would mean two things in the CUDA text: rename one")
+        seen.add(name)
+
+
+def _check_kernel(family: Family, kernel: Kernel, problems: Problems) -> None:
+    if not kernel.buffers:
+        problems.add(kernel.location, f"`{kernel.name}` has no buffer")
+    if len(kernel.buffers) + len(family.device_arguments(kernel)) > _MAX_ARGUMENTS:
+        problems.add(kernel.location, f"a kernel has at most {_MAX_ARGUMENTS} arguments")
+    launch = kernel.launch
+    if all(extent.op == "constant" for extent in launch.block):
+        threads = math.prod(int(extent.leaf) for extent in launch.block)
+        if not 1 <= threads <= _MAX_THREADS:
+            problems.add(launch.location, f"a block has 1 to {_MAX_THREADS} threads, not {threads}")
+    if launch.resident.arguments() or (not launch.has_bounds and launch.resident.leaf != 0):
+        problems.add(launch.location, "with `resident`, it and the block depend on fields only")
+    for index, buffer in enumerate(kernel.buffers):
+        if fault := _buffer_fault(buffer, kernel.buffers[:index], kernel.buffers):
+            problems.add(buffer.location, f"`{buffer.name}`: {fault}")
+
+
+def _buffer_fault(buffer: Buffer, earlier: Sequence[Buffer], every: Sequence[Buffer]) -> str:
+    names = [other.name for other in earlier]
+    inputs = [other.name for other in every if other.role == "in"]
+    if isinstance(buffer.dtypes, str) and buffer.dtypes not in names:
+        return f"SameAs must name an earlier buffer.{suggestion(buffer.dtypes, names)}"
+    if buffer.may_alias is not None and buffer.may_alias not in inputs:
+        return f"may_alias must name an In buffer.{suggestion(buffer.may_alias, inputs)}"
+    if buffer.align not in [1 << bits for bits in range(9)]:
+        return f"align must be a power of two up to 256, not {buffer.align}"
+    if buffer.any_shape and len(buffer.shape) != 1:
+        return "any_shape needs one extent, the length"
+    if buffer.strided and not 0 < buffer.strided <= len(buffer.shape):
+        return f"strided counts leading axes, and it has {len(buffer.shape)} axes"
+    if buffer.strided and (buffer.any_shape or buffer.zeroed):
+        return "a strided buffer cannot be any_shape or zeroed"
+    if buffer.zeroed and (buffer.may_alias or buffer.read.leaf is not False):
+        return "zeroing it would destroy what the kernel reads"
+    return ""

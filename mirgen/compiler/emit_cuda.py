@@ -1,0 +1,138 @@
+"""Writes a family's self-contained `.cu` file."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from mirgen.compiler.diagnostics import Location, Problem, suggestion
+from mirgen.compiler.expressions import EnumType, Expr
+from mirgen.compiler.model import Family, Kernel, device_name
+from mirgen.compiler.project import Project
+from mirgen.compiler.python_text import comment
+from mirgen.compiler.templating import OWN_TEMPLATES, SHARED_HEADERS, Line, Templates
+
+_TYPES = {
+    "bool": "bool",
+    "int": "long long",
+    "i8": "signed char",
+    "u8": "unsigned char",
+    "i16": "short",
+    "u16": "unsigned short",
+    "i32": "int",
+    "u32": "unsigned",
+    "i64": "long long",
+    "u64": "unsigned long long",
+    "f16": "__half",
+    "bf16": "__nv_bfloat16",
+    "f32": "float",
+    "f64": "double",
+}
+_HEADERS = {"bf16": "cuda_bf16.h", "f16": "cuda_fp16.h"}
+# After these, a `#line` in a branch that was skipped has had no effect.
+_BRANCH_END = re.compile(r"\s*#\s*(endif|else|elif)")
+
+
+def emit_source(
+    project: Project, templates: Templates, family: Family, banner: str
+) -> tuple[str, list[Expr]]:
+    """Return the CUDA text, and the members that it takes as compile-time constants."""
+    kernels = {kernel.name: kernel for kernel in family.kernels}
+    written: set[str] = set()
+
+    def write_kernel(name: str, render: Callable[..., str], where: Location) -> str:
+        if name not in kernels:
+            hint = suggestion(name, kernels)
+            raise Problem(where, f"{family.name} has no kernel `{name}`.{hint}")
+        if name in written:
+            raise Problem(where, f"`{name}` already has a body")
+        written.add(name)
+        return "\n".join(_entries(family, kernels[name], render))
+
+    lines = templates.render(family.template, family.location, write_kernel)
+    for kernel in family.kernels:
+        if kernel.name not in written:
+            raise Problem(
+                kernel.location,
+                f"{family.template} has no body for this kernel: add "
+                f"{{% kernel {kernel.name} %}} ... {{% endkernel %}}",
+            )
+
+    # Mirgen's own headers know nothing of a spec, and a constant that is not used must not cause
+    # a second compile.
+    own = (line for line in lines if not (line.origin and _is_shared(line.origin)))
+    words = set(re.findall(r"\w+", "\n".join(line.text.partition("//")[0] for line in own)))
+    members = [m for m in family.members() if m.type != "float" and device_name(m.name) in words]
+    constants = [(n, _type(v), str(v.leaf).lower()) for n, v in family.constants if n in words]
+    constants += [(device_name(m.name), _type(m), _bound(m)) for m in members]
+    dtypes = {d.name for k in family.kernels for _, all_ in k.variants() for d in all_.values()}
+    preamble = OWN_TEMPLATES.get_template("source.cu.j2").render(
+        family=family,
+        headers=[header for name, header in _HEADERS.items() if name in dtypes],
+        constants=constants,
+    )
+    start = [Line(text) for text in (banner + preamble).splitlines()]
+    return _numbered(start + lines, project, f"{family.module}.cu"), members
+
+
+def _is_shared(origin: Location) -> bool:
+    return origin.path.is_relative_to(SHARED_HEADERS)
+
+
+def _type(value: Expr) -> str:
+    return value.type.name if isinstance(value.type, EnumType) else _TYPES[value.type]
+
+
+def _bound(member: Expr) -> str:
+    macro = f"MIRGEN_{device_name(member.name)}"
+    return f"static_cast<{_type(member)}>({macro})" if isinstance(member.type, EnumType) else macro
+
+
+def _entries(family: Family, kernel: Kernel, render: Callable[..., str]) -> Iterator[str]:
+    """Yield the entry points. Variants whose bodies come out alike share one text."""
+    bodies: dict[str, list[tuple[str, list[tuple[str, str]]]]] = {}
+    for chosen, dtypes in kernel.variants():
+        entry = "_".join([family.name, kernel.name, *(dtype.name for dtype in chosen)])
+        body = render(kernel=kernel.name, dtype={n: dtype.name for n, dtype in dtypes.items()})
+        types = [(name, _TYPES[dtype.name]) for name, dtype in dtypes.items()]
+        bodies.setdefault(body.rstrip(), []).append((entry, types))
+    aliased = {n for b in kernel.buffers if b.may_alias for n in (b.name, b.may_alias)}
+    parameters = [
+        f"{'const ' * (b.role == 'in')}{b.name}_type* "
+        f"{'__restrict__ ' * (b.name not in aliased)}{b.name}"
+        for b in kernel.buffers
+    ]
+    parameters += [f"const {_TYPES[a.kind]} {a.name}" for a in family.device_arguments(kernel)]
+    bounds = "__launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) "
+    for body, variants in bodies.items():
+        yield OWN_TEMPLATES.get_template("entry.cu.j2").render(
+            variants=variants,
+            bounds=bounds * kernel.launch.has_bounds,
+            parameters=parameters,
+            body=body,
+        )
+
+
+def _numbered(lines: Sequence[Line], project: Project, own_name: str) -> str:
+    """Join lines, with a `#line` wherever the next one is not where the compiler would think."""
+    output: list[str] = []
+    file, number, sure = own_name, 1, True
+    for line in lines:
+        if not line.text and output and not output[-1]:
+            continue
+        continued = bool(output) and output[-1].endswith("\\")
+        if line.text and not continued and not _BRANCH_END.match(line.text):
+            wanted = (own_name, len(output) + 1)
+            if line.origin:
+                wanted = (_file_name(line.origin, project), line.origin.line)
+            if wanted != (file, number) or (line.origin and not sure):
+                file, number, sure = wanted[0], wanted[1] + (line.origin is None), True
+                output.append(f'#line {number} "{file}"')
+        output.append(line.text)
+        number += 1
+        sure = sure and not _BRANCH_END.match(line.text)
+    return "\n".join(output).rstrip() + "\n"
+
+
+def _file_name(origin: Location, project: Project) -> str:
+    if _is_shared(origin):
+        return origin.path.relative_to(SHARED_HEADERS).as_posix()
+    return comment(project.display(origin.path)).replace('"', '\\"')

@@ -1,0 +1,191 @@
+"""Lifts a `@family` class into the model."""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from types import FunctionType, MethodType, ModuleType
+
+import attrs
+
+from mirgen.compiler import annotations, load, model, operations, symbols
+from mirgen.compiler.diagnostics import Location, Problem, Problems, suggestion
+from mirgen.compiler.evaluate import SELF, Evaluator, Frame
+from mirgen.compiler.expressions import EnumType, Expr, Type
+from mirgen.compiler.lift_kernel import lift_kernel
+from mirgen.compiler.operations import Unsupported
+from mirgen.compiler.symbols import Static, Symbol, from_python, own_doc
+from mirgen.dsl.markers import FAMILY_MARK, ROLE_MARK, FamilyOptions
+
+
+def families_of(module: ModuleType) -> list[type]:
+    """Return the families that a spec file defines itself."""
+    classes = dict.fromkeys(v for v in vars(module).values() if isinstance(v, type))
+    return [c for c in classes if FAMILY_MARK in vars(c) and c.__module__ == module.__name__]
+
+
+def lift_families(module: ModuleType, problems: Problems) -> Iterator[model.Family]:
+    """Yield each family of a spec file that has no problem."""
+    classes = families_of(module)
+    examples = getattr(module, "EXAMPLES", {})
+    if not isinstance(examples, dict) or not all(
+        isinstance(name, str) and type(example) in classes for name, example in examples.items()
+    ):
+        where = load.location_of(classes[0]) if classes else None
+        if where:
+            problems.add(Location(where.path), "EXAMPLES must map names to this file's families")
+        return
+    for cls in classes:
+        before = len(problems)
+        with problems.gathered():
+            family = _Lifter(cls, problems).lift(examples)
+            if len(problems) == before:
+                yield family
+
+
+class _Lifter:
+    def __init__(self, cls: type, problems: Problems) -> None:
+        self._cls, self._problems = cls, problems
+        self._location = load.location_of(cls)
+        # Bases first, so that inherited members keep their order.
+        self._members = {n: m for base in cls.__mro__[-2::-1] for n, m in vars(base).items()}
+        self._fields = {field.name: field for field in self._lift_fields()}
+        self._properties: dict[str, model.Property] = {}
+        self._lifting: list[str] = []
+
+    def lift(self, examples: dict[str, object]) -> model.Family:
+        options: FamilyOptions = vars(self._cls)[FAMILY_MARK]
+        rules, kernels = [], []
+        for name, member in self._members.items():
+            with self._problems.gathered():
+                if isinstance(member, property) and name not in self._fields:
+                    self._property(name, member)
+                elif getattr(member, ROLE_MARK, None) == "rule":
+                    holds = self._lift_method(member, "bool", "a rule")
+                    rules.append(model.Rule(name=name, message=own_doc(member), holds=holds))
+                elif getattr(member, ROLE_MARK, None) == "kernel":
+                    kernels.append(lift_kernel(name, member, Evaluator(self._member)))
+        if "kernel" not in [getattr(member, ROLE_MARK, None) for member in self._members.values()]:
+            raise Problem(self._location, f"{self._cls.__name__} has no @kernel method")
+        types = [f.type for f in self._fields.values()]
+        types += [prop.value.type for prop in self._properties.values()]
+        snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", self._cls.__name__)
+        return model.Family(
+            name=self._cls.__name__,
+            doc=own_doc(self._cls),
+            location=self._location,
+            module="_" * options.internal + snake.lower(),
+            template=options.template,
+            options=options.options,
+            internal=options.internal,
+            fields=tuple(self._fields.values()),
+            properties=tuple(self._properties.values()),
+            constants=tuple(self._constants()),
+            rules=tuple(rules),
+            kernels=tuple(kernels),
+            examples=self._examples(examples, rules),
+            enums=tuple(dict.fromkeys(t for t in types if isinstance(t, EnumType))),
+        )
+
+    def _lift_fields(self) -> Iterator[model.Value]:
+        if "__attrs_attrs__" not in vars(self._cls):
+            raise Problem(self._location, "a family needs @attrs.frozen(kw_only=True)")
+        hints = annotations.hints_of(self._cls, self._location)
+        for field in attrs.fields(self._cls):
+            where = load.location_of(self._cls, field.name)
+            if field.validator or field.converter or not field.init or field.name[0] == "_":
+                raise Problem(
+                    where,
+                    f"`{field.name}` must be a plain public field: use a @rule to check it and a "
+                    "property to derive from it",
+                )
+            default = annotations.NO_DEFAULT if field.default is attrs.NOTHING else field.default
+            value = annotations.read_value(field.name, hints.get(field.name), default, where)
+            if value.optional or value.kind == "multiprocessors":
+                raise Problem(where, f"`{field.name}`: only a kernel's parameter has this type")
+            yield value
+
+    def _member(self, name: str) -> Symbol:
+        """Return the symbol for `self.<name>`."""
+        member = self._members.get(name)
+        if name in self._fields:
+            return Expr("member", self._fields[name].type, leaf=name)
+        if isinstance(member, property):
+            return Expr("member", self._property(name, member).value.type, leaf=name)
+        if isinstance(member, FunctionType):
+            return Static(MethodType(member, SELF))
+        if name in self._members:
+            return from_python(getattr(self._cls, name))
+        known = [known for known in self._members if not known.startswith("__")]
+        raise Unsupported(f"{self._cls.__name__} has no `{name}`.{suggestion(name, known)}")
+
+    def _property(self, name: str, member: property) -> model.Property:
+        if name in self._lifting:
+            cycle = " -> ".join([*self._lifting[self._lifting.index(name) :], name])
+            raise Unsupported(f"these properties depend on each other: {cycle}")
+        if name not in self._properties:
+            where = load.location_of(self._cls, name)
+            self._lifting.append(name)
+            try:
+                hint = annotations.hints_of(member.fget, where).get("return")
+                value = self._lift_method(member.fget, annotations.read_type(hint)[0], f"`{name}`")
+            except Unsupported as error:
+                raise Problem(where, f"`{name}`: {error}") from None
+            finally:
+                self._lifting.pop()
+            self._properties[name] = model.Property(
+                name=name, doc=own_doc(member), value=value, location=where
+            )
+        return self._properties[name]
+
+    def _lift_method(self, method: object, wanted: Type, what: str) -> Expr:
+        """Lift a rule or a property, which takes nothing but `self`."""
+        found = load.definition_of(method) if isinstance(method, FunctionType) else None
+        if not found or not isinstance(method, FunctionType):
+            raise Problem(self._location, f"{what} must be written with `def`")
+        node, where = found
+        parameters = list(inspect.signature(method).parameters)
+        if len(parameters) != 1:
+            raise Problem(where, f"{what} takes only `self`. For a call's values, use `require`")
+        evaluator = Evaluator(self._member)
+        result = evaluator.run(node.body, Frame(method, where, {parameters[0]: SELF}))
+        try:
+            if evaluator.rules:
+                raise Unsupported("`require` belongs in a @kernel method")
+            return operations.expect(symbols.as_expr(result, what), wanted, what)
+        except Unsupported as error:
+            raise Problem(Location(where.path, node.body[-1].lineno), str(error)) from None
+
+    def _constants(self) -> Iterator[tuple[str, Expr]]:
+        """Yield the upper-case numbers of the files that define the class and its bases."""
+        files = [vars(sys.modules[base.__module__]) for base in self._cls.__mro__[-2::-1]]
+        for name, value in {name: v for names in files for name, v in names.items()}.items():
+            if re.fullmatch(r"[A-Z][A-Z0-9_]*", name) and type(value) in (int, bool):
+                yield name, symbols.as_expr(from_python(value), name)
+
+    def _examples(
+        self, examples: dict[str, object], rules: list[model.Rule]
+    ) -> tuple[tuple[str, tuple[tuple[str, Expr], ...]], ...]:
+        own = {name: example for name, example in examples.items() if type(example) is self._cls}
+        if not own and all(field.default for field in self._fields.values()):
+            own = {"default": self._cls()}
+        return tuple((name, self._example(name, example, rules)) for name, example in own.items())
+
+    def _example(
+        self, name: str, example: object, rules: list[model.Rule]
+    ) -> tuple[tuple[str, Expr], ...]:
+        values = []
+        try:
+            for field in self._fields.values():
+                value = getattr(example, field.name)
+                values.append((field.name, annotations.read_constant(value, field.type)))
+                if (field.choices and value not in field.choices) or (
+                    field.kind == "dim" and value < 1
+                ):
+                    raise Unsupported(f"{field.name} cannot be {value}")
+            for rule in rules:
+                if not getattr(example, rule.name)():
+                    raise Unsupported(f"it breaks the rule {rule.name}")
+        except (Unsupported, ArithmeticError, ValueError) as error:
+            raise Problem(Location(self._location.path), f"the example {name!r}: {error}") from None
+        return tuple(values)

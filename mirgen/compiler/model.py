@@ -1,0 +1,222 @@
+"""What the compiler knows of a family once its spec is lifted. It holds no CUDA or Python text."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+import attrs
+
+from mirgen.compiler.diagnostics import Location
+from mirgen.compiler.expressions import FALSE, TRUE, EnumType, Expr, Type
+from mirgen.dtypes import DType
+
+Role: TypeAlias = Literal["in", "out", "inout", "workspace"]
+
+
+@attrs.frozen(kw_only=True)
+class Value:
+    """A field of a family, or a parameter of a kernel."""
+
+    name: str
+    type: Type
+    kind: str
+    """How it is checked and passed: `dim`, `multiprocessors`, `bool`, `enum`, or a dtype."""
+    location: Location
+    choices: tuple[int, ...] = ()
+    default: Expr | None = None
+    optional: bool = False
+    """The caller may pass None, and `default` is then worked out at the call."""
+
+    @property
+    def is_inferred(self) -> bool:
+        """As a parameter: it comes from the arrays' shapes."""
+        return self.kind == "dim" and not self.optional
+
+    @property
+    def is_passed(self) -> bool:
+        """As a parameter: the caller may pass it."""
+        return not self.is_inferred and self.kind != "multiprocessors"
+
+
+@attrs.frozen(kw_only=True)
+class Property:
+    """A value worked out from the fields."""
+
+    name: str
+    doc: str
+    value: Expr
+    location: Location
+
+
+@attrs.frozen(kw_only=True)
+class Rule:
+    """A condition on the fields, or on a call. A call's rule has no name."""
+
+    name: str
+    message: str
+    holds: Expr
+
+
+@attrs.frozen(kw_only=True)
+class Buffer:
+    """An array parameter. The options are described in `mirgen.dsl.buffers`."""
+
+    name: str
+    role: Role
+    dtypes: tuple[DType, ...] | str
+    """The dtypes that fit, or the name of the buffer whose dtype it has."""
+    shape: tuple[Expr, ...]
+    location: Location
+    align: int = 1
+    any_shape: bool = False
+    at_least: bool = False
+    strided: int = 0
+    optional: bool = False
+    when: Expr = TRUE
+    read: Expr = FALSE
+    may_alias: str | None = None
+    zeroed: bool = False
+
+    @property
+    def conditional(self) -> bool:
+        return self.when != TRUE
+
+    @property
+    def nullable(self) -> bool:
+        """The kernel may get a null pointer."""
+        return self.optional or self.conditional
+
+    @property
+    def required(self) -> bool:
+        """Every call gives it."""
+        return self.role in ("in", "inout") and not self.nullable
+
+
+@attrs.frozen(kw_only=True)
+class Launch:
+    """A kernel's geometry."""
+
+    grid: tuple[Expr, ...]
+    block: tuple[Expr, ...]
+    shared: Expr
+    resident: Expr
+    location: Location
+
+    @property
+    def has_bounds(self) -> bool:
+        """The block is known when the kernel is compiled."""
+        return not any(extent.arguments() for extent in self.block)
+
+
+@attrs.frozen(kw_only=True)
+class Inference:
+    """A dimension is the extent of one axis of a buffer, divided by `factor`."""
+
+    dim: str
+    buffer: str
+    axis: int
+    factor: Expr
+    shape: tuple[Expr | None, ...]
+    """The buffer's extents that are known by then."""
+
+
+@attrs.frozen(kw_only=True)
+class Kernel:
+    """A `@kernel` method."""
+
+    name: str
+    doc: str
+    location: Location
+    parameters: tuple[Value, ...]
+    buffers: tuple[Buffer, ...]
+    rules: tuple[Rule, ...]
+    launch: Launch
+    steps: tuple[Inference | Value, ...]
+    """How each dimension and optional parameter gets its value, in a workable order."""
+
+    def variants(self) -> Iterator[tuple[list[DType], dict[str, DType]]]:
+        """Yield each combination of the dtype choices, with the dtype that it gives each buffer."""
+        free = {b.name: b.dtypes for b in self.buffers if isinstance(b.dtypes, tuple)}
+        for combination in itertools.product(*free.values()):
+            chosen = dict(zip(free, combination, strict=True))
+            dtypes: dict[str, DType] = {}
+            for b in self.buffers:
+                dtypes[b.name] = dtypes[b.dtypes] if isinstance(b.dtypes, str) else chosen[b.name]
+            yield [chosen[name] for name in free if len(free[name]) > 1], dtypes
+
+    def planned(self) -> list[Value]:
+        """Return the caller's scalars that shapes, rules or the launch depend on."""
+        launch = self.launch
+        uses = [*launch.grid, *launch.block, launch.shared, *(rule.holds for rule in self.rules)]
+        for buffer in self.buffers:
+            uses += [*buffer.shape, buffer.when, buffer.read]
+        uses += [p.default for p in self.parameters if p.default]
+        used = set().union(*(expr.arguments() for expr in uses))
+        return [p for p in self.scalars() if p.optional or p.name in used]
+
+    def scalars(self) -> list[Value]:
+        """Return the scalars that the caller may pass, the optional ones last."""
+        return sorted((p for p in self.parameters if p.is_passed), key=lambda p: p.optional)
+
+
+@attrs.frozen(kw_only=True)
+class Family:
+    """A `@family` class."""
+
+    name: str
+    doc: str
+    location: Location
+    module: str
+    """The name of its generated files."""
+    template: str
+    options: tuple[str, ...]
+    internal: bool
+    fields: tuple[Value, ...]
+    properties: tuple[Property, ...]
+    constants: tuple[tuple[str, Expr], ...]
+    """The upper-case numbers of the spec's file."""
+    rules: tuple[Rule, ...]
+    kernels: tuple[Kernel, ...]
+    examples: tuple[tuple[str, tuple[tuple[str, Expr], ...]], ...]
+    enums: tuple[EnumType, ...]
+
+    def members(self) -> list[Expr]:
+        """Return a reference to each field and property."""
+        named = [(field.name, field.type) for field in self.fields]
+        named += [(prop.name, prop.value.type) for prop in self.properties]
+        return [Expr("member", type_, leaf=name) for name, type_ in named]
+
+    def device_arguments(self, kernel: Kernel) -> list["Argument"]:
+        """Return what follows the pointers in a kernel's CUDA signature."""
+        passed = [p for p in kernel.scalars() if not p.optional]
+        arguments = [Argument(p.name, p.kind, None) for p in passed]
+        for p in kernel.parameters:
+            if p not in passed:
+                kind = "i64" if p.kind in ("dim", "multiprocessors") else p.kind
+                arguments.append(Argument(p.name, kind, Expr("argument", p.type, leaf=p.name)))
+        for b in kernel.buffers:
+            arguments += [
+                Argument(f"{b.name}_stride{axis}", "i64", (b.name, axis))
+                for axis in range(b.strided)
+            ]
+        kinds = {field.name: field.kind for field in self.fields}
+        return arguments + [
+            Argument(device_name(member.name), kinds.get(member.name, "f32"), member)
+            for member in self.members()
+            if member.type == "float"
+        ]
+
+
+@attrs.frozen
+class Argument:
+    """A number in a kernel's CUDA signature."""
+
+    name: str
+    kind: str
+    value: Expr | tuple[str, int] | None
+    """An expression, the stride of (buffer, axis), or None for a scalar passed as it is given."""
+
+
+def device_name(member: str) -> str:
+    """Return the name that CUDA text knows a member by: `_threads` is private to Python only."""
+    return member.lstrip("_")

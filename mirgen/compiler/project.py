@@ -1,0 +1,85 @@
+"""Reads `[tool.mirgen]` from a project's pyproject.toml."""
+
+import keyword
+import tomllib
+from pathlib import Path
+
+import attrs
+
+from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text, suggestion
+from mirgen.errors import SpecError
+
+_FOLDERS = ("specs", "templates", "generated")
+
+
+@attrs.frozen
+class Project:
+    """Where a project's inputs are, and where its generated package goes."""
+
+    root: Path
+    specs: Path
+    templates: Path
+    generated: Path
+    package: str
+
+    @property
+    def package_folder(self) -> Path:
+        return self.generated / self.package
+
+    def display(self, path: Path) -> str:
+        """Name a file in the same way on every machine."""
+        inside = path.is_relative_to(self.root)
+        return (path.relative_to(self.root) if inside else Path(*path.parts[-2:])).as_posix()
+
+
+def find_project(start: Path) -> Project:
+    """Return the project that `start` is in, or refuse."""
+    if project := nearest_project(start):
+        return project
+    raise SpecError(
+        f"found no pyproject.toml with a [tool.mirgen] table in or above {start.resolve()}"
+    )
+
+
+def nearest_project(start: Path) -> Project | None:
+    """Find the nearest pyproject.toml with a `[tool.mirgen]` table, at or above `start`."""
+    start = start.resolve()
+    if not start.is_dir():
+        raise SpecError(f"{start} is not a folder")
+    for root in (start, *start.parents):
+        problems = Problems(start)
+        with problems.gathered():
+            if project := _read(root / "pyproject.toml"):
+                return project
+        problems.raise_any()
+    return None
+
+
+def _read(path: Path) -> Project | None:
+    if not path.is_file():
+        return None
+    here = Location(path)
+    try:
+        table = tomllib.loads(read_text(path)).get("tool", {}).get("mirgen")
+    except tomllib.TOMLDecodeError as error:
+        raise Problem(here, f"this is not valid TOML: {error}") from None
+    if not isinstance(table, dict):
+        return None
+    keys = (*_FOLDERS, "package")
+    for key, value in table.items():
+        if key not in keys:
+            raise Problem(here, f"[tool.mirgen] has no setting `{key}`.{suggestion(key, keys)}")
+        if not isinstance(value, str):
+            raise Problem(here, f"[tool.mirgen] {key} must be a string, got {value!r}")
+    package = table.get("package", "")
+    if not package.isidentifier() or keyword.iskeyword(package) or package == "mirgen":
+        raise Problem(
+            here,
+            '[tool.mirgen] needs package = "my_kernels", a Python name of its own for the '
+            f"generated package, got {package!r}",
+        )
+    specs, templates, generated = ((path.parent / table.get(k, k)).resolve() for k in _FOLDERS)
+    for key, folder in (("specs", specs), ("templates", templates)):
+        if not folder.is_dir():
+            raise Problem(here, f"the {key} folder, {folder}, does not exist")
+    return Project(path.parent, specs, templates, generated, package)

@@ -1,0 +1,182 @@
+"""Renders a project's CUDA templates, remembering which line each line of output came from."""
+
+import re
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import attrs
+import jinja2
+import jinja2.ext
+from jinja2 import nodes
+from jinja2.lexer import Token, TokenStream
+from jinja2.parser import Parser
+
+from mirgen.compiler.diagnostics import Location, Problem, read_text, suggestion
+
+SHARED_HEADERS = Path(__file__).resolve().parent.parent / "include"
+
+# Put before each line of a template's text, and taken out again after rendering.
+_MARK = re.compile("\0([^\0]*)\0(\\d+)\0")
+_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_DIRECTIVE = re.compile(r"\s*#\s*(if|endif|pragma\s+once)")
+
+KernelWriter = Callable[[str, Callable[..., str], Location], str]
+"""Takes a kernel's name, a function that renders its body, and the place of its tag."""
+
+
+@attrs.frozen
+class Line:
+    """A line of CUDA. The compiler's own lines have no origin."""
+
+    text: str
+    origin: Location | None = None
+
+
+class _KernelTag(jinja2.ext.Extension):
+    """`{% kernel name, other %}` ... `{% endkernel %}`, and the marks of origin."""
+
+    tags = {"kernel"}  # noqa: RUF012
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            if token.type != "data":
+                yield token
+                continue
+            lines = enumerate(re.findall(r"[^\n]*\n|[^\n]+", token.value), token.lineno)
+            text = "".join(f"\0{stream.filename}\0{number}\0{line}" for number, line in lines)
+            yield Token(token.lineno, "data", text)
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        names = [parser.stream.expect("name").value]
+        while parser.stream.skip_if("comma"):
+            names.append(parser.stream.expect("name").value)
+        body = parser.parse_statements(("name:endkernel",), drop_needle=True)
+        arguments = [nodes.Const(value) for value in (tuple(names), parser.filename, line)]
+        call = nodes.Call(nodes.Name("_write_kernels", "load"), arguments, [], None, None)
+        parameters = [nodes.Name("kernel", "param"), nodes.Name("dtype", "param")]
+        return nodes.CallBlock(call, parameters, [], body).set_lineno(line)
+
+
+class _Loader(jinja2.BaseLoader):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, None]:
+        path = self._folder / template
+        if not path.is_file():
+            raise jinja2.TemplateNotFound(template)
+        return read_text(path), str(path), None
+
+
+def _environment(
+    loader: jinja2.BaseLoader, *extensions: type[jinja2.ext.Extension]
+) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=loader,
+        extensions=extensions,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+OWN_TEMPLATES = _environment(jinja2.PackageLoader("mirgen.compiler"))
+"""The compiler's templates of wrappers and signatures."""
+
+
+class Templates:
+    """A project's templates folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._environment = _environment(_Loader(folder), _KernelTag)
+
+    def render(self, name: str, named_at: Location, write_kernel: KernelWriter) -> list[Line]:
+        """Render a template, and inline the project's and mirgen's headers that it includes."""
+
+        def write_kernels(
+            names: Iterable[str], path: str, line: int, caller: Callable[..., str]
+        ) -> str:
+            return "\n".join(write_kernel(n, caller, Location(Path(path), line)) for n in names)
+
+        try:
+            text = self._environment.get_template(name).render(_write_kernels=write_kernels)
+        except Problem:
+            raise
+        except Exception as error:
+            raise Problem(self._place(error, named_at), self._explain(error)) from None
+        return list(_Inliner(self._folder).expand(map(_unmark, text.rstrip().split("\n"))))
+
+    def _place(self, error: Exception, place: Location) -> Location:
+        if isinstance(error, jinja2.TemplateSyntaxError) and error.filename:
+            return Location(Path(error.filename), error.lineno)
+        for frame in traceback.extract_tb(error.__traceback__):
+            if Path(frame.filename).is_relative_to(self._folder):
+                place = Location(Path(frame.filename), frame.lineno or 0)
+        return place
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, jinja2.TemplateNotFound):
+            known = [p.relative_to(self._folder).as_posix() for p in self._folder.rglob("*.*")]
+            return f"there is no template {error.name}.{suggestion(str(error.name), known)}"
+        if isinstance(error, jinja2.UndefinedError):
+            return (
+                f"{error}. jinja2 knows only `kernel` and `dtype`, inside a kernel's body. "
+                "Fields and properties are C++ constants: write them without braces"
+            )
+        if isinstance(error, jinja2.TemplateSyntaxError):
+            return f"jinja2 cannot read this: {error.message}"
+        return f"{type(error).__name__}: {error}"
+
+
+def _unmark(text: str) -> Line:
+    mark = _MARK.search(text)
+    return Line(
+        _MARK.sub("", text).rstrip(), Location(Path(mark[1]), int(mark[2])) if mark else None
+    )
+
+
+class _Inliner:
+    """Replaces `#include "name"` with the header, so that the output stands alone."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folders = (folder, SHARED_HEADERS)
+        self._open: list[Path] = []
+        self._guards: dict[Path, str] = {}
+        self._done: set[Path] = set()
+        self._conditions = 0
+
+    def expand(self, lines: Iterable[Line]) -> Iterator[Line]:
+        for line in lines:
+            if directive := _DIRECTIVE.match(line.text):
+                self._conditions += {"if": 1, "endif": -1}.get(directive[1], 0)
+                if directive[1].startswith("pragma"):
+                    continue
+            include = _INCLUDE.match(line.text)
+            path = self._find(include[1], line.origin) if include else None
+            if path is None:
+                yield line
+            elif path not in self._done and path not in self._open:
+                yield from self._header(path)
+
+    def _find(self, name: str, origin: Location | None) -> Path | None:
+        folders = (origin.path.parent, *self._folders) if origin else self._folders
+        return next(((f / name).resolve() for f in folders if (f / name).is_file()), None)
+
+    def _header(self, path: Path) -> Iterator[Line]:
+        """Every header counts once. One first met under an `#if` may be needed again later."""
+        guarded = self._conditions > 0 or path in self._guards
+        if guarded:
+            guard = self._guards.setdefault(path, f"MIRGEN_HEADER_{len(self._guards)}")
+            yield from (Line(f"#ifndef {guard}"), Line(f"#define {guard}"))
+        if self._conditions == 0:
+            self._done.add(path)
+        self._open.append(path)
+        numbered = enumerate(read_text(path).rstrip().split("\n"), 1)
+        yield from self.expand(Line(text.rstrip(), Location(path, n)) for n, text in numbered)
+        self._open.pop()
+        if guarded:
+            yield Line("#endif")

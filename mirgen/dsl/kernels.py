@@ -1,0 +1,52 @@
+"""What a `@kernel` method returns."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import attrs
+
+from mirgen.arithmetic import ceil_div
+from mirgen.dsl.buffers import Buffer
+
+Extent: TypeAlias = int | tuple[int] | tuple[int, int] | tuple[int, int, int]
+
+
+def _three_axes(extent: Extent) -> tuple[int, ...]:
+    axes = extent if isinstance(extent, tuple) else (extent,)
+    return (*axes, 1, 1)[:3]
+
+
+@attrs.frozen(kw_only=True)
+class Launch:
+    """A launch geometry.
+
+    Attributes:
+        grid: Blocks along x, y and z. Axes left out are 1.
+        block: Threads along x, y and z. Axes left out are 1.
+        shared: Bytes of dynamic shared memory.
+        resident: Blocks that should fit on one multiprocessor, which caps a thread's registers.
+            0 leaves the choice to the CUDA compiler.
+    """
+
+    grid: tuple[int, ...] = attrs.field(converter=_three_axes)
+    block: tuple[int, ...] = attrs.field(converter=_three_axes)
+    shared: int = 0
+    resident: int = 0
+
+    @staticmethod
+    def for_elements(count: int, *, block: int) -> Launch:
+        """One thread for each of `count` items, in blocks of `block` threads."""
+        return Launch(grid=ceil_div(count, block), block=block)
+
+
+@attrs.frozen(init=False)
+class Kernel:
+    """A kernel's buffers, named and ordered as its parameters, and its launch."""
+
+    launch: Launch
+    buffers: dict[str, Buffer]
+
+    def __init__(self, *, launch: Launch, **buffers: Buffer) -> None:
+        object.__setattr__(self, "launch", launch)
+        object.__setattr__(self, "buffers", buffers)

@@ -1,0 +1,63 @@
+"""The decorators that tell the compiler what a class or a method is, and call-time rules."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import attrs
+
+from mirgen.dsl.kernels import Kernel
+from mirgen.errors import ArgumentError
+
+FAMILY_MARK = "__mirgen_family__"
+ROLE_MARK = "__mirgen_role__"
+
+_Class = TypeVar("_Class", bound=type)
+_Rule = TypeVar("_Rule", bound=Callable[..., bool])
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Kernel])
+
+
+@attrs.frozen
+class FamilyOptions:
+    """The arguments of `@family`."""
+
+    template: str
+    options: tuple[str, ...]
+    internal: bool
+
+
+def family(
+    *, template: str, options: Sequence[str] = (), internal: bool = False
+) -> Callable[[_Class], _Class]:
+    """Declare an attrs class as a family of kernels.
+
+    Args:
+        template: The file, in the templates folder, that holds the kernels' bodies.
+        options: NVRTC options for this family, such as `--use_fast_math`.
+        internal: Generate a private module, and leave the class out of the package's exports.
+    """
+    if isinstance(options, str):
+        raise TypeError(f"options must be a list of strings: write options=[{options!r}]")
+
+    def mark(cls: _Class) -> _Class:
+        setattr(cls, FAMILY_MARK, FamilyOptions(template, tuple(options), internal))
+        return cls
+
+    return mark
+
+
+def rule(method: _Rule) -> _Rule:
+    """Declare a condition on the fields. Its docstring is the message of the refusal."""
+    setattr(method, ROLE_MARK, "rule")
+    return method
+
+
+def kernel(method: _Kernel) -> _Kernel:
+    """Declare a kernel. The method's parameters are the values that are bound at the call."""
+    setattr(method, ROLE_MARK, "kernel")
+    return method
+
+
+def require(condition: bool, message: str) -> None:
+    """Inside a `@kernel` method: refuse a call for which `condition` does not hold."""
+    if not condition:
+        raise ArgumentError(message)

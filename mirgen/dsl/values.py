@@ -1,0 +1,26 @@
+"""Annotations for a spec's fields and a kernel's parameters."""
+
+from typing import Annotated, TypeAlias
+
+import attrs
+
+
+@attrs.frozen
+class Kind:
+    """Tells the compiler how a value is checked and passed."""
+
+    name: str
+
+
+Dim: TypeAlias = Annotated[int, Kind("dim")]
+"""A positive size. As a kernel's parameter it is inferred from the arrays of the call."""
+
+Multiprocessors: TypeAlias = Annotated[int, Kind("multiprocessors")]
+"""As a kernel's parameter: how many multiprocessors the arrays' device has."""
+
+I32: TypeAlias = Annotated[int, Kind("i32")]
+U32: TypeAlias = Annotated[int, Kind("u32")]
+I64: TypeAlias = Annotated[int, Kind("i64")]
+U64: TypeAlias = Annotated[int, Kind("u64")]
+F32: TypeAlias = Annotated[float, Kind("f32")]
+F64: TypeAlias = Annotated[float, Kind("f64")]

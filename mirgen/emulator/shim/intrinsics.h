@@ -1,0 +1,138 @@
+// CUDA's integer, float and memory intrinsics. The fast approximate ones are exact here.
+#pragma once
+
+namespace mirgen::emulator {
+
+template <class To, class From>
+MIRGEN_INLINE To same_bits(From from) { return __builtin_bit_cast(To, from); }
+
+// CUDA's conversions saturate, and turn NaN into 0.
+template <class To>
+MIRGEN_INLINE To saturate(double whole) {
+    constexpr To highest = To(~0ull >> (64 - 8 * sizeof(To) + std::is_signed_v<To>)), lowest = ~highest;
+    return whole != whole ? 0 : whole >= double(highest) ? highest : whole <= double(lowest) ? lowest : To(whole);
+}
+
+template <class A, class B>
+using Number = std::enable_if_t<std::is_arithmetic_v<A> && std::is_arithmetic_v<B>, decltype(A() + B())>;
+
+}  // namespace mirgen::emulator
+
+// As in CUDA, a NaN loses to a number.
+template <class A, class B, class T = mirgen::emulator::Number<A, B>>
+constexpr T min(A a, B b) { return T(a) < T(b) || b != b ? T(a) : T(b); }
+template <class A, class B, class T = mirgen::emulator::Number<A, B>>
+constexpr T max(A a, B b) { return T(a) > T(b) || b != b ? T(a) : T(b); }
+inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
+inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
+
+#define MIRGEN_BIT_CAST(name, To, From) \
+    MIRGEN_INLINE To name(From value) { return mirgen::emulator::same_bits<To>(value); }
+MIRGEN_BIT_CAST(__float_as_int, int, float)
+MIRGEN_BIT_CAST(__float_as_uint, unsigned, float)
+MIRGEN_BIT_CAST(__int_as_float, float, int)
+MIRGEN_BIT_CAST(__uint_as_float, float, unsigned)
+MIRGEN_BIT_CAST(__double_as_longlong, long long, double)
+MIRGEN_BIT_CAST(__longlong_as_double, double, long long)
+#undef MIRGEN_BIT_CAST
+
+#define MIRGEN_ROUNDINGS(name, To)                                                          \
+    inline To name##_rn(double x) { return mirgen::emulator::saturate<To>(nearbyint(x)); }  \
+    inline To name##_rz(double x) { return mirgen::emulator::saturate<To>(trunc(x)); }      \
+    inline To name##_rd(double x) { return mirgen::emulator::saturate<To>(floor(x)); }      \
+    inline To name##_ru(double x) { return mirgen::emulator::saturate<To>(ceil(x)); }
+MIRGEN_ROUNDINGS(__float2int, int)
+MIRGEN_ROUNDINGS(__float2uint, unsigned)
+MIRGEN_ROUNDINGS(__float2ll, long long)
+MIRGEN_ROUNDINGS(__float2ull, unsigned long long)
+MIRGEN_ROUNDINGS(__double2int, int)
+MIRGEN_ROUNDINGS(__double2ll, long long)
+#undef MIRGEN_ROUNDINGS
+inline float __int2float_rn(int x) { return x; }
+inline float __uint2float_rn(unsigned x) { return x; }
+inline float __ll2float_rn(long long x) { return x; }
+inline float __ull2float_rn(unsigned long long x) { return x; }
+inline float __double2float_rn(double x) { return x; }
+
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+inline unsigned __brev(unsigned x) {
+    unsigned reversed = 0;
+    for (int bit = 0; bit < 32; ++bit) reversed |= (x >> bit & 1) << (31 - bit);
+    return reversed;
+}
+inline unsigned long long __brevll(unsigned long long x) {
+    return static_cast<unsigned long long>(__brev(x)) << 32 | __brev(x >> 32);
+}
+MIRGEN_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+    const auto pick = [=](int i) { return unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i; };
+    return pick(0) | pick(1) | pick(2) | pick(3);
+}
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
+    return (static_cast<unsigned long long>(high) << 32 | low) >> min(shift, 32u);
+}
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+    return __funnelshift_rc(low, high, 32 - min(shift, 32u));
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return __funnelshift_rc(low, high, shift % 32); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) { return __funnelshift_lc(low, high, shift % 32); }
+inline int __mulhi(int a, int b) { return static_cast<long long>(a) * b >> 32; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned long long>(a) * b >> 32; }
+inline long long __mul64hi(long long a, long long b) { return static_cast<__int128>(a) * b >> 64; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return static_cast<unsigned __int128>(a) * b >> 64;
+}
+inline int __mul24(int a, int b) { return (a << 8 >> 8) * (b << 8 >> 8); }
+inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xFFFFFF) * (b & 0xFFFFFF); }
+inline unsigned __sad(int a, int b, unsigned sum) { return sum + (max(a, b) - min(a, b)); }
+inline unsigned __usad(unsigned a, unsigned b, unsigned sum) { return sum + (max(a, b) - min(a, b)); }
+inline int __dp4a(int a, int b, int sum) {
+    for (int bit = 0; bit < 32; bit += 8) sum += static_cast<signed char>(a >> bit) * static_cast<signed char>(b >> bit);
+    return sum;
+}
+inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
+    for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 255) * (b >> bit & 255);
+    return sum;
+}
+
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fsub_rn(float a, float b) { return a - b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
+inline float __frcp_rn(float x) { return 1.0f / x; }
+inline float __fsqrt_rn(float x) { return sqrtf(x); }
+inline float __frsqrt_rn(float x) { return 1.0 / sqrt(double(x)); }
+inline float __fdividef(float a, float b) { return a / b; }
+inline float fdividef(float a, float b) { return a / b; }
+inline float __saturatef(float x) { return min(max(x, 0.0f), 1.0f); }
+// Some versions of libc declare these names themselves.
+inline float mirgen_rsqrt(float x) { return __frsqrt_rn(x); }
+inline double mirgen_rsqrt(double x) { return 1.0 / sqrt(x); }
+#define rsqrt mirgen_rsqrt
+#define rsqrtf __frsqrt_rn
+#define __expf expf
+#define __exp10f exp10f
+#define __logf logf
+#define __log2f log2f
+#define __log10f log10f
+#define __powf powf
+#define __sinf sinf
+#define __cosf cosf
+#define __sincosf sincosf
+#define __tanf tanf
+#define __tanhf tanhf
+
+// Cache hints change nothing here.
+#define MIRGEN_LOAD(name) template <class T> MIRGEN_INLINE T name(const T* address) { return *address; }
+MIRGEN_LOAD(__ldg) MIRGEN_LOAD(__ldca) MIRGEN_LOAD(__ldcg) MIRGEN_LOAD(__ldcs) MIRGEN_LOAD(__ldcv) MIRGEN_LOAD(__ldlu)
+#undef MIRGEN_LOAD
+#define MIRGEN_STORE(name) \
+    template <class T> MIRGEN_INLINE void name(T* address, std::common_type_t<T> value) { *address = value; }
+MIRGEN_STORE(__stwb) MIRGEN_STORE(__stcg) MIRGEN_STORE(__stcs) MIRGEN_STORE(__stwt)
+#undef MIRGEN_STORE

@@ -1,0 +1,156 @@
+"""Compiles the harness and kernels with the host's C++ compiler, through the compile cache."""
+
+import atexit
+import functools
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from mirgen.emulator import reports
+from mirgen.errors import CompileError
+from mirgen.runtime import cache
+from mirgen.runtime.headers import find_headers
+from mirgen.runtime.source import Unit
+
+_HERE = Path(__file__).parent
+_COMMON = ["-std=c++17", "-fPIC", "-fno-exceptions", "-fno-rtti"]
+_KERNEL = [
+    *_COMMON,
+    "-O1",
+    "-g1",
+    "-w",
+    "-fvisibility-inlines-hidden",
+    # As on a GPU: type punning works, integers wrap, and a*b+c is not fused behind one's back.
+    "-fno-strict-aliasing",
+    "-fwrapv",
+    "-fsigned-char",
+    "-ffp-contract=off",
+    "-fno-threadsafe-statics",
+    "-fno-stack-protector",
+    "-U_FORTIFY_SOURCE",
+    # These call harness/memory.cpp. The sanitizers' own runtimes are never linked.
+    "-fsanitize=thread,alignment,bounds,integer-divide-by-zero",
+]
+_LINK = ["-shared", "-Wl,-z,defs,-Bsymbolic,--wrap=memcpy,--wrap=memmove,--wrap=memset"]
+
+_DYNAMIC_SHARED = re.compile(
+    r"\b(?:extern\s+(?P<before>[^;{}#\n]*?)__shared__|__shared__\s+extern\b)"
+    r"(?P<type>[^;{}#]*?)\b(?P<name>\w+)\s*\[\s*\](?P<rest>[^;]*);"
+)
+_ALIGNMENT = re.compile(r"\b(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)")
+
+
+@functools.cache
+def _compiler(chosen: str) -> tuple[tuple[str, ...], str]:
+    """Return the compiler's command, and what identifies its version."""
+    if sys.platform != "linux":
+        raise CompileError(f"the emulator runs on Linux, WSL included, but this is {sys.platform}")
+    found = next((name for name in ("g++", "clang++", "c++") if shutil.which(name)), "g++")
+    command = (*shlex.split(chosen),) or (found,)
+    if not shutil.which(command[0]):
+        raise CompileError(
+            f"the emulator needs a C++17 compiler, and found no {command[0]}: install g++ or "
+            "clang++, or name one in CXX"
+        )
+    return command, _run([*command, "--version"]).stdout + platform.machine()
+
+
+def _run(
+    command: Sequence[str | Path], folder: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    environment = os.environ | {"LC_ALL": "C"}
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace"
+    )
+
+
+@functools.cache
+def _workshop() -> Path:
+    """Return a private folder to load libraries from, since the cache's may vanish or be shared."""
+    folder, owner = Path(tempfile.mkdtemp(prefix="mirgen-")), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return folder
+
+
+@functools.cache
+def _own_sources() -> str:
+    files = sorted([*_HERE.glob("harness/*"), *_HERE.glob("shim/*")])
+    return cache.digest(*(path.read_bytes() for path in files))
+
+
+def _library(name: str, payload: bytes) -> Path:
+    path = _workshop() / name
+    if not path.exists():
+        with tempfile.NamedTemporaryFile(dir=_workshop(), delete=False) as partial:
+            partial.write(payload)
+        Path(partial.name).replace(path)
+    return path
+
+
+def harness_library() -> Path:
+    """Return the scheduler and the memory checks, compiled."""
+    command, version = _compiler(os.environ.get("CXX", ""))
+    name = f"{cache.digest(_own_sources(), command, version, _COMMON)}.harness.so"
+
+    def make() -> bytes:
+        with tempfile.TemporaryDirectory(dir=_workshop()) as folder:
+            output = Path(folder, name)
+            options = [*_COMMON, "-O2", "-shared", "-fvisibility=hidden", f"-Wl,-soname,{name}"]
+            result = _run([*command, *options, *_HERE.glob("harness/*.cpp"), "-o", output])
+            if result.returncode:
+                raise CompileError(f"{command[0]} cannot compile the emulator:\n{result.stderr}")
+            return output.read_bytes()
+
+    return _library(name, cache.fetch(name, make))
+
+
+def kernel_library(unit: Unit) -> Path:
+    """Return a unit, compiled. Its function `mirgen_kernel` runs one thread."""
+    command, version = _compiler(os.environ.get("CXX", ""))
+    harness, headers = harness_library(), find_headers()
+    options = [*_KERNEL, *unit.defines()]
+    options += [option for option in unit.options() if option.startswith(("-D", "-U", "-I"))]
+    text = _host_text(unit)
+    key = cache.digest(text, options, _LINK, unit.outside_headers(), harness.name, headers.version)
+
+    def make() -> bytes:
+        includes = [f"-isystem{path}" for path in headers.search_path()]
+        includes += ["-include", str(_HERE / "shim/cuda_shim.h")]
+        with tempfile.TemporaryDirectory(dir=_workshop()) as name:
+            folder = Path(name)
+            (folder / "kernel.cpp").write_text(text, encoding="utf-8")
+            relative = f"-fdebug-prefix-map={folder}=."
+            for step in (
+                [*options, *includes, relative, "-c", "kernel.cpp"],
+                [*_LINK, "kernel.o", str(harness), "-o", "kernel.so"],
+            ):
+                result = _run([*command, *step], folder)
+                if result.returncode:
+                    raise reports.compile_failure(unit, result.stderr)
+            return (folder / "kernel.so").read_bytes()
+
+    return _library(f"{key}.so", cache.fetch(f"{key}.so", make))
+
+
+def _host_text(unit: Unit) -> str:
+    """Point `extern __shared__` arrays at the harness's memory, and add an entry point."""
+
+    def pointer(match: re.Match[str]) -> str:
+        element = _ALIGNMENT.sub("", f"{match['before'] or ''} {match['type']}")
+        name = match["name"]
+        declaration = f"{element} (*const {name}){match['rest']}"
+        declaration += f" = (decltype({name}))mirgen_dynamic_shared;"
+        return " ".join(declaration.split()) + "\n" * match[0].count("\n")
+
+    return (
+        f'#line 1 "{unit.source.name}"\n{_DYNAMIC_SHARED.sub(pointer, unit.source.text)}\n'
+        'extern "C" MIRGEN_UNCHECKED void mirgen_kernel(void** arguments) {\n'
+        f"    mirgen::emulator::call({unit.entry}, arguments);\n}}\n"
+    )

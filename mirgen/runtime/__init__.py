@@ -1,0 +1,47 @@
+"""All that generated code imports.
+
+The names here are the interface between a generated module and the runtime. They are not for
+hand-written programs. A module records the interface version that it was generated for, and every
+later runtime keeps serving that version.
+"""
+
+from mirgen.arithmetic import ceil_div, round_up
+from mirgen.errors import MirgenError
+from mirgen.runtime.arrays import Array, ArrayT
+from mirgen.runtime.call import Call
+from mirgen.runtime.family import Constants, Family
+from mirgen.runtime.kernel import Bound, Bounds, Kernel
+from mirgen.runtime.launch import Launch
+from mirgen.runtime.signature import Buffer, Scalar
+from mirgen.runtime.source import Source
+from mirgen.runtime.streams import Stream
+
+__all__ = [
+    "Array",
+    "ArrayT",
+    "Bound",
+    "Bounds",
+    "Buffer",
+    "Call",
+    "Constants",
+    "Family",
+    "Kernel",
+    "Launch",
+    "Scalar",
+    "Source",
+    "Stream",
+    "ceil_div",
+    "require_interface",
+    "round_up",
+]
+
+INTERFACE = 1
+
+
+def require_interface(version: int, module: str) -> None:
+    """Refuse a module that a later mirgen generated for a runtime newer than this one."""
+    if version > INTERFACE:
+        raise MirgenError(
+            f"{module} needs runtime interface {version}, but this mirgen has {INTERFACE}. "
+            "Upgrade mirgen, or run `mirgen build` with this version."
+        )

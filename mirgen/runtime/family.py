@@ -1,0 +1,116 @@
+"""The base of every generated family: one geometry, checked once and then immutable."""
+
+import enum
+import functools
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar, overload
+
+from mirgen.errors import ArgumentError
+from mirgen.runtime import scalars
+from mirgen.runtime.call import broken_rule
+from mirgen.runtime.checker import refuse_missing_arguments
+from mirgen.runtime.kernel import Kernel
+from mirgen.runtime.source import Source
+
+Constants: TypeAlias = dict[str, int | enum.Enum]
+
+_Enum = TypeVar("_Enum", bound=enum.Enum)
+
+
+class Family:
+    """Kernels that share their fields. Families with equal fields are equal."""
+
+    _source: ClassVar[Source]
+    _fields: ClassVar[tuple[str, ...]] = ()
+    _kernel_names: ClassVar[tuple[str, ...]]
+    _sealed = False
+
+    def __init_subclass__(cls) -> None:
+        if "_fields" in cls.__dict__:
+            refuse_missing_arguments(cls.__init__)
+
+    @classmethod
+    def examples(cls) -> dict[str, Self]:
+        """Return the spec's example geometries, by name."""
+        return {}
+
+    def _check_rules(self) -> None:
+        """Refuse fields that break a rule of the spec."""
+
+    def _constants(self) -> Constants:
+        """Return the values that the CUDA text takes as compile-time constants."""
+        return {}
+
+    def _seal(self) -> None:
+        """End construction: check the rules, and that every constant can be worked out."""
+        try:
+            self._check_rules()
+            self._bound_constants()
+        except ArgumentError:
+            raise
+        except (ArithmeticError, ValueError) as error:
+            raise ArgumentError(f"{self!r}: the spec fails on these fields: {error}") from error
+        self._sealed = True
+
+    def _bound_constants(self) -> tuple[tuple[str, int], ...]:
+        return tuple(
+            (name, self._integer(name, _ordinal(value), "i64"))
+            for name, value in self._constants().items()
+        )
+
+    def _kernels(self) -> Iterator[Kernel[Any]]:
+        return (getattr(self, name) for name in self._kernel_names)
+
+    def _convert(self, name: str, value: object, kind: str) -> Any:
+        return scalars.converter(type(self).__name__, name, kind)(value)
+
+    def _integer(self, name: str, value: object, kind: str) -> int:
+        return int(self._convert(name, value, kind))
+
+    def _float(self, name: str, value: object, kind: str) -> float:
+        return float(self._convert(name, value, kind))
+
+    def _bool(self, name: str, value: object) -> bool:
+        return bool(self._convert(name, value, "bool"))
+
+    @overload
+    def _choice(self, name: str, value: object, choices: type[_Enum]) -> _Enum: ...
+    @overload
+    def _choice(self, name: str, value: object, choices: tuple[int, ...]) -> int: ...
+    def _choice(self, name: str, value: object, choices: Any) -> Any:
+        return scalars.choose(type(self).__name__, name, value, choices)
+
+    def _rule(
+        self, holds: bool, name: str, message: str, expected: str, /, **values: object
+    ) -> None:
+        if not holds:
+            rule = f"the rule {name} is broken. {message}".rstrip()
+            raise broken_rule(type(self).__name__, rule, expected, values)
+
+    def _values(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self._fields}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._sealed and name in self._fields:
+            raise AttributeError(
+                f"{type(self).__name__}.{name} is fixed at construction: make a new one instead"
+            )
+        super().__setattr__(name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self._values().values()))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial(type(self), **self._values()), ()
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={getattr(v, 'value', v)!r}" for name, v in self._values().items())
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+def _ordinal(value: int | enum.Enum) -> int:
+    """Return the number that CUDA gets: an enum member's position, or the value itself."""
+    return list(type(value)).index(value) if isinstance(value, enum.Enum) else int(value)

@@ -1,0 +1,156 @@
+"""The base of every generated kernel."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
+
+import attrs
+
+from mirgen.runtime import libraries, scalars
+from mirgen.runtime.backend import Backend, Function, Launcher
+from mirgen.runtime.call import Call
+from mirgen.runtime.checker import Checker, refuse_missing_arguments
+from mirgen.runtime.launch import THREAD_ARGUMENTS, Arguments, Launch, pointer_argument
+from mirgen.runtime.plan import Plan
+from mirgen.runtime.signature import Buffer, Scalar
+from mirgen.runtime.source import Unit
+from mirgen.runtime.streams import Stream
+
+if TYPE_CHECKING:
+    from mirgen.runtime.family import Family
+
+FamilyT = TypeVar("FamilyT", bound="Family")
+ResultT_co = TypeVar("ResultT_co", covariant=True)
+
+Bounds: TypeAlias = tuple[tuple[int, int, int], int]
+
+
+@attrs.frozen
+class _Work:
+    """How to launch once the addresses are known."""
+
+    pack: Callable[..., None]
+    values: list[float]
+    launch: Launcher
+
+
+class Bound(Generic[ResultT_co]):
+    """A checked call, ready to launch any number of times. It keeps its arrays alive."""
+
+    def __init__(
+        self,
+        plan: Plan[_Work],
+        values: Sequence[float],
+        storage: object,
+        result: ResultT_co,
+        stream: Stream | None,
+    ) -> None:
+        self._arguments = Arguments(len(values))
+        plan.work.pack(self._arguments.values, 0, *values)
+        self._table, self._launch = self._arguments.table, plan.work.launch
+        self._plan, self._storage, self._result, self._stream = plan, storage, result, stream
+
+    def __call__(self, *, stream: Stream | None = None) -> ResultT_co:
+        """Launch on `stream`, else on the one given to `bind`, else on the current one."""
+        if stream is None:
+            stream = self._stream
+        plan = self._plan
+        handle = plan.current_stream() if stream is None else plan.given_stream(stream)
+        self._launch(self._table, handle)
+        return self._result
+
+
+class Kernel(Generic[FamilyT]):
+    """One kernel of one geometry. It is compiled at its first call, and any thread may call it."""
+
+    _name: ClassVar[str]
+    _buffers: ClassVar[tuple[Buffer, ...]]
+    _scalars: ClassVar[tuple[Scalar, ...]] = ()
+    _plan: Callable[..., Launch]
+
+    def __init_subclass__(cls) -> None:
+        refuse_missing_arguments(cls.__dict__["__call__"])
+        refuse_missing_arguments(cls.__dict__["bind"])
+
+    def __init__(self, family: FamilyT) -> None:
+        self._family = family
+        self._owner = f"{type(family).__name__}.{self._name}"
+        self._check = Checker(self._owner, self._buffers, self._scalars, self._work).check
+        self._functions: dict[tuple[Backend, tuple[str, ...]], Function] = {}
+        self._choices = [
+            b for b in self._buffers if isinstance(b.dtypes, tuple) and len(b.dtypes) > 1
+        ]
+        # Generated code lists the optional scalars last. They travel among the launch's values.
+        self._passed = sum(not scalar.optional for scalar in self._scalars)
+        outputs = [index for index, buffer in enumerate(self._buffers) if buffer.role == "out"]
+        self._result: Callable[[Any], Any] = (
+            operator.itemgetter(*outputs) if outputs else lambda arrays: None
+        )
+
+    def __repr__(self) -> str:
+        return f"{self._family!r}.{self._name}"
+
+    def _run(self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Any:
+        plan, pointers, numbers, handle = self._check(arrays, numbers, stream)
+        work, arguments = plan.work, THREAD_ARGUMENTS
+        work.pack(arguments.values, 0, *pointers, *numbers[: self._passed], *work.values)
+        work.launch(arguments.table, handle)
+        return self._result(arrays)
+
+    def _bind(self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Bound[Any]:
+        plan, pointers, numbers, _ = self._check(arrays, numbers, stream)
+        values = (*pointers, *numbers[: self._passed], *plan.work.values)
+        storage = [
+            library.storage(array) if (library := libraries.library_of(array)) else array
+            for array in arrays
+        ]
+        return Bound(plan, values, storage, self._result(arrays), stream)
+
+    def _work(self, call: Call, *planned: float | None) -> _Work:
+        owner, backend = self._owner, call.backend
+        launch = self._plan(self._family, call, *planned)
+        launch.check_geometry(owner)
+        values = [scalars.converter(owner, name, kind)(v) for name, kind, v in launch.values]
+
+        dtypes = tuple(call.dtype_of(buffer.name) for buffer in self._choices)
+        if (backend, dtypes) not in self._functions:
+            self._functions[backend, dtypes] = backend.load(self._unit(dtypes))
+        function = self._functions[backend, dtypes]
+        launch.check_resources(
+            owner, function.static_shared, backend.max_shared, function.max_threads
+        )
+
+        buffers = [(buffer, call.checked.get(buffer.name)) for buffer in self._buffers]
+        launcher = function.launcher(launch, buffers)
+        if zeroed := [(i, view.span) for i, (b, view) in enumerate(buffers) if view and b.zeroed]:
+            launcher = _after_zeroing(launcher, zeroed, backend)
+        kinds = ["u64"] * len(buffers) + [s.kind for s in self._scalars[: self._passed]]
+        kinds += [kind for _, kind, _ in launch.values]
+        return _Work(scalars.packer(kinds).pack_into, values, launcher)
+
+    def _launch_bounds(self, spec: FamilyT) -> Bounds | None:
+        """Return the block and the resident blocks to compile for, unless the call decides."""
+        return None
+
+    def _unit(self, dtypes: Sequence[str]) -> Unit:
+        """Return the unit for one dtype of each buffer that has a choice."""
+        constants = self._family._bound_constants()
+        if bounds := self._launch_bounds(self._family):
+            constants += (("BLOCK_THREADS", math.prod(bounds[0])), ("RESIDENT_BLOCKS", bounds[1]))
+        entry = "_".join([self._owner.replace(".", "_"), *dtypes])
+        return Unit(self._owner, self._family._source, entry, constants)
+
+    def _units(self) -> Iterator[Unit]:
+        """Yield the unit of every variant."""
+        return map(self._unit, itertools.product(*(buffer.dtypes for buffer in self._choices)))
+
+
+def _after_zeroing(launch: Launcher, zeroed: list[tuple[int, int]], backend: Backend) -> Launcher:
+    def launcher(table: int, stream: int) -> None:
+        for index, size in zeroed:
+            backend.zero(pointer_argument(table, index), size, stream)
+        launch(table, stream)
+
+    return launcher

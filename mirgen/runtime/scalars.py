@@ -1,0 +1,105 @@
+"""Checks and converts single values: a family's fields and a call's scalars."""
+
+import enum
+import math
+import numbers
+import operator
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from mirgen.errors import ArgumentError
+
+Converter: TypeAlias = Callable[[Any], Any]
+
+STRUCT_CODES = {
+    "bool": "?",
+    "dim": "q",
+    "i32": "i",
+    "u32": "I",
+    "i64": "q",
+    "u64": "Q",
+    "f32": "f",
+    "f64": "d",
+}
+
+_INTEGER_RANGES = {
+    "dim": (1, 2**63 - 1),
+    "i32": (-(2**31), 2**31 - 1),
+    "u32": (0, 2**32 - 1),
+    "i64": (-(2**63), 2**63 - 1),
+    "u64": (0, 2**64 - 1),
+}
+# Magnitudes strictly between these round to a finite, non-zero number.
+_FLOAT_RANGES = {"f32": (2.0**-150, 2.0**128 - 2.0**103), "f64": (0.0, math.inf)}
+
+
+def packer(kinds: list[str]) -> struct.Struct:
+    """Return a struct that puts each value at the start of its own 8 bytes."""
+    codes = [STRUCT_CODES[kind] for kind in kinds]
+    return struct.Struct("=" + "".join(f"{c}{8 - struct.calcsize('=' + c)}x" for c in codes))
+
+
+def converter(owner: str, name: str, kind: str) -> Converter:
+    """Return a function that gives a plain Python value of `kind`, or refuses."""
+    if kind in _INTEGER_RANGES:
+        return _integer_converter(owner, name, kind)
+    if kind in _FLOAT_RANGES:
+        return _float_converter(owner, name, kind)
+
+    def to_bool(value: Any) -> bool:
+        if isinstance(value, (bool, getattr(sys.modules.get("numpy"), "bool_", bool))):
+            return bool(value)
+        raise ArgumentError(f"{owner}: {name} must be True or False, got {value!r}")
+
+    return to_bool
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _integer_converter(owner: str, name: str, kind: str) -> Converter:
+    low, high = _INTEGER_RANGES[kind]
+    wanted = "a positive integer" if kind == "dim" else f"an integer from {low} to {high} ({kind})"
+
+    def to_int(value: Any) -> int:
+        if type(value) is int and low <= value <= high:
+            return value
+        if _is_integer(value) and low <= (number := operator.index(value)) <= high:
+            return number
+        raise ArgumentError(f"{owner}: {name} must be {wanted}, got {value!r}")
+
+    return to_int
+
+
+def _float_converter(owner: str, name: str, kind: str) -> Converter:
+    low, high = _FLOAT_RANGES[kind]
+
+    def to_float(value: Any) -> float:
+        if type(value) is not float:
+            if not _is_real(value):
+                raise ArgumentError(f"{owner}: {name} must be a number, got {value!r}")
+            value = operator.index(value) if _is_integer(value) else float(value)
+        size = abs(value)
+        if low < size < min(high, sys.float_info.max) or size in (0, math.inf) or size != size:
+            return float(value)
+        raise ArgumentError(f"{owner}: {name} is outside the range of {kind}, got {value!r}")
+
+    return to_float
+
+
+def _is_real(value: object) -> bool:
+    bf16 = getattr(sys.modules.get("ml_dtypes"), "bfloat16", float)
+    return isinstance(value, (numbers.Real, bf16)) and not isinstance(value, bool)
+
+
+def choose(owner: str, name: str, value: object, choices: tuple[int, ...] | type[enum.Enum]) -> Any:
+    """Return the choice that `value` is. An enum member may be given by its value."""
+    if isinstance(value, str) or _is_integer(value):
+        for choice in choices:
+            if choice == value:
+                return choice
+    listed = ", ".join(repr(getattr(choice, "value", choice)) for choice in choices)
+    raise ArgumentError(f"{owner}: {name} must be one of {listed}, got {value!r}")

@@ -1,0 +1,60 @@
+"""Process-wide settings for compiling kernels."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from mirgen.errors import ArgumentError
+
+
+@attrs.define
+class Settings:
+    """What `configure` has set."""
+
+    cache_dir: Path | None = None
+    compile_options: tuple[str, ...] = ()
+    include_paths: tuple[Path, ...] = ()
+
+
+SETTINGS = Settings()
+
+
+def configure(
+    *,
+    cache_dir: str | os.PathLike[str] | None = None,
+    compile_options: Sequence[str] | None = None,
+    include_paths: Sequence[str | os.PathLike[str]] | None = None,
+) -> None:
+    """Change how kernels are compiled from now on. A setting left out keeps its value.
+
+    Args:
+        cache_dir: Where compiled kernels are kept. It overrides `MIRGEN_CACHE_DIR`.
+        compile_options: NVRTC options added to every compile, such as `-lineinfo`.
+        include_paths: Folders searched for headers that the build did not inline.
+    """
+    for name, value in (("compile_options", compile_options), ("include_paths", include_paths)):
+        if isinstance(value, str | os.PathLike):
+            raise ArgumentError(f"configure: {name} must be a list, got {value!r}")
+    if include_paths is not None:
+        folders = tuple(Path(path).resolve() for path in include_paths)
+        for folder in folders:
+            if not folder.is_dir():
+                raise ArgumentError(f"configure: the include path {folder} is not a folder")
+        SETTINGS.include_paths = folders
+    if compile_options is not None:
+        SETTINGS.compile_options = tuple(compile_options)
+    if cache_dir is not None:
+        SETTINGS.cache_dir = Path(cache_dir).absolute()
+
+
+def cache_dir() -> Path:
+    """Return the folder of the compile cache."""
+    if SETTINGS.cache_dir is not None:
+        return SETTINGS.cache_dir
+    if chosen := os.environ.get("MIRGEN_CACHE_DIR"):
+        return Path(chosen)
+    # Unlike Path.expanduser, this does not raise for a user who has no home.
+    default = os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "mirgen"

@@ -1,0 +1,94 @@
+// Finds a block's k largest keys.
+#pragma once
+#include "mirgen/memory.cuh"
+
+using Key = unsigned long long;
+
+// Returns a threshold that exactly k keys reach. `for_each(visit)` visits this thread's keys, and is
+// called once for each byte that has to be looked at. The keys must all differ, there must be at
+// least k, and the whole block must call this, once.
+template <class ForEach>
+__device__ __forceinline__ Key kth_largest(unsigned k, ForEach for_each) {
+    // A histogram for each byte, so that a pass needs one barrier.
+    __shared__ uint4 histograms[8][64];
+    for (int i = threadIdx.x; i < 8 * 64; i += blockDim.x) histograms[i / 64][i % 64] = {0, 0, 0, 0};
+    __syncthreads();
+
+    const int lane = threadIdx.x % 32;
+    Key threshold = 0, settled = 0;
+#pragma unroll 1
+    for (int pass = 0; pass < 8; ++pass) {
+        const int shift = 56 - 8 * pass;
+        unsigned* counts = &histograms[pass][0].x;
+        // Bin 0 holds the largest byte.
+        for_each([&](Key key) {
+            if ((key & settled) == threshold) atomicAdd(counts + (~key >> shift & 255), 1u);
+        });
+        __syncthreads();
+
+        // Every warp finds, for itself, the bin where the running count reaches k.
+        const mirgen::Vec<unsigned> own[2] = {mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane),
+                                              mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane + 4)};
+        unsigned total = 0;
+#pragma unroll
+        for (int i = 0; i < 8; ++i) total += own[i / 4][i % 4];
+        unsigned running = total;
+#pragma unroll
+        for (int step = 1; step < 32; step *= 2) {
+            const unsigned earlier = __shfl_up_sync(~0u, running, step);
+            if (lane >= step) running += earlier;
+        }
+        running -= total;
+        // The last bin with fewer than k keys before it, as (bin, keys wanted from it, all of them?).
+        unsigned found = 0;
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+            const unsigned count = own[i / 4][i % 4];
+            if (running < k) found = (8 * lane + i) << 24 | (k - running) << 1 | (k - running == count);
+            running += count;
+        }
+        found = __reduce_max_sync(~0u, found);
+
+        threshold |= Key(~found >> 24) << shift;
+        settled |= Key(255) << shift;
+        k = found >> 1 & 0x7FFFFF;
+        if (found & 1) break;
+    }
+    return threshold;
+}
+
+// Writes the k largest keys to `best`, in no particular order.
+template <class ForEach>
+__device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach for_each) {
+    __shared__ unsigned filled;
+    if (threadIdx.x == 0) filled = 0;
+    const Key threshold = kth_largest(k, for_each);
+    for_each([&](Key key) {
+        if (key >= threshold) best[atomicAdd(&filled, 1u)] = key;
+    });
+}
+
+// Calls `place(position, key)` for each of the k largest of `count` keys, the largest at position 0.
+template <int MaxK, class Place>
+__device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
+    __shared__ Key best[MaxK];
+    select_largest(best, k, [&](auto visit) {
+        for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
+            Key batch[16];
+#pragma unroll
+            for (int i = 0; i < 16; ++i) batch[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+#pragma unroll
+            for (int i = 0; i < 16; ++i) {
+                if (first + i * THREADS < count) visit(batch[i]);
+            }
+        }
+    });
+    __syncthreads();
+    for (unsigned i = threadIdx.x; i < k; i += THREADS) {
+        const Key key = best[i];
+        int position = 0;
+#pragma unroll 16
+        for (unsigned j = 0; j < k; ++j) position += best[j] > key;
+        place(position, key);
+    }
+}
