@@ -6,7 +6,8 @@ from mirgen.dsl import Dim, Launch, ceil_div, rule
 
 TILE_ROWS = 16
 TILE_TOKENS = 8
-MAX_WARPS = 8
+MAX_WARPS = 16
+BATCH = 2
 
 
 @attrs.frozen(kw_only=True)
@@ -22,8 +23,8 @@ class Head:
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
-        return min(MAX_WARPS, ceil_div(self._row_bytes, 128))
+        """The warps that share a tile. Each loads BATCH 128-byte pieces of its rows at a time."""
+        return min(MAX_WARPS, ceil_div(self._row_bytes, 128 * BATCH))
 
     @rule
     def indexable(self) -> bool:
@@ -33,4 +34,6 @@ class Head:
     def _tile_launch(self, tokens: int) -> Launch:
         """One block for each tile of rows and tokens."""
         tiles = ceil_div(self.output_features, TILE_ROWS) * ceil_div(tokens, TILE_TOKENS)
-        return Launch(grid=tiles, block=32 * self._warps)
+        # 32 warps a multiprocessor allow 64 registers a thread. Left alone, ptxas uses fewer, and
+        # then waits for some loads before it starts the others.
+        return Launch(grid=tiles, block=32 * self._warps, resident=min(16, 32 // self._warps))

@@ -65,7 +65,7 @@ class Shortlist(Head):
         return Kernel(
             logits=In(bf16 | f32, tokens, self.output_features),
             workspace=self._candidates(tokens, k),
-            launch=Launch(grid=tokens * self.chunks, block=THREADS),
+            launch=Launch(grid=tokens * self.chunks, block=THREADS, resident=1),
         )
 
     @kernel
@@ -76,7 +76,7 @@ class Shortlist(Head):
             exact_weight=In(bf16, self.output_features, self.input_features, align=16),
             logits=InOut(bf16 | f32, tokens, self.output_features),
             workspace=self._candidates(tokens, REFINED),
-            launch=Launch(grid=tokens * (REFINED // TILE_ROWS), block=THREADS),
+            launch=Launch(grid=tokens * (REFINED // TILE_ROWS), block=THREADS, resident=1),
         )
 
     @kernel
@@ -88,7 +88,7 @@ class Shortlist(Head):
             workspace=self._candidates(tokens, k),
             values=Out(f32, tokens, k),
             ids=Out(i64 | i32 | u32, tokens, k),
-            launch=Launch(grid=tokens, block=THREADS),
+            launch=Launch(grid=tokens, block=THREADS, resident=1),
         )
 
 

@@ -36,38 +36,6 @@ __device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, lon
     return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
 }
 
-// Adds this warp's share of the products of two bf16 rows to `sum`.
-template <bool Aligned>
-__device__ __forceinline__ void multiply_bf16(
-    float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int PIECES = (COLUMNS + 63) / 64, TURNS = (PIECES + WARPS - 1) / WARPS;
-    constexpr int BATCH = !Aligned ? 1 : TURNS < 2 ? TURNS : 2;
-    const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
-    const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
-        if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words>(row + column) : Words{};
-        } else {
-            return load_ragged(row, column);
-        }
-    };
-#pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += BATCH) {
-        const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
-        Words u[2 * BATCH], l[2 * BATCH];
-#pragma unroll
-        for (int i = 0; i < 2 * BATCH; ++i) {
-            u[i] = load_weights(upper, column(i));
-            l[i] = load_weights(lower, column(i));
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * BATCH; ++i) {
-            const Words v = load_input<Aligned>(x, column(i));
-            mirgen::mma_bf16(sum, u[i][0], l[i][0], u[i][1], l[i][1], v[0], v[1]);
-            mirgen::mma_bf16(sum, u[i][2], l[i][2], u[i][3], l[i][3], v[2], v[3]);
-        }
-    }
-}
-
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
 template <class Write>

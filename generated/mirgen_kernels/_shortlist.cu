@@ -6,6 +6,7 @@
 
 [[maybe_unused]] constexpr long long TILE_ROWS = 16;
 [[maybe_unused]] constexpr long long TILE_TOKENS = 8;
+[[maybe_unused]] constexpr long long BATCH = 2;
 [[maybe_unused]] constexpr long long THREADS = 512;
 [[maybe_unused]] constexpr long long CHUNK = 4096;
 [[maybe_unused]] constexpr long long REFINED = 128;
@@ -15,6 +16,8 @@
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
 [[maybe_unused]] constexpr long long chunks = MIRGEN_chunks;
 
+#line 1 "templates/exact_product.cuh"
+// The exact product of a tile, from bf16 weights.
 #line 1 "templates/head_tile.cuh"
 // How a block multiplies a tile of 16 weight rows by up to 8 tokens.
 //
@@ -161,38 +164,6 @@ __device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, lon
     return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
 }
 
-// Adds this warp's share of the products of two bf16 rows to `sum`.
-template <bool Aligned>
-__device__ __forceinline__ void multiply_bf16(
-    float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int PIECES = (COLUMNS + 63) / 64, TURNS = (PIECES + WARPS - 1) / WARPS;
-    constexpr int BATCH = !Aligned ? 1 : TURNS < 2 ? TURNS : 2;
-    const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
-    const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
-        if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words>(row + column) : Words{};
-        } else {
-            return load_ragged(row, column);
-        }
-    };
-#pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += BATCH) {
-        const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
-        Words u[2 * BATCH], l[2 * BATCH];
-#pragma unroll
-        for (int i = 0; i < 2 * BATCH; ++i) {
-            u[i] = load_weights(upper, column(i));
-            l[i] = load_weights(lower, column(i));
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * BATCH; ++i) {
-            const Words v = load_input<Aligned>(x, column(i));
-            mirgen::mma_bf16(sum, u[i][0], l[i][0], u[i][1], l[i][1], v[0], v[1]);
-            mirgen::mma_bf16(sum, u[i][2], l[i][2], u[i][3], l[i][3], v[2], v[3]);
-        }
-    }
-}
-
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
 template <class Write>
@@ -243,6 +214,40 @@ struct Tile {
         });
     }
 };
+
+#line 5 "templates/exact_product.cuh"
+// Adds this warp's share of the products of two bf16 rows to `sum`, loading up to MaxBatch pieces
+// at a time. The result's bits depend on neither template argument.
+template <bool Aligned, int MaxBatch = BATCH>
+__device__ __forceinline__ void multiply_bf16(
+    float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
+    constexpr int PIECES = (COLUMNS + 63) / 64, TURNS = (PIECES + WARPS - 1) / WARPS;
+    constexpr int STEP = !Aligned ? 1 : TURNS < MaxBatch ? TURNS : MaxBatch;
+    const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
+    const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
+        if constexpr (input_features % 8 == 0) {
+            return column < COLUMNS ? mirgen::load_once<Words>(row + column) : Words{};
+        } else {
+            return load_ragged(row, column);
+        }
+    };
+#pragma unroll 1
+    for (int turn = 0; turn < TURNS; turn += STEP) {
+        const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
+        Words u[2 * STEP], l[2 * STEP];
+#pragma unroll
+        for (int i = 0; i < 2 * STEP; ++i) {
+            u[i] = load_weights(upper, column(i));
+            l[i] = load_weights(lower, column(i));
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * STEP; ++i) {
+            const Words v = load_input<Aligned>(x, column(i));
+            mirgen::mma_bf16(sum, u[i][0], l[i][0], u[i][1], l[i][1], v[0], v[1]);
+            mirgen::mma_bf16(sum, u[i][2], l[i][2], u[i][3], l[i][3], v[2], v[3]);
+        }
+    }
+}
 #line 1 "templates/radix_select.cuh"
 // Finds a block's k largest keys.
 
@@ -367,7 +372,7 @@ struct Keys {
 };
 
 // A block owns one chunk of one token's logits, held in registers.
-#line 371 "_shortlist.cu"
+#line 376 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
 using logits_type = __nv_bfloat16;
@@ -402,7 +407,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 406 "_shortlist.cu"
+#line 411 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -410,7 +415,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 52 "templates/shortlist.cu.j2"
 // Every block of a token makes the same shortlist, which saves a launch, and then owns 16 rows of
 // it. They are summed exactly as DenseVector sums them, so the results have the same bits.
-#line 414 "_shortlist.cu"
+#line 419 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
 using input_type = __nv_bfloat16;
@@ -450,7 +455,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const __nv_bfloat16* lower = exact_weight + max(own[g + 8], 0) * input_features;
         const __nv_bfloat16* x = g == 0 ? input + token * input_stride0 : nullptr;
         if (input_is_aligned(input, input_stride0)) {
-            multiply_bf16<true>(sum, upper, lower, x);
+            multiply_bf16<true, 4>(sum, upper, lower, x);
         } else {
             multiply_bf16<false>(sum, upper, lower, x);
         }
@@ -458,14 +463,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     finish_tile(sum, 1, [&](int row, int, float total) {
         if (own[row] >= 0) logits[token * output_features + own[row]] = logits_type(total);
     });
-#line 462 "_shortlist.cu"
+#line 467 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 82 "templates/shortlist.cu.j2"
 // A block owns one token.
-#line 469 "_shortlist.cu"
+#line 474 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
 using logits_type = float;
@@ -501,7 +506,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         ids[token * k + position] = id;
         values[token * k + position] = logits[token * output_features + id];
     });
-#line 505 "_shortlist.cu"
+#line 510 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -33,8 +33,8 @@ class Shortlist(rt.Family):
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
-        return min(8, rt.ceil_div(self._row_bytes, 128))
+        """The warps that share a tile. Each loads BATCH 128-byte pieces of its rows at a time."""
+        return min(16, rt.ceil_div(self._row_bytes, 128 * 2))
 
     @property
     def chunks(self) -> int:
@@ -155,7 +155,7 @@ class _Shortlist_collect(rt.Kernel[Shortlist]):
         )
 
     def _launch_bounds(self, spec: Shortlist) -> rt.Bounds:
-        return (512, 1, 1), 0
+        return (512, 1, 1), 1
 
 
 class _Shortlist_refine(rt.Kernel[Shortlist]):
@@ -215,7 +215,7 @@ class _Shortlist_refine(rt.Kernel[Shortlist]):
         )
 
     def _launch_bounds(self, spec: Shortlist) -> rt.Bounds:
-        return (512, 1, 1), 0
+        return (512, 1, 1), 1
 
 
 class _Shortlist_rank(rt.Kernel[Shortlist]):
@@ -292,4 +292,4 @@ class _Shortlist_rank(rt.Kernel[Shortlist]):
         )
 
     def _launch_bounds(self, spec: Shortlist) -> rt.Bounds:
-        return (512, 1, 1), 0
+        return (512, 1, 1), 1

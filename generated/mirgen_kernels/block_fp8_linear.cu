@@ -6,6 +6,7 @@
 
 [[maybe_unused]] constexpr long long TILE_ROWS = 16;
 [[maybe_unused]] constexpr long long TILE_TOKENS = 8;
+[[maybe_unused]] constexpr long long BATCH = 2;
 [[maybe_unused]] constexpr long long QUANTIZE_THREADS = 256;
 [[maybe_unused]] constexpr long long QUANTIZE_TURNS = 4;
 [[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
@@ -163,38 +164,6 @@ __device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, lon
     return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
 }
 
-// Adds this warp's share of the products of two bf16 rows to `sum`.
-template <bool Aligned>
-__device__ __forceinline__ void multiply_bf16(
-    float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int PIECES = (COLUMNS + 63) / 64, TURNS = (PIECES + WARPS - 1) / WARPS;
-    constexpr int BATCH = !Aligned ? 1 : TURNS < 2 ? TURNS : 2;
-    const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
-    const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
-        if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words>(row + column) : Words{};
-        } else {
-            return load_ragged(row, column);
-        }
-    };
-#pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += BATCH) {
-        const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
-        Words u[2 * BATCH], l[2 * BATCH];
-#pragma unroll
-        for (int i = 0; i < 2 * BATCH; ++i) {
-            u[i] = load_weights(upper, column(i));
-            l[i] = load_weights(lower, column(i));
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * BATCH; ++i) {
-            const Words v = load_input<Aligned>(x, column(i));
-            mirgen::mma_bf16(sum, u[i][0], l[i][0], u[i][1], l[i][1], v[0], v[1]);
-            mirgen::mma_bf16(sum, u[i][2], l[i][2], u[i][3], l[i][3], v[2], v[3]);
-        }
-    }
-}
-
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
 template <class Write>
@@ -250,7 +219,7 @@ struct Tile {
 constexpr int BLOCKS = blocks;
 
 // Sixteen lanes own one block of 128 columns at a time, eight columns each, QUANTIZE_TURNS times.
-#line 254 "block_fp8_linear.cu"
+#line 223 "block_fp8_linear.cu"
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_quantize)
 #define MIRGEN_ENTRY BlockFp8Linear_quantize
 using source_type = __nv_bfloat16;
@@ -301,7 +270,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(weight + offset[i], codes);
         if (threadIdx.x % 16 == 0) scales[first + i * GROUPS] = scale;
     }
-#line 305 "block_fp8_linear.cu"
+#line 274 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -319,16 +288,16 @@ __device__ __forceinline__ void multiply_fp8(
     float (&sum)[4], const unsigned char* weight, const float* scales, long long upper,
     long long lower, const __nv_bfloat16* x) {
     constexpr int TURNS = (BLOCKS + WARPS - 1) / WARPS;
-    constexpr int BATCH = !Aligned ? 1 : TURNS == 3 ? 3 : TURNS < 2 ? TURNS : 2;
+    constexpr int STEP = !Aligned ? 1 : TURNS < BATCH ? TURNS : BATCH;
     const long long rows[2] = {upper, lower};
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += BATCH) {
+    for (int turn = 0; turn < TURNS; turn += STEP) {
         const auto block = [&](int i) -> int { return (turn + i) * WARPS + threadIdx.x / 32; };
         const auto column = [&](int i, int half) -> int { return block(i) * 128 + half * 64 + threadIdx.x % 4 * 16; };
-        Words codes[BATCH][2][2] = {};
-        float scale[BATCH][2] = {};
+        Words codes[STEP][2][2] = {};
+        float scale[STEP][2] = {};
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
+        for (int i = 0; i < STEP; ++i) {
 #pragma unroll
             for (int r = 0; r < 2; ++r) {
 #pragma unroll
@@ -341,7 +310,7 @@ __device__ __forceinline__ void multiply_fp8(
             }
         }
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
+        for (int i = 0; i < STEP; ++i) {
             float part[4] = {};
 #pragma unroll
             for (int half = 0; half < 2; ++half) {
@@ -361,7 +330,7 @@ __device__ __forceinline__ void multiply_fp8(
 }
 
 // A block owns a tile of 16 rows and up to 8 tokens.
-#line 365 "block_fp8_linear.cu"
+#line 334 "block_fp8_linear.cu"
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_project_bf16)
 #define MIRGEN_ENTRY BlockFp8Linear_project_bf16
 using input_type = __nv_bfloat16;
@@ -393,7 +362,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         multiply_fp8<false>(sum, weight, scales, tile.lane_row(0), tile.lane_row(1), x);
     }
     tile.finish(sum, [&](long long index, float total) { output[index] = output_type(total); });
-#line 397 "block_fp8_linear.cu"
+#line 366 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -33,8 +33,8 @@ class BlockFp8Linear(rt.Family):
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
-        return min(8, rt.ceil_div(self._row_bytes, 128))
+        """The warps that share a tile. Each loads BATCH 128-byte pieces of its rows at a time."""
+        return min(16, rt.ceil_div(self._row_bytes, 128 * 2))
 
     @property
     def blocks(self) -> int:
@@ -220,4 +220,4 @@ class _BlockFp8Linear_project(rt.Kernel[BlockFp8Linear]):
         )
 
     def _launch_bounds(self, spec: BlockFp8Linear) -> rt.Bounds:
-        return (32 * spec._warps, 1, 1), 0
+        return (32 * spec._warps, 1, 1), min(16, 32 // spec._warps)

@@ -30,8 +30,8 @@ class DenseVector(rt.Family):
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
-        return min(8, rt.ceil_div(self._row_bytes, 128))
+        """The warps that share a tile. Each loads BATCH 128-byte pieces of its rows at a time."""
+        return min(16, rt.ceil_div(self._row_bytes, 128 * 2))
 
     @functools.cached_property
     def execute(self) -> _DenseVector_execute:
@@ -134,4 +134,4 @@ class _DenseVector_execute(rt.Kernel[DenseVector]):
         )
 
     def _launch_bounds(self, spec: DenseVector) -> rt.Bounds:
-        return (32 * spec._warps, 1, 1), 0
+        return (32 * spec._warps, 1, 1), min(16, 32 // spec._warps)

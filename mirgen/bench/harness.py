@@ -1,9 +1,10 @@
 """How the benchmarks make data, time work, and reach PyTorch."""
 
+import contextlib
 import functools
 import importlib.util
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -13,6 +14,7 @@ import mirgen
 from mirgen.arithmetic import ceil_div
 from mirgen.runtime.cuda import cupy
 from mirgen.runtime.libraries import numpy_dtype
+from mirgen.testing import assert_same_bits
 from mirgen_kernels._memory_probe import MemoryProbe
 
 CALLS = 16
@@ -30,14 +32,6 @@ class Result:
     """The fewest bytes that it must read and write, or 0 where that is not the point."""
     peer: str = ""
     peer_microseconds: float | None = None
-
-    @property
-    def terabytes_per_second(self) -> float | None:
-        return self.bytes_moved / self.microseconds / 1e6 if self.bytes_moved else None
-
-    @property
-    def speed_up(self) -> float | None:
-        return self.peer_microseconds and self.peer_microseconds / self.microseconds
 
 
 @attrs.frozen
@@ -70,8 +64,9 @@ class Bench:
         self.device = mirgen.device_info()
         self._random = cupy().random.default_rng(0)
         self._probe = MemoryProbe()
+        # Eight times the size of L2.
         words = self._probe.block_words
-        flush = self.integers(2**32, (ceil_div(self.device.l2_cache, words), words), "u32")
+        flush = self.integers(2**32, (ceil_div(2 * self.device.l2_cache, words), words), "u32")
         self._flush = self._probe.read.bind(flush)
 
     def normal(self, shape: tuple[int, ...], dtype: str, scale: float = 1.0) -> Any:
@@ -105,31 +100,37 @@ class Bench:
             with mirgen.capture() as graph:
                 for index in range(CALLS):
                     call(index)
-        graph.replay()
+        return self._median(graph.replay)
+
+    def time_eagerly(self, call: Callable[[int], object]) -> float:
+        """Return the microseconds of one call, launched without a graph."""
+        return self._median(lambda: [call(index) for index in range(CALLS)])
+
+    def _median(self, all_calls: Callable[[], object]) -> float:
+        all_calls()
         times = []
         for _ in range(REPLAYS):
             self._flush()
             with mirgen.Timer() as timer:
-                graph.replay()
+                all_calls()
             times.append(timer.seconds * 1e6 / CALLS)
         return statistics.median(times)
 
-    def time_peer(self, call: Callable[[int], object]) -> float | None:
-        """Time a PyTorch call, if PyTorch is there."""
-        return self.time(call, peer=True) if torch() else None
-
-    def read_rate(self) -> Result:
-        """Time a kernel that only reads: the limit for everything bound by memory."""
+    def read_rate(self) -> float:
+        """Return the TB/s of a kernel that only reads: the limit for work bound by memory."""
         words = self._probe.block_words
         size = min(_PROBE_BYTES, self.device.memory // 8)
         data = self.integers(2**32, (size // 4 // words, words), "u32")
         parity = self._probe.read(data)
-        expected = np.bitwise_xor.reduce(data[::97].get(), axis=1)
-        check("the read probe", np.array_equal(parity[::97].get(), expected))
-        return Result("read rate", self.time(lambda _: self._probe.read(data, parity)), data.nbytes)
+        with checking("the read probe"):
+            assert_same_bits(parity[::97], np.bitwise_xor.reduce(data[::97].get(), axis=1))
+        return float(data.nbytes / self.time(lambda _: self._probe.read(data, parity)) / 1e6)
 
 
-def check(name: str, right: bool) -> None:
+@contextlib.contextmanager
+def checking(name: str) -> Iterator[None]:
     """Stop rather than time a wrong result."""
-    if not right:
-        raise mirgen.MirgenError(f"{name} gave a wrong result, so it was not timed")
+    try:
+        yield
+    except AssertionError as error:
+        raise mirgen.MirgenError(f"{name} is wrong, so it was not timed: {error}") from None

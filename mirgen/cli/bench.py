@@ -1,1 +1,127 @@
-def bench() -> None: ...
+"""`mirgen bench`."""
+
+import enum
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import attrs
+import typer
+
+from mirgen.cli.tables import print_table
+from mirgen.errors import DeviceError, MirgenError
+
+if TYPE_CHECKING:
+    from mirgen.bench.harness import Bench, Result, Section
+
+_GPT_OSS = "2880x201088"
+_JSON_VERSION = 1
+
+
+class Family(enum.StrEnum):
+    """What can be timed."""
+
+    head = "head"
+    cast = "cast"
+    embedding = "embedding"
+    launch = "launch"
+
+
+def bench(
+    family: Annotated[Family | None, typer.Argument(help="One family. Default: all.")] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            help=f"The head's shape. Repeat it for more. Default: {_GPT_OSS}, GPT-OSS's.",
+            metavar="HIDDENxVOCAB",
+        ),
+    ] = None,
+    json_file: Annotated[
+        Path | None, typer.Option("--json", help="Also write the results here.", metavar="FILE")
+    ] = None,
+) -> None:
+    """Check mirgen's kernels on the GPU, then time them beside PyTorch and the card's read rate."""
+    shapes = [_parse_shape(text) for text in shape or [_GPT_OSS]]
+    if json_file and (json_file.is_dir() or not json_file.parent.is_dir()):
+        raise MirgenError(f"--json: {json_file} must be a file in a folder that exists")
+
+    from mirgen.bench.harness import Bench, torch
+    from mirgen.runtime.cuda import cupy
+
+    sections = []
+    try:
+        run = Bench()
+        rate = run.read_rate()
+        print(f"{run.device.name} ({run.device.arch}) reads {rate:.2f} TB/s")
+        if not torch():
+            print("PyTorch with CUDA is not installed, so its times are left out")
+        for section in _sections(run, [family] if family else list(Family), shapes):
+            _print(section, rate)
+            sections.append(section)
+            cupy().get_default_memory_pool().free_all_blocks()
+    except MemoryError as error:
+        raise DeviceError(f"the benchmark does not fit in the GPU's memory: {error}") from None
+    if json_file:
+        report = {
+            "version": _JSON_VERSION,
+            "device": attrs.asdict(run.device),
+            "read_terabytes_per_second": rate,
+            "sections": [attrs.asdict(section) for section in sections],
+        }
+        _write(json_file, json.dumps(report, indent=2) + "\n")
+
+
+def _parse_shape(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)
+    if not match or int(match[1]) % 64:
+        raise MirgenError(
+            f"--shape must be like {_GPT_OSS}, with a hidden size that is a multiple of 64, "
+            f"got {text!r}"
+        )
+    return int(match[1]), int(match[2])
+
+
+def _sections(
+    run: "Bench", families: list[Family], shapes: list[tuple[int, int]]
+) -> "Iterator[Section]":
+    from mirgen.bench import cast, embedding, head, launch
+
+    others = {Family.cast: cast.run, Family.embedding: embedding.run, Family.launch: launch.run}
+    for family in families:
+        if family is Family.head:
+            yield from (head.run(run, *shape) for shape in shapes)
+        else:
+            yield others[family](run)
+
+
+def _print(section: "Section", read_rate: float) -> None:
+    print(f"\n{section.title}")
+    print_table(
+        ["work", "peer", "us", "TB/s", "of read rate", "peer's us", "speed-up"],
+        [_row(result, read_rate) for result in section.results],
+        text_columns=2,
+    )
+    for fact, value in section.facts.items():
+        print(f"{fact}: {value:,}")
+
+
+def _row(result: "Result", read_rate: float) -> list[str]:
+    rate, peer = result.bytes_moved / result.microseconds / 1e6, result.peer_microseconds
+    return [
+        result.name,
+        result.peer if peer else "",
+        f"{result.microseconds:.1f}",
+        *([f"{rate:.2f}", f"{rate / read_rate:.0%}"] if rate else ["", ""]),
+        *([f"{peer:.1f}", f"{peer / result.microseconds:.2f}x"] if peer else ["", ""]),
+    ]
+
+
+def _write(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    except OSError as error:
+        raise MirgenError(f"--json: cannot write {path}: {error.strerror}") from None

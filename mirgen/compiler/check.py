@@ -28,7 +28,7 @@ _PYTHON_WORDS = frozenset(
 _CALL_WORDS = frozenset(("call", "spec", "stream", "launch", "result"))
 _FAMILY_WORDS = frozenset(
     """
-    examples property classmethod functools str dict _source _fields _kernel_names _sealed _seal
+    examples property classmethod functools str dict _name _source _fields _kernel_names _sealed _seal
     _check_rules _constants _bound_constants _kernels _convert _integer _float _bool _choice _rule
     _values
     """.split()  # noqa: SIM905
@@ -59,13 +59,15 @@ def _check_family(family: Family, problems: Problems) -> None:
     for enum in family.enums:
         for name in (enum.name, *(name for name, _ in enum.members)):
             _check_name(name, family.location, (), problems)
-    named = [(m.name, m.location) for m in (*family.fields, *family.properties)]
+    named = [(field.name, field.location) for field in family.fields]
+    named += [(prop.name, prop.location) for prop in family.properties]
     for name, where in [*named, *((kernel.name, kernel.location) for kernel in family.kernels)]:
         _check_name(name, where, _FAMILY_WORDS, problems)
     members = [(device_name(name), where) for name, where in named]
     _check_unique(members, problems)
     for kernel in family.kernels:
-        own = [(item.name, item.location) for item in (*kernel.parameters, *kernel.buffers)]
+        own = [(parameter.name, parameter.location) for parameter in kernel.parameters]
+        own += [(buffer.name, buffer.location) for buffer in kernel.buffers]
         for name, where in own:
             _check_name(name, where, _CALL_WORDS, problems)
         for b in kernel.buffers:

@@ -46,7 +46,7 @@ SELF = Static(object())
 class Frame:
     """One function being run."""
 
-    function: FunctionType
+    function: Any
     location: Location
     names: dict[str, Symbol]
     conditions: tuple[Expr, ...] = ()

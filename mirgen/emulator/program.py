@@ -64,7 +64,7 @@ class _Fault(ctypes.Structure):
 
 @attrs.frozen
 class Emulator:
-    """A device with an H100's limits. It has few multiprocessors, so that grid-stride loops loop."""
+    """A device with an H100's limits. Its few multiprocessors make grid-stride loops loop."""
 
     check_races: bool
     multiprocessors: int = 3

@@ -19,27 +19,30 @@ _CONSTRUCTS = {
     r"\b_*asm_*\b": f"inline PTX (`asm`). {_TWIN}",
     r"\b__activemask\b": "`__activemask()`, since its lanes do not run in step. Pass a mask",
     r"cooperative_groups": "cooperative groups. Use __syncthreads() and the *_sync functions",
-    r"\bnvcuda\b|\bmma\.h\b": "the WMMA API of mma.h. Use mirgen/mma.cuh",
+    r"\bnvcuda\b": "the WMMA API of mma.h. Use mirgen/mma.cuh",
     r"\bcudaTextureObject_t\b": "textures",
 }
-_INCLUDE = re.compile(r"from (?P<place>.+?:\d+)[:,]$", re.MULTILINE)
+_INCLUDE = re.compile(r"from (.+?:\d+)[:,]$", re.MULTILINE)
+_BUILT_IN = re.compile(r"__|cuda|tex\d|surf\d|clock")
 
 
 def compile_failure(unit: Unit, log: str) -> MirgenError:
     """Name the construct that the emulator lacks, or else pass on the compiler's errors."""
     if error := _ERROR.search(log):
-        place, name = error["place"], _UNDECLARED.search(error["text"])
-        if place.startswith("/") and (includes := _INCLUDE.findall(log[: error.start()])):
-            place = next((p for p in includes if not p.startswith("/")), place)
-        # The line after an error quotes the source.
-        quoted = "\n".join([*log[: error.end()].splitlines(), _source_line(unit, place)])
-        start = f"{unit.kernel}: {place}: the emulator cannot run"
-        if "poisoned" in error["text"] or place != error["place"]:
-            for pattern, construct in _CONSTRUCTS.items():
-                if re.search(pattern, quoted):
-                    return EmulationError(f"{start} {construct}")
-        if name and re.match(r"__|cuda|tex\d|surf|clock", name[name.lastindex or 1]):
-            return EmulationError(f"{start} `{name[name.lastindex or 1]}`. {_TWIN}")
+        place, construct = error["place"], ""
+        includes = [p for p in _INCLUDE.findall(log[: error.start()]) if _source_line(unit, p)]
+        if includes and not _source_line(unit, place):
+            place = includes[0]
+            construct = "the header " + re.split('[<>"]', _source_line(unit, place) + "<")[1]
+        elif "poisoned" in error["text"]:
+            line = _source_line(unit, place)
+            construct = next((c for word, c in _CONSTRUCTS.items() if re.search(word, line)), "")
+        elif (name := _UNDECLARED.search(error["text"])) and _BUILT_IN.match(
+            name[name.lastindex or 1]
+        ):
+            construct = f"`{name[name.lastindex or 1]}`. {_TWIN}"
+        if construct:
+            return EmulationError(f"{unit.kernel}: {place}: the emulator cannot run {construct}")
     errors = "\n".join(match[0] for match in _ERROR.finditer(log)) or log.strip()
     return CompileError(f"{unit.kernel} does not compile for the emulator:\n{errors}")
 

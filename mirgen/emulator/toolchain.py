@@ -24,6 +24,8 @@ _COMMON = ["-std=c++17", "-fPIC", "-fno-exceptions", "-fno-rtti"]
 _KERNEL = [
     *_COMMON,
     "-O1",
+    # Older versions of addr2line misread the file names of DWARF 5.
+    "-gdwarf-4",
     "-g1",
     "-w",
     "-fvisibility-inlines-hidden",
@@ -75,7 +77,12 @@ def _run(
 def _workshop() -> Path:
     """Return a private folder to load libraries from, since the cache's may vanish or be shared."""
     folder, owner = Path(tempfile.mkdtemp(prefix="mirgen-")), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder
 
 
@@ -113,7 +120,7 @@ def harness_library() -> Path:
 
 def kernel_library(unit: Unit) -> Path:
     """Return a unit, compiled. Its function `mirgen_kernel` runs one thread."""
-    command, version = _compiler(os.environ.get("CXX", ""))
+    command, _ = _compiler(os.environ.get("CXX", ""))
     harness, headers = harness_library(), find_headers()
     options = [*_KERNEL, *unit.defines()]
     options += [option for option in unit.options() if option.startswith(("-D", "-U", "-I"))]

@@ -49,7 +49,7 @@ class OutputHead(Generic[ArrayT]):
     def __init__(self, weight: ArrayT, execution: Execution | ExecutionName | None = None) -> None:
         chosen = Execution.bf16 if execution is None else execution
         self._execution: Execution = scalars.choose("OutputHead", "execution", chosen, Execution)
-        plan, _, _, stream = Checker("OutputHead", [_WEIGHT], (), _shape).check([weight], (), None)
+        plan, _, stream = Checker("OutputHead", [_WEIGHT], (), _shape).check([weight], (), None)
         (self._rows, self._columns), backend = plan.work
         shape = {"input_features": self._columns, "output_features": self._rows}
         self._dense = DenseVector(**shape)
@@ -97,11 +97,11 @@ class OutputHead(Generic[ArrayT]):
     def workspace_elements(self, tokens: int = 1, k: int | None = None) -> int:
         """Return the u32 elements of workspace that `logits` needs, or `top_k` if k is given."""
         owner = "OutputHead.workspace_elements"
-        tokens = scalars.converter(owner, "tokens", "dim")(tokens)
+        tokens = int(scalars.converter(owner, "tokens", "dim")(tokens))
         refinement = self._refinement.workspace_elements * self._refines
         if k is None:
             return tokens * refinement
-        ranking = self._shortlist.words_per_rank * scalars.converter(owner, "k", "dim")(k)
+        ranking: int = self._shortlist.words_per_rank * scalars.converter(owner, "k", "dim")(k)
         tokens = min(tokens, _PASS_TOKENS)
         return self._logit_words(tokens) + tokens * max(refinement, ranking)
 
@@ -151,7 +151,7 @@ class OutputHead(Generic[ArrayT]):
             stream: Defaults to the current stream of the arrays' library.
         """
         arrays: list[Any] = [x, self._held, values, ids, workspace]
-        plan, _, (k,), _ = self._top_k.check(arrays, (k,), stream)
+        plan, (*_, k), _ = self._top_k.check(arrays, (k,), stream)
         tokens, scratch = plan.work, arrays[4]
         library = libraries.require_library("OutputHead.top_k", "workspace", scratch)
         exact = self._refines and k > self._shortlist.refined

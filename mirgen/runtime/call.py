@@ -129,7 +129,7 @@ class Call:
         """Return the strides of the declared axes."""
         free = buffer.strided if view.shape == shape else 0
         if not view.dense_from(free):
-            where = f" after its first {free} ax{'i' if free == 1 else 'e'}s" if free else ""
+            where = {0: "", 1: " after its first axis"}.get(free, f" after its first {free} axes")
             raise self._bad_strides(buffer, view, f"be contiguous{where}")
         if buffer.role != "in" and not view.writable:
             raise self._refusal(f"{buffer.name} is written by the kernel, but is read-only")

@@ -1,26 +1,23 @@
 """Checks the arguments of a call, remembering what depends only on their layouts."""
 
+import functools
 import inspect
-import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from mirgen.errors import ArgumentError
 from mirgen.runtime import libraries
-from mirgen.runtime.arrays import HOST, View
-from mirgen.runtime.backend import EMULATOR, backend_for
+from mirgen.runtime.arrays import HOST
+from mirgen.runtime.backend import backend_for
 from mirgen.runtime.call import Call
 from mirgen.runtime.cuda import cupy
-from mirgen.runtime.libraries import READERS, Library
+from mirgen.runtime.fast_path import FastPath, write_fast_path
 from mirgen.runtime.plan import Plan, WorkT
 from mirgen.runtime.scalars import Converter, converter
 from mirgen.runtime.signature import Buffer, Scalar
 from mirgen.runtime.streams import Stream, cupy_stream, stream_handle
 
-_MAX_PLANS = 1024
 _DLPACK_CUDA = (2, 13)
-_active_emulator = EMULATOR.get
 
 
 class _Missing:
@@ -62,10 +59,46 @@ class Checker(Generic[WorkT]):
         scalars: Sequence[Scalar],
         describe: Callable[..., WorkT],
     ) -> None:
-        self._owner, self._buffers, self._describe = owner, buffers, describe
-        self._converters = [self._converter(scalar) for scalar in scalars]
-        self._planned = [scalar.planned for scalar in scalars]
-        self._plans: dict[object, Plan[WorkT]] = {}
+        self._owner, self._buffers, self._scalars = owner, buffers, scalars
+        self._describe = describe
+        self._paths: dict[tuple[object, ...], FastPath[WorkT]] = {}
+
+    def check(
+        self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None
+    ) -> tuple[Plan[WorkT], tuple[Any, ...], int]:
+        """Check a call, and put what it omits into `arrays`.
+
+        Returns:
+            The plan, the addresses followed by the scalars that cannot be None, and the stream.
+        """
+        path = self._paths.get((*map(type, arrays),))
+        if path is None:
+            return self._check_new_types(arrays, numbers, stream)
+        return path(arrays, numbers, stream)
+
+    def _check_new_types(
+        self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None
+    ) -> tuple[Plan[WorkT], tuple[Any, ...], int]:
+        """Arrays that come through DLPack take this way at every call."""
+        known = [self._adopt(*pair, stream) for pair in zip(self._buffers, arrays, strict=True)]
+        foreign = any(new is not old for new, old in zip(known, arrays, strict=True))
+        types = (*map(type, known), *["foreign"] * foreign)
+        if types not in self._paths:
+            self._paths[types] = write_fast_path(
+                self._buffers,
+                [
+                    libraries.require_library(self._owner, buffer.name, array)
+                    if array is not None or buffer.required
+                    else None
+                    for buffer, array in zip(self._buffers, known, strict=True)
+                ],
+                self._scalars,
+                [self._converter(scalar) for scalar in self._scalars],
+                functools.partial(self._make_plan, foreign=foreign),
+            )
+        checked = self._paths[types](known, numbers, stream)
+        arrays[:] = [new if old is None else old for new, old in zip(known, arrays, strict=True)]
+        return checked
 
     def _converter(self, scalar: Scalar) -> Converter:
         convert = converter(self._owner, scalar.name, scalar.kind)
@@ -73,65 +106,13 @@ class Checker(Generic[WorkT]):
             return lambda value: None if value is None else convert(value)
         return convert
 
-    def check(
-        self, arrays: list[Any], scalars: Sequence[Any], stream: Stream | None
-    ) -> tuple[Plan[WorkT], list[int], list[Any], int]:
-        """Check a call, and put what it omits into `arrays`. Every line here costs host time.
-
-        Returns:
-            The plan, the arrays' addresses, the scalars as plain numbers, and the stream.
-        """
-        numbers = [*map(operator.call, self._converters, scalars)]
-        pointers = []
-        key: list[object] = [_active_emulator(), *itertools.compress(numbers, self._planned)]
-        try:
-            for array in arrays:
-                pointer, layout = READERS[type(array)](array)
-                pointers.append(pointer)
-                key.append(layout)
-            plan = self._plans[tuple(key)]
-        except (KeyError, RuntimeError):
-            plan = None
-        if plan is None:
-            plan, pointers = self._first_call(arrays, numbers, stream)
-        plan.check_addresses(pointers)
-        handle = plan.current_stream() if stream is None else plan.given_stream(stream)
-        if plan.omitted:
-            plan.allocate(arrays, pointers, handle)
-        return plan, pointers, numbers, handle
-
-    def _first_call(
-        self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None
-    ) -> tuple[Plan[WorkT], list[int]]:
-        """Plan for layouts that are new, or for arrays that come through DLPack."""
-        known = [
-            self._adopt(buffer, array, stream)
-            for buffer, array in zip(self._buffers, arrays, strict=True)
-        ]
-        foreign = any(new is not old for new, old in zip(known, arrays, strict=True))
-        found = {
-            buffer.name: libraries.inspect(self._owner, buffer.name, array)
-            for buffer, array in zip(self._buffers, known, strict=True)
-            if array is not None or buffer.required
-        }
-        planned = list(itertools.compress(numbers, self._planned))
-        read = [READERS[type(array)](array) for array in known]
-        key = (_active_emulator(), *planned, *(layout for _, layout in read))
-        key += ("foreign",) * foreign
-        plan = self._plans.get(key)
-        if plan is None:
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            plan = self._plans[key] = self._make_plan(found, planned, foreign)
-        return plan, [pointer for pointer, _ in read]
-
     def _adopt(self, buffer: Buffer, array: Any, stream: Stream | None) -> Any:
         """View another library's CUDA array through CuPy, ordered after its producer's work."""
         if isinstance(array, _Missing):
             raise ArgumentError(f"{self._owner}: the argument {buffer.name} is missing")
-        if type(array) in READERS or libraries.library_of(array):
+        if array is None or libraries.library_of(array):
             return array
-        kind, device = getattr(array, "__dlpack_device__", lambda: (None, None))()
+        kind, device = getattr(array, "__dlpack_device__", lambda: (0, 0))()
         if kind not in _DLPACK_CUDA:
             return array
         if stream is None:
@@ -142,9 +123,14 @@ class Checker(Generic[WorkT]):
             return cupy().from_dlpack(array, copy=False)
 
     def _make_plan(
-        self, found: dict[str, tuple[Library, View]], planned: Sequence[Any], foreign: bool
+        self, arrays: list[Any], planned: Sequence[Any], *, foreign: bool
     ) -> Plan[WorkT]:
         owner = self._owner
+        found = {
+            buffer.name: libraries.inspect(owner, buffer.name, array)
+            for buffer, array in zip(self._buffers, arrays, strict=True)
+            if array is not None
+        }
         if not found:
             raise ArgumentError(f"{owner}: give at least one array, to say where it should run")
         views = {name: view for name, (_, view) in found.items()}

@@ -20,6 +20,7 @@ _Enum = TypeVar("_Enum", bound=enum.Enum)
 class Family:
     """Kernels that share their fields. Families with equal fields are equal."""
 
+    _name: ClassVar[str]
     _source: ClassVar[Source]
     _fields: ClassVar[tuple[str, ...]] = ()
     _kernel_names: ClassVar[tuple[str, ...]]
@@ -27,6 +28,7 @@ class Family:
 
     def __init_subclass__(cls) -> None:
         if "_fields" in cls.__dict__:
+            cls._name = cls.__name__
             refuse_missing_arguments(cls.__init__)
 
     @classmethod

@@ -76,14 +76,12 @@ class Kernel(Generic[FamilyT]):
 
     def __init__(self, family: FamilyT) -> None:
         self._family = family
-        self._owner = f"{type(family).__name__}.{self._name}"
+        self._owner = f"{family._name}.{self._name}"
         self._check = Checker(self._owner, self._buffers, self._scalars, self._work).check
         self._functions: dict[tuple[Backend, tuple[str, ...]], Function] = {}
         self._choices = [
             b for b in self._buffers if isinstance(b.dtypes, tuple) and len(b.dtypes) > 1
         ]
-        # Generated code lists the optional scalars last. They travel among the launch's values.
-        self._passed = sum(not scalar.optional for scalar in self._scalars)
         outputs = [index for index, buffer in enumerate(self._buffers) if buffer.role == "out"]
         self._result: Callable[[Any], Any] = (
             operator.itemgetter(*outputs) if outputs else lambda arrays: None
@@ -93,20 +91,19 @@ class Kernel(Generic[FamilyT]):
         return f"{self._family!r}.{self._name}"
 
     def _run(self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Any:
-        plan, pointers, numbers, handle = self._check(arrays, numbers, stream)
+        plan, values, handle = self._check(arrays, numbers, stream)
         work, arguments = plan.work, THREAD_ARGUMENTS
-        work.pack(arguments.values, 0, *pointers, *numbers[: self._passed], *work.values)
+        work.pack(arguments.values, 0, *values, *work.values)
         work.launch(arguments.table, handle)
         return self._result(arrays)
 
     def _bind(self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Bound[Any]:
-        plan, pointers, numbers, _ = self._check(arrays, numbers, stream)
-        values = (*pointers, *numbers[: self._passed], *plan.work.values)
+        plan, values, _ = self._check(arrays, numbers, stream)
         storage = [
             library.storage(array) if (library := libraries.library_of(array)) else array
             for array in arrays
         ]
-        return Bound(plan, values, storage, self._result(arrays), stream)
+        return Bound(plan, (*values, *plan.work.values), storage, self._result(arrays), stream)
 
     def _work(self, call: Call, *planned: float | None) -> _Work:
         owner, backend = self._owner, call.backend
@@ -126,7 +123,7 @@ class Kernel(Generic[FamilyT]):
         launcher = function.launcher(launch, buffers)
         if zeroed := [(i, view.span) for i, (b, view) in enumerate(buffers) if view and b.zeroed]:
             launcher = _after_zeroing(launcher, zeroed, backend)
-        kinds = ["u64"] * len(buffers) + [s.kind for s in self._scalars[: self._passed]]
+        kinds = ["u64"] * len(buffers) + [s.kind for s in self._scalars if not s.optional]
         kinds += [kind for _, kind, _ in launch.values]
         return _Work(scalars.packer(kinds).pack_into, values, launcher)
 

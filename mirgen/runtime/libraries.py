@@ -4,7 +4,7 @@ import abc
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from mirgen import dtypes
 from mirgen.errors import ArgumentError
@@ -13,12 +13,12 @@ from mirgen.runtime.cuda import cupy
 from mirgen.runtime.graphs import keep_for_graph
 from mirgen.runtime.streams import cupy_stream, torch_stream
 
-Layout: TypeAlias = tuple[Any, ...]
-"""A library's own description of an array: hashable, and cheap to read at every call."""
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @functools.cache
-def numpy_dtype(name: str) -> Any:
+def numpy_dtype(name: str) -> "np.dtype[Any]":
     """Return the NumPy dtype of one of mirgen's."""
     import ml_dtypes
     import numpy as np
@@ -34,11 +34,16 @@ def _short_name(array_name: str) -> str:
 class Library(abc.ABC):
     """How to read, make and reinterpret one library's arrays."""
 
-    name: str
+    def __init__(self) -> None:
+        self.address: Callable[[Any], int] = eval(f"lambda array: {self.address_code('array')}")
 
     @abc.abstractmethod
-    def read(self, array: Any) -> tuple[int, Layout]:
-        """Return the array's address and layout. This runs for every array of every call."""
+    def address_code(self, array: str) -> str:
+        """Return code for an array's address."""
+
+    @abc.abstractmethod
+    def layout_code(self, array: str, *, strided: bool) -> str:
+        """Return code for hashable values that settle an array's `view`, if it can be accepted."""
 
     @abc.abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
@@ -71,22 +76,22 @@ class Library(abc.ABC):
 
 
 class _NumPy(Library):
-    name = "NumPy"
+    def address_code(self, array: str) -> str:
+        return f"{array}.ctypes.data"
 
-    def read(self, array: Any) -> tuple[int, Layout]:
-        layout = (self, array.dtype, array.shape, array.strides, array.flags.writeable)
-        return array.ctypes.data, layout
+    def layout_code(self, array: str, *, strided: bool) -> str:
+        return f"{array}.dtype, {array}.shape, {array}.strides, {array}.flags.writeable"
 
     def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
         return sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
 
 
 class _CuPy(Library):
-    name = "CuPy"
+    def address_code(self, array: str) -> str:
+        return f"{array}.data.ptr"
 
-    def read(self, array: Any) -> tuple[int, Layout]:
-        data = array.data
-        return data.ptr, (self, array.dtype, array.shape, array.strides, data.device_id)
+    def layout_code(self, array: str, *, strided: bool) -> str:
+        return f"{array}.dtype, {array}.shape, {array}.strides, {array}.data.device_id"
 
     def _placement(self, array: Any) -> tuple[int, bool]:
         return array.data.device_id, True
@@ -107,15 +112,17 @@ class _CuPy(Library):
 
 
 class _Torch(Library):
-    name = "PyTorch"
+    def address_code(self, array: str) -> str:
+        return f"{array}.data_ptr()"
 
-    def read(self, array: Any) -> tuple[int, Layout]:
-        return array.data_ptr(), (array.dtype, array.shape, array.stride(), array.device)
+    def layout_code(self, array: str, *, strided: bool) -> str:
+        strides = "stride" if strided else "is_contiguous"
+        return f"{array}.dtype, {array}.shape, {array}.{strides}(), {array}.device"
 
     def view(self, array: Any) -> View:
         if array.device.type not in ("cuda", "cpu"):
             raise ValueError(f"it is on the {array.device.type} device")
-        self.read(array)  # Raises for sparse, nested and fake tensors, which have no plain memory.
+        array.data_ptr()  # Raises for sparse, nested and fake tensors, which have no plain memory.
         itemsize = array.element_size()
         return View(
             _short_name(str(array.dtype).removeprefix("torch.")),
@@ -159,15 +166,11 @@ _ARRAY_TYPES = (
     ("numpy", "ndarray", _NumPy()),
 )
 
-READERS: dict[type, Callable[[Any], tuple[int, Layout | None]]] = {type(None): lambda _: (0, None)}
-"""`Library.read` for each array type met so far. An omitted array is a null pointer."""
-
 
 def library_of(array: object) -> Library | None:
     """Return the adapter for an array of CuPy, PyTorch or NumPy, importing none of them."""
     for module, name, library in _ARRAY_TYPES:
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
-            READERS[type(array)] = library.read
             return library
     return None
 

@@ -21,37 +21,41 @@ class Plan(Generic[WorkT]):
     ) -> None:
         self.work = work
         self._owner, self._library, self._device = call.owner, library, call.device
-        self._buffers = buffers = list(call.buffers.values())
-        self.omitted = [
-            (index, call.omitted[buffer.name], call.dtype_of(buffer.name))
-            for index, buffer in enumerate(buffers)
+        self._buffers = list(call.buffers.values())
+        self._omitted = {
+            index: (call.omitted[buffer.name], call.dtype_of(buffer.name))
+            for index, buffer in enumerate(self._buffers)
             if buffer.name in call.omitted
-        ]
+        }
+        self._given = {
+            index: call.checked[buffer.name]
+            for index, buffer in enumerate(self._buffers)
+            if buffer.name in call.checked and index not in self._omitted
+        }
         self.current_stream: Callable[[], int] = (
             library.stream_finder(call.device) if has_current_stream else self._no_current_stream
         )
-        self._given = given = {
-            index: call.checked[buffer.name]
-            for index, buffer in enumerate(buffers)
-            if buffer.name in call.checked and buffer.name not in call.omitted
-        }
-        self._masks = [(i, max(buffers[i].align, v.itemsize) - 1) for i, v in given.items()]
-        self._pairs = [
-            (i, j, -given[j].span, given[i].span)
-            for i, j in itertools.combinations(given, 2)
-            if buffers[i].role != "in" or buffers[j].role != "in"
-        ]
+        self.limits = tuple(
+            limit
+            for i, view in self._given.items()
+            for limit in (self._alignment(i) - 1, view.span)
+        )
+        """For each given array, the address bits that must be zero and the bytes that it spans."""
+
+    def _alignment(self, index: int) -> int:
+        return max(self._buffers[index].align, self._given[index].itemsize)
 
     def check_addresses(self, pointers: Sequence[int]) -> None:
         """Refuse a misaligned array, and a written one that overlaps another."""
-        for index, mask in self._masks:
-            if pointers[index] & mask:
+        for index in self._given:
+            if past := pointers[index] % self._alignment(index):
                 raise ArgumentError(
-                    f"{self._owner}: {self._buffers[index].name} must be aligned to {mask + 1} "
-                    f"bytes, got an address {pointers[index] & mask} past that. Pass a copy"
+                    f"{self._owner}: {self._buffers[index].name} must be aligned to "
+                    f"{self._alignment(index)} bytes, got an address {past} past that. Pass a copy"
                 )
-        for i, j, low, high in self._pairs:
-            if low < pointers[j] - pointers[i] < high:
+        for i, j in itertools.combinations(self._given, 2):
+            written = self._buffers[i].role != "in" or self._buffers[j].role != "in"
+            if written and -self._given[j].span < pointers[j] - pointers[i] < self._given[i].span:
                 self._check_overlap(i, j, pointers)
 
     def _check_overlap(self, i: int, j: int, pointers: Sequence[int]) -> None:
@@ -80,8 +84,9 @@ class Plan(Generic[WorkT]):
             "PyTorch's"
         )
 
-    def allocate(self, arrays: list[Any], pointers: list[int], stream: int) -> None:
-        """Fill in the omitted outputs and workspaces."""
-        for index, shape, dtype in self.omitted:
-            arrays[index] = self._library.empty(shape, dtype, self._device, stream)
-            pointers[index] = self._library.read(arrays[index])[0]
+    def allocate(self, arrays: list[Any], index: int, stream: int) -> int:
+        """Fill in an array that the caller omitted, and return its address: 0 if it has none."""
+        if index not in self._omitted:
+            return 0
+        arrays[index] = self._library.empty(*self._omitted[index], self._device, stream)
+        return self._library.address(arrays[index])

@@ -55,7 +55,7 @@ History histories[MAX_STATIC_SHARED + MAX_DYNAMIC_SHARED];
 DoubtfulWrite doubtful;
 
 const char* verb(MirgenAccess kind) {
-    return kind == MIRGEN_READ ? "read" : kind == MIRGEN_WRITE ? "write" : "atomic update";
+    return kind == MIRGEN_READ ? "a read" : kind == MIRGEN_WRITE ? "a write" : "an atomic update";
 }
 
 bool holds(const Region& region, uintptr_t address, size_t size) {
@@ -86,7 +86,7 @@ const Region& nearest(uintptr_t address) {
 
 [[noreturn]] void refuse(uintptr_t address, size_t size, MirgenAccess kind, void* at) {
     if (address < 1 << 20) {
-        fail(at, -1, nullptr, "a %s of %zu bytes through a null pointer", verb(kind), size);
+        fail(at, -1, nullptr, "%s of %zu bytes through a null pointer", verb(kind), size);
     }
     const Region& region = nearest(address);
     const long long offset = address - region.start;
@@ -94,7 +94,7 @@ const Region& nearest(uintptr_t address) {
                         : !holds(region, address, size)   ? "past the end of"
                         : in_gap(region, address, size)   ? "between the rows of"
                                                           : "into the read-only";
-    fail(at, -1, nullptr, "a %s of %zu bytes %s %s: at byte %lld of %zu", verb(kind), size, where,
+    fail(at, -1, nullptr, "%s of %zu bytes %s %s: at byte %lld of %zu", verb(kind), size, where,
          region.name, offset, region.size);
 }
 
@@ -107,7 +107,7 @@ bool unordered(const Access& earlier) {
 
 [[noreturn]] void race(const char* verb, void* at, const char* earlier_verb, const Access& earlier) {
     fail(at, earlier.thread, earlier.at,
-         "missing barrier: a %s of shared memory that another thread %s, with no %s between them",
+         "missing barrier: %s of shared memory that another thread %s, with no %s between them",
          verb, earlier_verb,
          earlier.thread / 32 == current->index / 32 ? "__syncwarp() or __syncthreads()" : "__syncthreads()");
 }
@@ -215,7 +215,7 @@ void settle_writes() {
     const size_t size = doubtful.size;
     doubtful.size = 0;
     if (size && memcmp(doubtful.before, doubtful.address, size)) {
-        race("write", doubtful.at, "wrote", doubtful.other);
+        race("a write", doubtful.at, "wrote", doubtful.other);
     }
 }
 

@@ -1,0 +1,1 @@
+pytest_plugins = ["mirgen.testing.plugin", "pytester"]

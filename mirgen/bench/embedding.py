@@ -1,0 +1,51 @@
+"""The affine embedding."""
+
+from typing import Any, Final
+
+import numpy as np
+
+from mirgen.bench.harness import CALLS, Bench, Result, Section, as_tensor, checking, torch
+from mirgen.testing import assert_same_bits, references
+from mirgen_kernels import AffineEmbedding
+
+_VOCAB, _HIDDEN, _GROUP, _TOKENS = 201088, 2880, 64, 32768
+_BITS: Final = 4
+_CHECKED_STRIDE = 61
+
+
+def run(bench: Bench) -> Section:
+    """Time a long batch of random ids in a 4-bit table."""
+    embedding = AffineEmbedding(vocab=_VOCAB, hidden=_HIDDEN, group_size=_GROUP, bits=_BITS)
+    weight = bench.integers(2**32, (_VOCAB, embedding.words), "u32")
+    scales, biases = (bench.normal((_VOCAB, embedding.groups), "bf16") for _ in range(2))
+    ids = bench.integers(_VOCAB, (CALLS, _TOKENS), "i64")
+
+    output = embedding.execute(weight, scales, biases, ids[0])
+    table = (weight.get(), scales.get(), biases.get())
+    expected = references.affine_embedding(*table, ids[0].get()[::_CHECKED_STRIDE], _BITS)
+    with checking("the embedding"):
+        assert_same_bits(output.get()[::_CHECKED_STRIDE], expected)
+    ours = bench.time(lambda i: embedding.execute(weight, scales, biases, ids[i], output))
+
+    peer = None
+    if torch():
+        compiled = torch().compile(_lookup, dynamic=False)
+        *tensors, batches = map(as_tensor, (weight.view(np.int32), scales, biases, ids))
+        with checking("the embedding's peer"):
+            assert_same_bits(compiled(*tensors, batches[0])[::_CHECKED_STRIDE], expected)
+        peer = bench.time(lambda i: compiled(*tensors, batches[i]), peer=True)
+
+    moved = output.nbytes + _TOKENS * sum(part[0].nbytes for part in table)
+    return Section(
+        f"embedding {_VOCAB} x {_HIDDEN}, {_BITS} bits in groups of {_GROUP}, {_TOKENS} tokens",
+        [Result("look-up", ours, moved, "torch.compile", peer)],
+    )
+
+
+def _lookup(weight: Any, scales: Any, biases: Any, ids: Any) -> Any:
+    import torch
+
+    shifts = torch.arange(0, 32, _BITS, dtype=torch.int32, device=weight.device)
+    levels = ((weight[ids].unsqueeze(-1) >> shifts) & (2**_BITS - 1)).view(len(ids), -1, _GROUP)
+    values = levels * scales[ids].float().unsqueeze(-1) + biases[ids].float().unsqueeze(-1)
+    return values.view(len(ids), -1).bfloat16()

@@ -1,0 +1,101 @@
+"""A small embedding and head, run wherever they can be and compared with NumPy."""
+
+import time
+from typing import Any, Final
+
+import numpy as np
+
+import mirgen
+from mirgen.integrations.checkpoints import read_embedding_and_head
+from mirgen.ops import Execution, OutputHead
+from mirgen.testing import Device, assert_close, assert_same_bits, references
+from mirgen.testing.references import Array
+from mirgen_kernels import AffineEmbedding, DenseCast
+
+_BITS: Final = 4
+_GROUP, _TOKENS, _TOP = 64, 4, 5
+
+
+def run(model: str | None) -> None:
+    """Quantize the table, look up some tokens, and send the first one's row through each head."""
+    if model is None:
+        random = np.random.default_rng(0)
+        table = head = random.normal(0, 0.05, (4000, 256)).astype(np.float32)
+    else:
+        table, head = read_embedding_and_head(model)
+    if table.shape[1] % _GROUP or table.shape[1] != head.shape[1]:
+        raise mirgen.MirgenError(
+            f"the demo needs one hidden size, a multiple of {_GROUP}, but the embedding is "
+            f"{list(table.shape)} and the head {list(head.shape)}"
+        )
+    gpu = mirgen.device_count() > 0
+    if gpu:
+        print(f"Running on {mirgen.device_info().name}.")
+    else:
+        print("There is no GPU here, so the kernels' CUDA text runs on the CPU emulator.")
+    print(f"{model or 'Random weights'}: hidden size {head.shape[1]}, vocabulary {len(head)}")
+    try:
+        with Device("gpu" if gpu else "emulator") as device:
+            hidden = _embed(device, table)
+            weight = _as_bf16(device, head)
+            for execution in Execution:
+                _project(device, weight, hidden[0], execution)
+    except AssertionError as error:
+        raise mirgen.MirgenError(f"a kernel disagrees with NumPy: {error}") from None
+    print("Every result matches NumPy.")
+
+
+def _embed(device: Device, table: Array) -> Any:
+    (vocab, hidden), top = table.shape, 2**_BITS - 1
+    ids = np.linspace(vocab // 50, vocab - 1, _TOKENS).astype(np.int64)
+    parts = [_quantize(table[first : first + 4096], top) for first in range(0, vocab, 4096)]
+    quantized = [np.concatenate(part) for part in zip(*parts, strict=True)]
+    embedding = AffineEmbedding(vocab=vocab, hidden=hidden, group_size=_GROUP, bits=_BITS)
+    weight, scales, biases = quantized
+    rows = embedding.execute(*map(device.array, (weight, scales, biases, ids)))
+    assert_same_bits(rows, references.affine_embedding(weight, scales, biases, ids, _BITS))
+    print(f"  {_BITS}-bit embedding of tokens {ids.tolist()}: the same bits as NumPy")
+    return rows
+
+
+def _quantize(rows: Array, top: int) -> tuple[Array, Array, Array]:
+    groups = rows.astype(np.float32).reshape(len(rows), -1, _GROUP)
+    low = groups.min(axis=2, keepdims=True)
+    step = np.maximum(np.ptp(groups, axis=2, keepdims=True) / top, 1e-7)
+    levels = np.rint((groups - low) / step).astype(np.uint8).reshape(len(rows), -1)
+    scales, biases = (part[:, :, 0].astype(np.float16) for part in (step, low))
+    return references.pack_levels(levels, _BITS), scales, biases
+
+
+def _as_bf16(device: Device, matrix: Array) -> Any:
+    casts: dict[str, Any] = {"float32": DenseCast().f32_to_bf16, "float16": DenseCast().f16_to_bf16}
+    if matrix.dtype.name not in casts:
+        return device.array(matrix)
+    weight = casts[matrix.dtype.name](device.array(matrix))
+    assert_same_bits(weight, matrix.astype(weight.dtype))
+    print(f"  cast of the head from {matrix.dtype} to bf16: the same bits as NumPy")
+    return weight
+
+
+def _project(device: Device, weight: Any, x: Any, execution: Execution) -> None:
+    head, k = OutputHead(weight, execution), min(_TOP, len(weight))
+    logits = device.numpy(head.logits(x, device.poisoned(len(weight), "f32")))
+    head.top_k(x, k)
+    start = time.perf_counter()
+    ids = device.numpy(head.top_k(x, k)[1])
+    seconds = time.perf_counter() - start
+
+    token, host_weight = device.numpy(x), device.numpy(weight)
+    exact, terms = expected, _ = references.product(token, host_weight)
+    if execution is not Execution.bf16:
+        model = references.dequantize_fp8(*references.quantize_fp8(host_weight))
+        expected, terms = references.product(token, model)
+    if execution is Execution.fp8_block_refined:
+        best = references.shortlist(expected)
+        expected[best] = exact[best]
+    assert_close(logits, expected, terms=terms)
+    assert_same_bits(ids, references.largest(logits, k))
+    print(
+        f"  {execution} head: top {k} {ids.tolist()}, largest error against exact "
+        f"{np.abs(logits - exact).max():.1e}, {seconds * 1000:.1f} ms a token"
+    )

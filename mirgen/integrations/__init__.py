@@ -1,0 +1,1 @@
+"""Bridges to other libraries and their file formats."""

@@ -1,0 +1,1 @@
+"""The specs of the kernels that ship with mirgen."""

@@ -1,0 +1,84 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import mirgen
+from mirgen.testing import assert_same_bits
+
+X = np.arange(4, dtype=np.float32)
+TWIN = "Put it in a function with a plain C++ twin, under `#ifdef MIRGEN_EMULATOR`"
+
+
+def run(sandbox, line, top=""):
+    template = f"{top}\n{{% kernel run %}}\n    {line}\n{{% endkernel %}}\n"
+    return sandbox.scale(template=template).load().Scale().run(X)
+
+
+@pytest.mark.parametrize(
+    ("top", "line", "place", "construct"),
+    [
+        ("", 'asm volatile("exit;");', 3, f"inline PTX (`asm`). {TWIN}"),
+        ("", "y[0] = __activemask();", 3, "`__activemask()`, since its lanes do not run in step"),
+        ("", "y[0] = __vadd4(1, 2);", 3, f"`__vadd4`. {TWIN}"),
+        (
+            "#include <cooperative_groups.h>",
+            "cooperative_groups::this_grid();",
+            3,
+            "cooperative groups",
+        ),
+        ("#include <mma.h>", "using namespace nvcuda;", 3, "the WMMA API of mma.h"),
+        ("#include <cuda/barrier>", "", 1, "the header cuda/barrier"),
+    ],
+)
+def test_what_cannot_run_is_named(sandbox, emulator, top, line, place, construct):
+    with pytest.raises(mirgen.EmulationError) as error:
+        run(sandbox, line, top)
+    start = f"Scale.run: templates/scale.cu.j2:{place}: the emulator cannot run {construct}"
+    assert str(error.value).startswith(start)
+
+
+def test_a_mistake_is_a_compile_error_with_the_template_s_line(sandbox, emulator):
+    with pytest.raises(mirgen.CompileError, match=r"templates/scale.cu.j2:3:\d+: error: .*widht"):
+        run(sandbox, "y[0] = widht;")
+
+
+def test_ptx_with_a_twin_runs(sandbox, device):
+    template = """\
+        __device__ unsigned lane_id() {
+        #ifdef MIRGEN_EMULATOR
+            return mirgen::emulator::lane();
+        #else
+            unsigned lane;
+            asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+            return lane;
+        #endif
+        }
+        {% kernel run %}
+            y[threadIdx.x] = lane_id();
+        {% endkernel %}
+    """
+    assert_same_bits(sandbox.scale(template=template).load().Scale().run(device.array(-X)), X)
+
+
+def test_more_static_shared_memory_than_cuda_allows(sandbox, emulator):
+    with pytest.raises(mirgen.CompileError, match="65536 bytes of static shared memory"):
+        run(sandbox, "__shared__ float s[16384]; s[threadIdx.x] = 1; __syncthreads(); y[0] = s[3];")
+
+
+@pytest.mark.parametrize("compiler", ["g++ -DMIRGEN_PORTABLE_FIBERS", "clang++"])
+def test_other_toolchains_run_and_find_bugs(trial, emulator, monkeypatch, compiler):
+    """The portable fibers are the ones that Arm uses."""
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"{compiler} is not installed")
+    monkeypatch.setenv("CXX", compiler)
+    x, bugs = np.arange(128, dtype=np.float32).reshape(2, 64), trial.Bugs()
+    assert_same_bits(bugs.barriers(x, planted=0), x[:, ::-1])
+    with pytest.raises(mirgen.EmulationError, match=r"(?s)missing barrier.*bugs\.cu\.j2:\d+"):
+        bugs.barriers(x, planted=5)
+
+
+def test_a_missing_compiler_is_named(trial, emulator, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(mirgen.CompileError, match="found no no-such-compiler: install g"):
+        trial.Features().reverse(X)

@@ -1,0 +1,96 @@
+"""Runs every variant of every kernel at every example, and shows that this reaches every branch."""
+
+import enum
+import itertools
+import math
+import re
+import typing
+
+import pytest
+
+import mirgen_kernels
+from tests.kernels.checks import CHECKS
+
+FAMILIES = mirgen_kernels._FAMILIES
+# The examples that are real models' sizes run on a GPU only.
+EMULATED_SIZE = 2**26
+
+
+def is_small(geometry):
+    sizes = [value for value in geometry._values().values() if type(value) is int]
+    return math.prod(sizes) <= EMULATED_SIZE
+
+
+def runs():
+    for family in FAMILIES:
+        for example, geometry in family.examples().items():
+            for kernel in geometry._kernels() if is_small(geometry) else ():
+                for dtypes in itertools.product(*(buffer.dtypes for buffer in kernel._choices)):
+                    name = "-".join([kernel._owner, example, *dtypes])
+                    yield pytest.param(family, example, kernel._name, dtypes, id=name)
+
+
+@pytest.mark.parametrize(("family", "example", "name", "dtypes"), list(runs()))
+def test_matches_its_reference(device, random, family, example, name, dtypes):
+    geometry = family.examples()[example]
+    kernel = getattr(geometry, name)
+    assert kernel._owner in CHECKS, "every kernel needs a check in tests/kernels/checks.py"
+    chosen = {buffer.name: dtype for buffer, dtype in zip(kernel._choices, dtypes, strict=True)}
+    for offset in (0, 1):
+        CHECKS[kernel._owner](device, geometry, random, offset=offset, **chosen)
+    assert [launched for _, launched in kernel._functions] == [dtypes]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+@pytest.mark.parametrize(
+    ("geometry", "name"),
+    [
+        pytest.param(geometry, kernel._name, id=f"{kernel._owner}-{example}")
+        for family in FAMILIES
+        for example, geometry in family.examples().items()
+        if not is_small(geometry)
+        for kernel in geometry._kernels()
+    ],
+)
+def test_matches_its_reference_at_full_size(device, random, geometry, name):
+    CHECKS[getattr(geometry, name)._owner](device, geometry, random)
+
+
+def small_examples(family):
+    return [geometry for geometry in family.examples().values() if is_small(geometry)]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_examples_take_every_choice_of_every_field(family):
+    examples = small_examples(family)
+    assert examples
+    for field, hint in typing.get_type_hints(family.__init__).items():
+        kinds = typing.get_args(hint)
+        if hint is bool:
+            choices = {False, True}
+        elif typing.get_origin(hint) is typing.Literal:
+            choices = set(kinds)
+        elif kinds and isinstance(kinds[0], enum.EnumType):
+            choices = set(kinds[0])
+        else:
+            continue
+        assert {getattr(example, field) for example in examples} == choices
+
+
+def holds(condition, geometry):
+    """Evaluate a C++ condition that is made of a spec's constants."""
+    for cpp, python in {"&&": " and ", r"\|\|": " or ", "!(?!=)": " not ", "/": "//"}.items():
+        condition = re.sub(cpp, python, condition)
+    condition = re.sub(r"\w+::(\w+)", r"'\1'", condition)
+    return bool(eval(condition.strip(), {"__builtins__": {}}, geometry._constants()))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_examples_take_both_sides_of_every_compile_time_branch(family):
+    text = family._source.text
+    conditions = re.findall(r"if constexpr \((.*)\) \{", text)
+    assert len(conditions) == text.count("if constexpr"), "write it as `if constexpr (...) {`"
+    for condition in conditions:
+        taken = {holds(condition, example) for example in small_examples(family)}
+        assert taken == {False, True}, f"add an example for the other side of `{condition}`"
