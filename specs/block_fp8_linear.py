@@ -37,6 +37,14 @@ class BlockFp8Linear(Head):
     def _row_bytes(self) -> int:
         return self.input_features
 
+    @property
+    def _batch(self) -> int:
+        return min(4, self._turns)
+
+    @property
+    def _resident_warps(self) -> int:
+        return 32 if self._batch <= 2 else 16
+
     @rule
     def whole_half_blocks(self) -> bool:
         """A row is read 64 columns at a time."""

@@ -2,17 +2,16 @@
 #pragma once
 #include "head_tile.cuh"
 
-// Adds this warp's share of the products of two bf16 rows to `sum`, loading up to MaxBatch pieces
+// Adds this warp's share of the products of two bf16 rows to `sum`, loading Batch pieces
 // at a time. The result's bits depend on neither template argument.
-template <bool Aligned, int MaxBatch = BATCH>
+template <bool Aligned, int Batch = batch>
 __device__ __forceinline__ void multiply_bf16(
     float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int PIECES = (COLUMNS + 63) / 64, TURNS = (PIECES + WARPS - 1) / WARPS;
-    constexpr int STEP = !Aligned ? 1 : TURNS < MaxBatch ? TURNS : MaxBatch;
+    constexpr int STEP = Aligned ? Batch : 1;
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
         if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words>(row + column) : Words{};
+            return column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
         } else {
             return load_ragged(row, column);
         }

@@ -9,7 +9,7 @@
 #include "mirgen/mma.cuh"
 
 static_assert(TILE_ROWS == 16 && TILE_TOKENS == 8, "the shape of one mma");
-constexpr int COLUMNS = input_features, WARPS = warps;
+constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -58,11 +58,11 @@ struct Tile {
     int first_row, tokens;
     long long first_token;
 
-    __device__ __forceinline__ explicit Tile(long long batch) {
-        const unsigned groups = (batch + TILE_TOKENS - 1) / TILE_TOKENS;
+    __device__ __forceinline__ explicit Tile(long long count) {
+        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
         first_row = blockIdx.x / groups * int(TILE_ROWS);
         first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = batch - first_token < TILE_TOKENS ? batch - first_token : TILE_TOKENS;
+        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
     }
 
     // This lane's upper (0) or lower (1) row. Past the last row, the last row stands in.

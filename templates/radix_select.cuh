@@ -74,12 +74,12 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
     __shared__ Key best[MaxK];
     select_largest(best, k, [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
-            Key batch[16];
+            Key own[16];
 #pragma unroll
-            for (int i = 0; i < 16; ++i) batch[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+            for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
 #pragma unroll
             for (int i = 0; i < 16; ++i) {
-                if (first + i * THREADS < count) visit(batch[i]);
+                if (first + i * THREADS < count) visit(own[i]);
             }
         }
     });

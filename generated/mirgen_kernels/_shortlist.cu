@@ -6,7 +6,6 @@
 
 [[maybe_unused]] constexpr long long TILE_ROWS = 16;
 [[maybe_unused]] constexpr long long TILE_TOKENS = 8;
-[[maybe_unused]] constexpr long long BATCH = 2;
 [[maybe_unused]] constexpr long long THREADS = 512;
 [[maybe_unused]] constexpr long long CHUNK = 4096;
 [[maybe_unused]] constexpr long long REFINED = 128;
@@ -14,6 +13,8 @@
 [[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
 [[maybe_unused]] constexpr long long output_features = MIRGEN_output_features;
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
+[[maybe_unused]] constexpr long long turns = MIRGEN_turns;
+[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
 [[maybe_unused]] constexpr long long chunks = MIRGEN_chunks;
 
 #line 1 "templates/exact_product.cuh"
@@ -77,20 +78,25 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
 }
 
 // Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again.
-template <class V>
+// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
+// rest of their 128-byte line at the same time.
+template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
 #ifdef MIRGEN_EMULATOR
     return bit_cast<V>(load<uint4>(pointer));
 #else
-#line 58 "mirgen/memory.cuh"
+#line 59 "mirgen/memory.cuh"
     uint4 word;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-                 : "l"(pointer));
+    if (WholeLine) {
+        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    } else {
+        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    }
     return bit_cast<V>(word);
 #endif
-#line 64 "mirgen/memory.cuh"
+#line 69 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -137,7 +143,7 @@ __device__ __forceinline__ void mma_bf16(
 
 #line 11 "templates/head_tile.cuh"
 static_assert(TILE_ROWS == 16 && TILE_TOKENS == 8, "the shape of one mma");
-constexpr int COLUMNS = input_features, WARPS = warps;
+constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -186,11 +192,11 @@ struct Tile {
     int first_row, tokens;
     long long first_token;
 
-    __device__ __forceinline__ explicit Tile(long long batch) {
-        const unsigned groups = (batch + TILE_TOKENS - 1) / TILE_TOKENS;
+    __device__ __forceinline__ explicit Tile(long long count) {
+        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
         first_row = blockIdx.x / groups * int(TILE_ROWS);
         first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = batch - first_token < TILE_TOKENS ? batch - first_token : TILE_TOKENS;
+        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
     }
 
     // This lane's upper (0) or lower (1) row. Past the last row, the last row stands in.
@@ -216,17 +222,16 @@ struct Tile {
 };
 
 #line 5 "templates/exact_product.cuh"
-// Adds this warp's share of the products of two bf16 rows to `sum`, loading up to MaxBatch pieces
+// Adds this warp's share of the products of two bf16 rows to `sum`, loading Batch pieces
 // at a time. The result's bits depend on neither template argument.
-template <bool Aligned, int MaxBatch = BATCH>
+template <bool Aligned, int Batch = batch>
 __device__ __forceinline__ void multiply_bf16(
     float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int PIECES = (COLUMNS + 63) / 64, TURNS = (PIECES + WARPS - 1) / WARPS;
-    constexpr int STEP = !Aligned ? 1 : TURNS < MaxBatch ? TURNS : MaxBatch;
+    constexpr int STEP = Aligned ? Batch : 1;
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
         if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words>(row + column) : Words{};
+            return column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
         } else {
             return load_ragged(row, column);
         }
@@ -324,12 +329,12 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
     __shared__ Key best[MaxK];
     select_largest(best, k, [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
-            Key batch[16];
+            Key own[16];
 #pragma unroll
-            for (int i = 0; i < 16; ++i) batch[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+            for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
 #pragma unroll
             for (int i = 0; i < 16; ++i) {
-                if (first + i * THREADS < count) visit(batch[i]);
+                if (first + i * THREADS < count) visit(own[i]);
             }
         }
     });
@@ -372,7 +377,7 @@ struct Keys {
 };
 
 // A block owns one chunk of one token's logits, held in registers.
-#line 376 "_shortlist.cu"
+#line 381 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
 using logits_type = __nv_bfloat16;
@@ -407,7 +412,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 411 "_shortlist.cu"
+#line 416 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -415,7 +420,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 52 "templates/shortlist.cu.j2"
 // Every block of a token makes the same shortlist, which saves a launch, and then owns 16 rows of
 // it. They are summed exactly as DenseVector sums them, so the results have the same bits.
-#line 419 "_shortlist.cu"
+#line 424 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
 using input_type = __nv_bfloat16;
@@ -455,7 +460,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const __nv_bfloat16* lower = exact_weight + max(own[g + 8], 0) * input_features;
         const __nv_bfloat16* x = g == 0 ? input + token * input_stride0 : nullptr;
         if (input_is_aligned(input, input_stride0)) {
-            multiply_bf16<true, 4>(sum, upper, lower, x);
+            multiply_bf16<true, (TURNS < 6 ? TURNS : 6)>(sum, upper, lower, x);
         } else {
             multiply_bf16<false>(sum, upper, lower, x);
         }
@@ -463,14 +468,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     finish_tile(sum, 1, [&](int row, int, float total) {
         if (own[row] >= 0) logits[token * output_features + own[row]] = logits_type(total);
     });
-#line 467 "_shortlist.cu"
+#line 472 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 82 "templates/shortlist.cu.j2"
 // A block owns one token.
-#line 474 "_shortlist.cu"
+#line 479 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
 using logits_type = float;
@@ -506,7 +511,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         ids[token * k + position] = id;
         values[token * k + position] = logits[token * output_features + id];
     });
-#line 510 "_shortlist.cu"
+#line 515 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -33,8 +33,22 @@ class Shortlist(rt.Family):
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. Each loads BATCH 128-byte pieces of its rows at a time."""
-        return min(16, rt.ceil_div(self._row_bytes, 128 * 2))
+        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
+        return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
+
+    @property
+    def _turns(self) -> int:
+        return rt.ceil_div(self._row_bytes, 128 * self._warps)
+
+    @property
+    def _batch(self) -> int:
+        """The pieces that a warp loads before it uses any. DRAM is fastest on whole rows."""
+        return min(3, self._turns)
+
+    @property
+    def _resident_warps(self) -> int:
+        """Sets the registers. Left alone, ptxas saves some by not starting all loads at once."""
+        return 32 if self._batch <= 2 else 24
 
     @property
     def chunks(self) -> int:
@@ -93,6 +107,8 @@ class Shortlist(rt.Family):
             "input_features": self.input_features,
             "output_features": self.output_features,
             "warps": self._warps,
+            "turns": self._turns,
+            "batch": self._batch,
             "chunks": self.chunks,
         }
 
@@ -145,7 +161,7 @@ class _Shortlist_collect(rt.Kernel[Shortlist]):
 
     def _plan(self, spec: Shortlist, call: rt.Call, k: int) -> rt.Launch:
         tokens = call.infer("tokens", "logits", 0, (None, spec.output_features))
-        call.require(1 <= k and k <= 1024, "k is out of range.", "1 <= k and k <= 1024", k=k)
+        call.require(k >= 1 and k <= 1024, "k is out of range.", "k >= 1 and k <= 1024", k=k)
         call.expect("logits", (tokens, spec.output_features))
         call.expect("workspace", (tokens * spec.words_per_rank * k,))
         return rt.Launch(
@@ -277,9 +293,9 @@ class _Shortlist_rank(rt.Kernel[Shortlist]):
     def _plan(self, spec: Shortlist, call: rt.Call, k: int) -> rt.Launch:
         tokens = call.infer("tokens", "logits", 0, (None, spec.output_features))
         call.require(
-            1 <= k and k <= spec.max_k,
+            k >= 1 and k <= spec.max_k,
             "k is out of range.",
-            "1 <= k and k <= max_k",
+            "k >= 1 and k <= max_k",
             k=k,
             max_k=spec.max_k,
         )

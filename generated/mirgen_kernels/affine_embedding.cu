@@ -67,20 +67,25 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
 }
 
 // Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again.
-template <class V>
+// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
+// rest of their 128-byte line at the same time.
+template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
 #ifdef MIRGEN_EMULATOR
     return bit_cast<V>(load<uint4>(pointer));
 #else
-#line 58 "mirgen/memory.cuh"
+#line 59 "mirgen/memory.cuh"
     uint4 word;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-                 : "l"(pointer));
+    if (WholeLine) {
+        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    } else {
+        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    }
     return bit_cast<V>(word);
 #endif
-#line 64 "mirgen/memory.cuh"
+#line 69 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -104,7 +109,7 @@ __device__ __forceinline__ unsigned long long load_run(const unsigned* row, long
 
 // The output is cut into runs of `run` values. A block owns THREADS * THREAD_RUNS neighbouring runs
 // and its threads take turns at them. Each loads its ids, then its bits, and only then computes.
-#line 108 "affine_embedding.cu"
+#line 113 "affine_embedding.cu"
 #if defined(MIRGEN_ENTRY_AffineEmbedding_execute_bf16_u32)
 #define MIRGEN_ENTRY AffineEmbedding_execute_bf16_u32
 using weight_type = unsigned;
@@ -208,7 +213,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int j = 0; j < run; ++j) target[j] = __float2bfloat16_rn(value(j));
     }
-#line 212 "affine_embedding.cu"
+#line 217 "affine_embedding.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

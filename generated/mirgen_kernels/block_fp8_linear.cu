@@ -6,12 +6,13 @@
 
 [[maybe_unused]] constexpr long long TILE_ROWS = 16;
 [[maybe_unused]] constexpr long long TILE_TOKENS = 8;
-[[maybe_unused]] constexpr long long BATCH = 2;
 [[maybe_unused]] constexpr long long QUANTIZE_THREADS = 256;
 [[maybe_unused]] constexpr long long QUANTIZE_TURNS = 4;
 [[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
 [[maybe_unused]] constexpr long long output_features = MIRGEN_output_features;
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
+[[maybe_unused]] constexpr long long turns = MIRGEN_turns;
+[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
 [[maybe_unused]] constexpr long long blocks = MIRGEN_blocks;
 [[maybe_unused]] constexpr long long scale_elements = MIRGEN_scale_elements;
 
@@ -77,20 +78,25 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
 }
 
 // Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again.
-template <class V>
+// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
+// rest of their 128-byte line at the same time.
+template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
 #ifdef MIRGEN_EMULATOR
     return bit_cast<V>(load<uint4>(pointer));
 #else
-#line 58 "mirgen/memory.cuh"
+#line 59 "mirgen/memory.cuh"
     uint4 word;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-                 : "l"(pointer));
+    if (WholeLine) {
+        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    } else {
+        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    }
     return bit_cast<V>(word);
 #endif
-#line 64 "mirgen/memory.cuh"
+#line 69 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -137,7 +143,7 @@ __device__ __forceinline__ void mma_bf16(
 
 #line 11 "templates/head_tile.cuh"
 static_assert(TILE_ROWS == 16 && TILE_TOKENS == 8, "the shape of one mma");
-constexpr int COLUMNS = input_features, WARPS = warps;
+constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -186,11 +192,11 @@ struct Tile {
     int first_row, tokens;
     long long first_token;
 
-    __device__ __forceinline__ explicit Tile(long long batch) {
-        const unsigned groups = (batch + TILE_TOKENS - 1) / TILE_TOKENS;
+    __device__ __forceinline__ explicit Tile(long long count) {
+        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
         first_row = blockIdx.x / groups * int(TILE_ROWS);
         first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = batch - first_token < TILE_TOKENS ? batch - first_token : TILE_TOKENS;
+        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
     }
 
     // This lane's upper (0) or lower (1) row. Past the last row, the last row stands in.
@@ -219,7 +225,7 @@ struct Tile {
 constexpr int BLOCKS = blocks;
 
 // Sixteen lanes own one block of 128 columns at a time, eight columns each, QUANTIZE_TURNS times.
-#line 223 "block_fp8_linear.cu"
+#line 229 "block_fp8_linear.cu"
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_quantize)
 #define MIRGEN_ENTRY BlockFp8Linear_quantize
 using source_type = __nv_bfloat16;
@@ -270,7 +276,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(weight + offset[i], codes);
         if (threadIdx.x % 16 == 0) scales[first + i * GROUPS] = scale;
     }
-#line 274 "block_fp8_linear.cu"
+#line 280 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -287,8 +293,7 @@ template <bool Aligned>
 __device__ __forceinline__ void multiply_fp8(
     float (&sum)[4], const unsigned char* weight, const float* scales, long long upper,
     long long lower, const __nv_bfloat16* x) {
-    constexpr int TURNS = (BLOCKS + WARPS - 1) / WARPS;
-    constexpr int STEP = !Aligned ? 1 : TURNS < BATCH ? TURNS : BATCH;
+    constexpr int STEP = Aligned ? batch : 1;
     const long long rows[2] = {upper, lower};
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn += STEP) {
@@ -330,7 +335,7 @@ __device__ __forceinline__ void multiply_fp8(
 }
 
 // A block owns a tile of 16 rows and up to 8 tokens.
-#line 334 "block_fp8_linear.cu"
+#line 339 "block_fp8_linear.cu"
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_project_bf16)
 #define MIRGEN_ENTRY BlockFp8Linear_project_bf16
 using input_type = __nv_bfloat16;
@@ -352,7 +357,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     output_type* __restrict__ output,
     const long long tokens,
     const long long input_stride0) {
-#line 104 "templates/block_fp8_linear.cu.j2"
+#line 103 "templates/block_fp8_linear.cu.j2"
     const Tile tile(tokens);
     const __nv_bfloat16* x = tile.lane_input(input, input_stride0);
     float sum[4] = {};
@@ -362,7 +367,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         multiply_fp8<false>(sum, weight, scales, tile.lane_row(0), tile.lane_row(1), x);
     }
     tile.finish(sum, [&](long long index, float total) { output[index] = output_type(total); });
-#line 366 "block_fp8_linear.cu"
+#line 371 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

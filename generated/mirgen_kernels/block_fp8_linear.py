@@ -33,8 +33,20 @@ class BlockFp8Linear(rt.Family):
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. Each loads BATCH 128-byte pieces of its rows at a time."""
-        return min(16, rt.ceil_div(self._row_bytes, 128 * 2))
+        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
+        return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
+
+    @property
+    def _turns(self) -> int:
+        return rt.ceil_div(self._row_bytes, 128 * self._warps)
+
+    @property
+    def _batch(self) -> int:
+        return min(4, self._turns)
+
+    @property
+    def _resident_warps(self) -> int:
+        return 32 if self._batch <= 2 else 16
 
     @property
     def blocks(self) -> int:
@@ -96,6 +108,8 @@ class BlockFp8Linear(rt.Family):
             "input_features": self.input_features,
             "output_features": self.output_features,
             "warps": self._warps,
+            "turns": self._turns,
+            "batch": self._batch,
             "blocks": self.blocks,
             "scale_elements": self.scale_elements,
         }
@@ -220,4 +234,4 @@ class _BlockFp8Linear_project(rt.Kernel[BlockFp8Linear]):
         )
 
     def _launch_bounds(self, spec: BlockFp8Linear) -> rt.Bounds:
-        return (32 * spec._warps, 1, 1), min(16, 32 // spec._warps)
+        return (32 * spec._warps, 1, 1), min(16, spec._resident_warps // spec._warps)

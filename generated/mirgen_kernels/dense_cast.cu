@@ -60,20 +60,25 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
 }
 
 // Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again.
-template <class V>
+// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
+// rest of their 128-byte line at the same time.
+template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
 #ifdef MIRGEN_EMULATOR
     return bit_cast<V>(load<uint4>(pointer));
 #else
-#line 58 "mirgen/memory.cuh"
+#line 59 "mirgen/memory.cuh"
     uint4 word;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-                 : "l"(pointer));
+    if (WholeLine) {
+        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    } else {
+        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    }
     return bit_cast<V>(word);
 #endif
-#line 64 "mirgen/memory.cuh"
+#line 69 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -121,7 +126,7 @@ __device__ __forceinline__ void cast_block(
     }
 }
 
-#line 125 "dense_cast.cu"
+#line 130 "dense_cast.cu"
 #if defined(MIRGEN_ENTRY_DenseCast_f32_to_bf16)
 #define MIRGEN_ENTRY DenseCast_f32_to_bf16
 using input_type = float;
@@ -134,7 +139,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long elements) {
 #line 46 "templates/dense_cast.cu.j2"
     cast_block(input, output, elements);
-#line 138 "dense_cast.cu"
+#line 143 "dense_cast.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -151,7 +156,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long elements) {
 #line 46 "templates/dense_cast.cu.j2"
     cast_block(input, output, elements);
-#line 155 "dense_cast.cu"
+#line 160 "dense_cast.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

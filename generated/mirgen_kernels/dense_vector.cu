@@ -6,10 +6,11 @@
 
 [[maybe_unused]] constexpr long long TILE_ROWS = 16;
 [[maybe_unused]] constexpr long long TILE_TOKENS = 8;
-[[maybe_unused]] constexpr long long BATCH = 2;
 [[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
 [[maybe_unused]] constexpr long long output_features = MIRGEN_output_features;
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
+[[maybe_unused]] constexpr long long turns = MIRGEN_turns;
+[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
 
 #line 1 "templates/exact_product.cuh"
 // The exact product of a tile, from bf16 weights.
@@ -72,20 +73,25 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
 }
 
 // Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again.
-template <class V>
+// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
+// rest of their 128-byte line at the same time.
+template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
 #ifdef MIRGEN_EMULATOR
     return bit_cast<V>(load<uint4>(pointer));
 #else
-#line 58 "mirgen/memory.cuh"
+#line 59 "mirgen/memory.cuh"
     uint4 word;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-                 : "l"(pointer));
+    if (WholeLine) {
+        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    } else {
+        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    }
     return bit_cast<V>(word);
 #endif
-#line 64 "mirgen/memory.cuh"
+#line 69 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -132,7 +138,7 @@ __device__ __forceinline__ void mma_bf16(
 
 #line 11 "templates/head_tile.cuh"
 static_assert(TILE_ROWS == 16 && TILE_TOKENS == 8, "the shape of one mma");
-constexpr int COLUMNS = input_features, WARPS = warps;
+constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -181,11 +187,11 @@ struct Tile {
     int first_row, tokens;
     long long first_token;
 
-    __device__ __forceinline__ explicit Tile(long long batch) {
-        const unsigned groups = (batch + TILE_TOKENS - 1) / TILE_TOKENS;
+    __device__ __forceinline__ explicit Tile(long long count) {
+        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
         first_row = blockIdx.x / groups * int(TILE_ROWS);
         first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = batch - first_token < TILE_TOKENS ? batch - first_token : TILE_TOKENS;
+        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
     }
 
     // This lane's upper (0) or lower (1) row. Past the last row, the last row stands in.
@@ -211,17 +217,16 @@ struct Tile {
 };
 
 #line 5 "templates/exact_product.cuh"
-// Adds this warp's share of the products of two bf16 rows to `sum`, loading up to MaxBatch pieces
+// Adds this warp's share of the products of two bf16 rows to `sum`, loading Batch pieces
 // at a time. The result's bits depend on neither template argument.
-template <bool Aligned, int MaxBatch = BATCH>
+template <bool Aligned, int Batch = batch>
 __device__ __forceinline__ void multiply_bf16(
     float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int PIECES = (COLUMNS + 63) / 64, TURNS = (PIECES + WARPS - 1) / WARPS;
-    constexpr int STEP = !Aligned ? 1 : TURNS < MaxBatch ? TURNS : MaxBatch;
+    constexpr int STEP = Aligned ? Batch : 1;
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
         if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words>(row + column) : Words{};
+            return column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
         } else {
             return load_ragged(row, column);
         }
@@ -246,7 +251,7 @@ __device__ __forceinline__ void multiply_bf16(
 
 #line 3 "templates/dense_vector.cu.j2"
 // A block owns a tile of 16 rows and up to 8 tokens.
-#line 250 "dense_vector.cu"
+#line 255 "dense_vector.cu"
 #if defined(MIRGEN_ENTRY_DenseVector_execute_bf16)
 #define MIRGEN_ENTRY DenseVector_execute_bf16
 using input_type = __nv_bfloat16;
@@ -282,7 +287,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const float scaled = alpha * total;
         output[index] = output_type(beta == 0.0f ? scaled : fmaf(beta, output[index], scaled));
     });
-#line 286 "dense_vector.cu"
+#line 291 "dense_vector.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -30,8 +30,22 @@ class DenseVector(rt.Family):
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. Each loads BATCH 128-byte pieces of its rows at a time."""
-        return min(16, rt.ceil_div(self._row_bytes, 128 * 2))
+        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
+        return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
+
+    @property
+    def _turns(self) -> int:
+        return rt.ceil_div(self._row_bytes, 128 * self._warps)
+
+    @property
+    def _batch(self) -> int:
+        """The pieces that a warp loads before it uses any. DRAM is fastest on whole rows."""
+        return min(3, self._turns)
+
+    @property
+    def _resident_warps(self) -> int:
+        """Sets the registers. Left alone, ptxas saves some by not starting all loads at once."""
+        return 32 if self._batch <= 2 else 24
 
     @functools.cached_property
     def execute(self) -> _DenseVector_execute:
@@ -63,6 +77,8 @@ class DenseVector(rt.Family):
             "input_features": self.input_features,
             "output_features": self.output_features,
             "warps": self._warps,
+            "turns": self._turns,
+            "batch": self._batch,
         }
 
 
@@ -134,4 +150,4 @@ class _DenseVector_execute(rt.Kernel[DenseVector]):
         )
 
     def _launch_bounds(self, spec: DenseVector) -> rt.Bounds:
-        return (32 * spec._warps, 1, 1), min(16, 32 // spec._warps)
+        return (32 * spec._warps, 1, 1), min(16, spec._resident_warps // spec._warps)

@@ -45,7 +45,9 @@ def run(bench: Bench) -> Section:
 def _lookup(weight: Any, scales: Any, biases: Any, ids: Any) -> Any:
     import torch
 
+    # Of the ways to write this that were tried, this one compiles to the fastest kernel: with the
+    # last two axes merged, PyTorch takes 1.7 to 2.7 times as long.
     shifts = torch.arange(0, 32, _BITS, dtype=torch.int32, device=weight.device)
-    levels = ((weight[ids].unsqueeze(-1) >> shifts) & (2**_BITS - 1)).view(len(ids), -1, _GROUP)
-    values = levels * scales[ids].float().unsqueeze(-1) + biases[ids].float().unsqueeze(-1)
-    return values.view(len(ids), -1).bfloat16()
+    words = weight[ids].view(len(ids), -1, _GROUP // len(shifts), 1)
+    scale, bias = (part[ids].float()[:, :, None, None] for part in (scales, biases))
+    return (((words >> shifts) & (2**_BITS - 1)) * scale + bias).bfloat16().view(len(ids), -1)

@@ -28,9 +28,9 @@ _PYTHON_WORDS = frozenset(
 _CALL_WORDS = frozenset(("call", "spec", "stream", "launch", "result"))
 _FAMILY_WORDS = frozenset(
     """
-    examples property classmethod functools str dict _name _source _fields _kernel_names _sealed _seal
-    _check_rules _constants _bound_constants _kernels _convert _integer _float _bool _choice _rule
-    _values
+    examples property classmethod functools str dict _name _source _fields _kernel_names _sealed
+    _seal _check_rules _constants _bound_constants _kernels _convert _integer _float _bool _choice
+    _rule _values
     """.split()  # noqa: SIM905
 )
 

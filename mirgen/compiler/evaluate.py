@@ -16,7 +16,7 @@ from typing import Any
 import attrs
 
 from mirgen import dsl
-from mirgen.compiler import load, operations, symbols
+from mirgen.compiler import load, operations
 from mirgen.compiler.diagnostics import Location, Problem, suggestion
 from mirgen.compiler.expressions import ONE, Expr
 from mirgen.compiler.model import Rule
@@ -324,7 +324,7 @@ def _compare(op: ast.cmpop, left: Symbol, right: Symbol) -> Expr:
             "None can be tested only at the top of a kernel, to give a parameter its default: "
             "`if name is None: name = ...`"
         )
-    value = symbols.as_expr(left, "what is compared")
+    value = as_expr(left, "what is compared")
     if isinstance(op, ast.In | ast.NotIn):
         if not (isinstance(right, tuple) and right):
             raise Unsupported(f"`in` takes a tuple of values, not {describe(right)}")
@@ -332,4 +332,8 @@ def _compare(op: ast.cmpop, left: Symbol, right: Symbol) -> Expr:
         found = tests[0] if len(tests) == 1 else apply("or", *tests)
         return found if isinstance(op, ast.In) else apply("not", found)
     name = OPERATORS.get(type(op)) or ("==" if isinstance(op, ast.Is) else "!=")
-    return apply(name, value, as_expr(right, "what is compared"))
+    other = as_expr(right, "what is compared")
+    if value.op == "constant":
+        # `1 <= k` reads better as `k >= 1` once its chain is taken apart.
+        return apply(name.translate(str.maketrans("<>", "><")), other, value)
+    return apply(name, value, other)

@@ -16,7 +16,7 @@ from pathlib import Path
 from mirgen.emulator import reports
 from mirgen.errors import CompileError
 from mirgen.runtime import cache
-from mirgen.runtime.headers import find_headers
+from mirgen.runtime.headers import find_host_headers
 from mirgen.runtime.source import Unit
 
 _HERE = Path(__file__).parent
@@ -121,7 +121,7 @@ def harness_library() -> Path:
 def kernel_library(unit: Unit) -> Path:
     """Return a unit, compiled. Its function `mirgen_kernel` runs one thread."""
     command, _ = _compiler(os.environ.get("CXX", ""))
-    harness, headers = harness_library(), find_headers()
+    harness, headers = harness_library(), find_host_headers()
     options = [*_KERNEL, *unit.defines()]
     options += [option for option in unit.options() if option.startswith(("-D", "-U", "-I"))]
     text = _host_text(unit)

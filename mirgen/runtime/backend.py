@@ -131,18 +131,17 @@ class _GpuFunction:
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             with driver_errors(self.name), on_device(self.device):
                 driver.funcSetAttribute(self.handle, attribute, self.max_dynamic_shared)
-        start = functools.partial(
-            driver.launchKernel, self.handle, *launch.grid, *launch.block, launch.shared
-        )
+        start, handle, shared = driver.launchKernel, self.handle, launch.shared
+        (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
         context, current_context = self.context, driver.ctxGetCurrent
 
         def launcher(arguments: int, stream: int) -> None:
             try:
                 if current_context() == context:
-                    start(stream, arguments, 0)
+                    start(handle, gx, gy, gz, bx, by, bz, shared, stream, arguments, 0)
                 else:
                     with on_device(self.device):
-                        start(stream, arguments, 0)
+                        start(handle, gx, gy, gz, bx, by, bz, shared, stream, arguments, 0)
             except driver.CUDADriverError as error:
                 raise DeviceError(f"{self.name}: the launch failed: {error}") from error
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
@@ -11,9 +12,9 @@ from mirgen.runtime.arrays import HOST
 from mirgen.runtime.backend import backend_for
 from mirgen.runtime.call import Call
 from mirgen.runtime.cuda import cupy
-from mirgen.runtime.fast_path import FastPath, write_fast_path
+from mirgen.runtime.fast_path import RETURN_CHECKS, FastPath, write_fast_path
 from mirgen.runtime.plan import Plan, WorkT
-from mirgen.runtime.scalars import Converter, converter
+from mirgen.runtime.scalars import converter
 from mirgen.runtime.signature import Buffer, Scalar
 from mirgen.runtime.streams import Stream, cupy_stream, stream_handle
 
@@ -61,50 +62,52 @@ class Checker(Generic[WorkT]):
     ) -> None:
         self._owner, self._buffers, self._scalars = owner, buffers, scalars
         self._describe = describe
-        self._paths: dict[tuple[object, ...], FastPath[WorkT]] = {}
+        self._paths: dict[tuple[object, ...], FastPath] = {}
+        self.check: Callable[
+            [list[Any], Sequence[Any], Stream | None], tuple[Plan[WorkT], tuple[Any, ...], int]
+        ] = self.dispatcher(RETURN_CHECKS, self, "check")
+        """Check a call, and put what it omits into the list. `RETURN_CHECKS` has the result."""
 
-    def check(
-        self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None
-    ) -> tuple[Plan[WorkT], tuple[Any, ...], int]:
-        """Check a call, and put what it omits into `arrays`.
+    def dispatcher(self, ending: str, holder: object, attribute: str) -> FastPath:
+        """Return a function that finds the fast path for its arrays' types, and runs it.
 
-        Returns:
-            The plan, the addresses followed by the scalars that cannot be None, and the stream.
+        It also stores that path in an attribute, so that the next such call goes straight there.
         """
-        path = self._paths.get((*map(type, arrays),))
-        if path is None:
-            return self._check_new_types(arrays, numbers, stream)
-        return path(arrays, numbers, stream)
 
-    def _check_new_types(
-        self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None
-    ) -> tuple[Plan[WorkT], tuple[Any, ...], int]:
-        """Arrays that come through DLPack take this way at every call."""
-        known = [self._adopt(*pair, stream) for pair in zip(self._buffers, arrays, strict=True)]
-        foreign = any(new is not old for new, old in zip(known, arrays, strict=True))
-        types = (*map(type, known), *["foreign"] * foreign)
-        if types not in self._paths:
-            self._paths[types] = write_fast_path(
-                self._buffers,
-                [
-                    libraries.require_library(self._owner, buffer.name, array)
-                    if array is not None or buffer.required
-                    else None
-                    for buffer, array in zip(self._buffers, known, strict=True)
-                ],
-                self._scalars,
-                [self._converter(scalar) for scalar in self._scalars],
-                functools.partial(self._make_plan, foreign=foreign),
-            )
-        checked = self._paths[types](known, numbers, stream)
-        arrays[:] = [new if old is None else old for new, old in zip(known, arrays, strict=True)]
-        return checked
+        def dispatch(arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Any:
+            views = [self._adopt(*pair, stream) for pair in zip(self._buffers, arrays, strict=True)]
+            foreign = any(map(operator.is_not, views, arrays))
+            key = (ending, foreign, *map(type, views))
+            if key not in self._paths:
+                self._paths[key] = self._write_path(views, ending, foreign, dispatch)
+            if not foreign:
+                setattr(holder, attribute, self._paths[key])
+            return self._paths[key](arrays, numbers, stream, views)
 
-    def _converter(self, scalar: Scalar) -> Converter:
-        convert = converter(self._owner, scalar.name, scalar.kind)
-        if scalar.optional:
-            return lambda value: None if value is None else convert(value)
-        return convert
+        return dispatch
+
+    def _write_path(
+        self, arrays: list[Any], ending: str, foreign: bool, dispatch: FastPath
+    ) -> FastPath:
+        names: dict[str, Any] = {
+            f"convert{index}": converter(self._owner, scalar.name, scalar.kind)
+            for index, scalar in enumerate(self._scalars)
+        }
+        names["dispatch"] = dispatch
+        names["make_plan"] = functools.partial(self._make_plan, foreign=foreign)
+        return write_fast_path(
+            buffers=self._buffers,
+            types=[type(array) for array in arrays],
+            libraries=[
+                libraries.require_library(self._owner, buffer.name, array)
+                if array is not None or buffer.required
+                else None
+                for buffer, array in zip(self._buffers, arrays, strict=True)
+            ],
+            declared=self._scalars,
+            ending=ending,
+            names=names,
+        )
 
     def _adopt(self, buffer: Buffer, array: Any, stream: Stream | None) -> Any:
         """View another library's CUDA array through CuPy, ordered after its producer's work."""

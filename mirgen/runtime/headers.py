@@ -11,6 +11,8 @@ import attrs
 from mirgen.errors import CompileError
 from mirgen.runtime.cuda import INSTALL_HINT
 
+_HOST_NEEDS = ("crt/host_defines.h", "nv/target")
+
 
 @attrs.frozen
 class Headers:
@@ -27,19 +29,33 @@ class Headers:
 
 
 @functools.cache
-def find_headers(version: tuple[int, int] | None = None) -> Headers:
-    """Find the headers of a toolkit version, or of its major version, or of any if None."""
-    found = [headers for folder in _candidates() if (headers := _identify(folder))]
-    if version is None and found:
-        return found[0]
-    if version is not None:
-        for wanted in (version, version[:1]):
-            for headers in found:
-                if headers.version[: len(wanted)] == wanted:
-                    return headers
-    needed = "" if version is None else f" for NVRTC {version[0]}.{version[1]}"
+def find_headers(version: tuple[int, int]) -> Headers:
+    """Find the headers of NVRTC's version, or else of its major version."""
+    found = _installed()
+    for wanted in (version, version[:1]):
+        for headers in found:
+            if headers.version[: len(wanted)] == wanted:
+                return headers
     others = "".join(f"; {h.folder} is from CUDA {h.version[0]}.{h.version[1]}" for h in found)
-    raise CompileError(f"found no CUDA headers{needed}{others}: {INSTALL_HINT}")
+    raise CompileError(
+        f"found no CUDA headers for NVRTC {version[0]}.{version[1]}{others}: {INSTALL_HINT}"
+    )
+
+
+@functools.cache
+def find_host_headers() -> Headers:
+    """Find headers that a host compiler can use, which needs more of them than NVRTC does."""
+    for headers in _installed():
+        folders = headers.search_path()
+        if all(any((folder / name).is_file() for folder in folders) for name in _HOST_NEEDS):
+            return headers
+    raise CompileError(
+        f"the emulator found no CUDA headers with {' and '.join(_HOST_NEEDS)}: {INSTALL_HINT}"
+    )
+
+
+def _installed() -> list[Headers]:
+    return [headers for folder in _candidates() if (headers := _identify(folder))]
 
 
 def _candidates() -> Iterator[Path]:

@@ -2,17 +2,15 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
-
-import attrs
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from mirgen.runtime import libraries, scalars
 from mirgen.runtime.backend import Backend, Function, Launcher
 from mirgen.runtime.call import Call
 from mirgen.runtime.checker import Checker, refuse_missing_arguments
-from mirgen.runtime.launch import THREAD_ARGUMENTS, Arguments, Launch, pointer_argument
+from mirgen.runtime.fast_path import LAUNCH, FastPath
+from mirgen.runtime.launch import Arguments, Launch, pointer_argument
 from mirgen.runtime.plan import Plan
 from mirgen.runtime.signature import Buffer, Scalar
 from mirgen.runtime.source import Unit
@@ -27,8 +25,7 @@ ResultT_co = TypeVar("ResultT_co", covariant=True)
 Bounds: TypeAlias = tuple[tuple[int, int, int], int]
 
 
-@attrs.frozen
-class _Work:
+class _Work(NamedTuple):
     """How to launch once the addresses are known."""
 
     pack: Callable[..., None]
@@ -77,33 +74,25 @@ class Kernel(Generic[FamilyT]):
     def __init__(self, family: FamilyT) -> None:
         self._family = family
         self._owner = f"{family._name}.{self._name}"
-        self._check = Checker(self._owner, self._buffers, self._scalars, self._work).check
+        self._checker = Checker(self._owner, self._buffers, self._scalars, self._work)
+        self._run: FastPath = self._checker.dispatcher(LAUNCH, self, "_run")
         self._functions: dict[tuple[Backend, tuple[str, ...]], Function] = {}
         self._choices = [
             b for b in self._buffers if isinstance(b.dtypes, tuple) and len(b.dtypes) > 1
         ]
-        outputs = [index for index, buffer in enumerate(self._buffers) if buffer.role == "out"]
-        self._result: Callable[[Any], Any] = (
-            operator.itemgetter(*outputs) if outputs else lambda arrays: None
-        )
 
     def __repr__(self) -> str:
         return f"{self._family!r}.{self._name}"
 
-    def _run(self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Any:
-        plan, values, handle = self._check(arrays, numbers, stream)
-        work, arguments = plan.work, THREAD_ARGUMENTS
-        work.pack(arguments.values, 0, *values, *work.values)
-        work.launch(arguments.table, handle)
-        return self._result(arrays)
-
     def _bind(self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Bound[Any]:
-        plan, values, _ = self._check(arrays, numbers, stream)
+        plan, values, _ = self._checker.check(arrays, numbers, stream)
         storage = [
             library.storage(array) if (library := libraries.library_of(array)) else array
             for array in arrays
         ]
-        return Bound(plan, (*values, *plan.work.values), storage, self._result(arrays), stream)
+        outputs = [array for array, b in zip(arrays, self._buffers, strict=True) if b.role == "out"]
+        result = tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
+        return Bound(plan, (*values, *plan.work.values), storage, result, stream)
 
     def _work(self, call: Call, *planned: float | None) -> _Work:
         owner, backend = self._owner, call.backend

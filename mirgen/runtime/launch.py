@@ -59,15 +59,19 @@ class Launch:
 class Arguments:
     """Eight bytes for each kernel argument, and the table of pointers to them that CUDA takes."""
 
-    def __init__(self, count: int = MAX_ARGUMENTS) -> None:
+    def __init__(self, count: int) -> None:
         self.values = (ctypes.c_uint64 * count)()
         first = ctypes.addressof(self.values)
         self._table = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
         self.table = ctypes.addressof(self._table)
 
 
-class _ThreadArguments(Arguments, threading.local):
+class _ThreadArguments(threading.local):
     """The driver reads the arguments with the GIL released, so each thread has its own."""
+
+    def __init__(self) -> None:
+        self._own = Arguments(MAX_ARGUMENTS)
+        self.arguments = self._own.values, self._own.table
 
 
 THREAD_ARGUMENTS = _ThreadArguments()

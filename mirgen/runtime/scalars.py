@@ -56,8 +56,18 @@ def converter(owner: str, name: str, kind: str) -> Converter:
     return to_bool
 
 
+def plain_code(name: str, kind: str) -> str:
+    """Return code that tests whether a variable is plainly fine, and needs no converter."""
+    if kind in _INTEGER_RANGES:
+        low, high = _INTEGER_RANGES[kind]
+        return f"type({name}) is int and {low} <= {name} <= {high}"
+    if kind in _FLOAT_RANGES:
+        return f"type({name}) is float and (1e-30 < abs({name}) < 1e30 or {name} == 0.0)"
+    return f"type({name}) is bool"
+
+
 def _is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return isinstance(value, (int, numbers.Integral)) and not isinstance(value, bool)
 
 
 def _integer_converter(owner: str, name: str, kind: str) -> Converter:
@@ -65,8 +75,6 @@ def _integer_converter(owner: str, name: str, kind: str) -> Converter:
     wanted = "a positive integer" if kind == "dim" else f"an integer from {low} to {high} ({kind})"
 
     def to_int(value: Any) -> int:
-        if type(value) is int and low <= value <= high:
-            return value
         if _is_integer(value) and low <= (number := operator.index(value)) <= high:
             return number
         raise ArgumentError(f"{owner}: {name} must be {wanted}, got {value!r}")

@@ -198,6 +198,6 @@ def test_a_refusal_comes_before_the_first_kernel_of_the_chain(emulator):
     head, output = OutputHead(WEIGHT, "fp8_block_refined"), np.zeros(ROWS, "f4")
     with pytest.raises(mirgen.ArgumentError, match="it needs at least 256 elements"):
         head.logits(X, output, workspace=np.zeros(255, "u4"))
-    with pytest.raises(mirgen.ArgumentError, match="workspace is written .* overlaps output"):
+    with pytest.raises(mirgen.ArgumentError, match=r"workspace is written .* overlaps output"):
         head.logits(X, output, workspace=output.view("u4"))
     assert not output.any()

@@ -45,7 +45,8 @@ def refusal(call, *arguments, **keywords):
         (
             "input",
             lambda new: new(41, "bf16"),
-            "input must be bf16[tokens, input_features=40], got bf16[41]: 41 is not a multiple of 40",
+            "input must be bf16[tokens, input_features=40], got bf16[41]: "
+            "41 is not a multiple of 40",
         ),
         ("input", lambda new: new((1, 41), "bf16"), f"{INPUT}, got bf16[1, 41]"),
         (
@@ -56,7 +57,8 @@ def refusal(call, *arguments, **keywords):
         (
             "input",
             lambda new: new((0, 40), "bf16"),
-            "input must be bf16[tokens, input_features=40], got bf16[0, 40]: tokens must be at least 1",
+            "input must be bf16[tokens, input_features=40], got bf16[0, 40]: "
+            "tokens must be at least 1",
         ),
         (
             "weight",

@@ -1,0 +1,11 @@
+# enums.py: written by `mirgen build`. Do not edit.
+"""The enums of the specs. Wherever one is taken, its string value will do."""
+
+import enum
+
+
+class Mode(enum.StrEnum):
+    """Which way to go."""
+
+    up = "up"
+    down = "down"

@@ -1,0 +1,3 @@
+#pragma once
+// Signé.
+constexpr float SIGN = mode == Mode::up ? 1 : -1;

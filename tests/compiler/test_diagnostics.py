@@ -1,0 +1,142 @@
+"""What is outside the language is refused with its file and line."""
+
+import pytest
+
+import mirgen
+from tests.projects import SCALE_SPEC, SCALE_TEMPLATE
+
+FIELD = "    width: Dim = 4\n"
+RETURN = "        return Kernel(\n"
+
+
+def failure(sandbox):
+    with pytest.raises(mirgen.SpecError) as error:
+        sandbox.build()
+    return str(error.value)
+
+
+def member(text):
+    return FIELD, FIELD + "".join(f"    {line}\n" for line in text.split("\n"))
+
+
+def statement(text):
+    return RETURN, "".join(f"        {line}\n" for line in text.split("\n")) + RETURN
+
+
+def prop(name, body):
+    return f"@property\ndef {name}(self) -> int: return {body}"
+
+
+@pytest.mark.parametrize(
+    ("edit", "line", "message"),
+    [
+        (("grid=rows", "grid=row"), "launch=", "unknown name `row`. Did you mean `rows`?"),
+        (("block=self.width", "block=self.widht"), "launch=", "Did you mean `width`?"),
+        (("grid=rows", "grid=rows / 2"), "launch=", "`/` gives a float, so use `//` or `ceil_div`"),
+        (("grid=rows", "grid=len([rows])"), "launch=", "a list (a tuple is fine) is outside"),
+        (("grid=rows", "grid=round(rows)"), "launch=", "a spec cannot call `round`"),
+        (("grid=rows", "grid=rows.bit_length()"), "launch=", "cannot use `.bit_length` of int"),
+        (("grid=rows", "grid=(1, 1, 1, rows)"), "launch=", "a grid has one to three axes, got 4"),
+        (("grid=rows", "grid=1 if rows else 2"), "launch=", "a condition must be bool, not int"),
+        (("grid=rows", "grid=2**rows"), "launch=", "exponent must be a constant"),
+        (("grid=rows", "grids=rows"), "launch=", "Launch: missing a required"),
+        (("block=self.width", "block=(64, 32)"), "launch=", "1 to 1024 threads, not 2048"),
+        (statement("for i in (1, 2): pass"), "for i", "a loop is outside the Python subset"),
+        (statement("rows = rows + 1"), "rows = rows", "CUDA gets `rows` as the call binds it"),
+        (statement("if rows > 1: n = 1\nm = n"), "m = n", "`n` is not assigned on every path"),
+        (statement("t = f32 if rows > 1 else f16"), "t = f32", "only numbers may differ"),
+        (statement("n = rows\n" + "n = n + n\n" * 40 + "pass"), "n = n + n", "limit of 2000"),
+        (member("def f(self): return self.f()\n" + prop("g", "self.f()")), "def f", "recursion"),
+        (member(prop("a", "self.b") + "\n" + prop("b", "self.a")), "def b", "a -> b -> a"),
+        (member("name: str = 'x'"), "name: str", "the type must be Dim, int, float"),
+        (member("gain: float = 'x'"), "gain:", "'x' is not a constant of type float"),
+        (member("n: int = attrs.field(converter=int)"), "n: int", "must be a plain public field"),
+        (member("double: int = 0"), "double:", "`double` is a reserved word of CUDA C++"),
+        (member("größe: int = 0"), "größe", "must be ASCII"),
+        (member("x: int = 0"), "x=In", "`x` would mean two things in the CUDA text"),
+        (member("@rule\ndef ok(self): return 1"), "def ok", "a rule must be bool, not int"),
+        (("rows: Dim", "rows: Dim, k: Dim"), "def run", "`k` cannot be inferred"),
+        (("rows: Dim", "rows: Dim, k: Dim | None = None"), "def run", "if k is None: k = ..."),
+        (("rows: Dim", "rows: Dim, stream: int"), "def run", "the generated Python uses `stream`"),
+        (("rows: Dim", "rows"), "def run", "got no annotation"),
+        (("y=Out(f32", "y=Out(SameAs('z')"), "y=Out", "SameAs must name an earlier buffer"),
+        (("y=Out(f32,", "y=Out("), "y=Out", "the first argument of `y` must be a dtype, not int"),
+        (("self.width),\n            l", "self.width, align=3),\n l"), "y=Out", "a power of two"),
+        (("launch=", "k=rows, launch="), "return Kernel", "A scalar is a parameter of the method"),
+        (("@attrs.frozen(kw_only=True)", ""), "class Scale", "needs @attrs.frozen(kw_only=True)"),
+        (("@kernel", ""), "class Scale", "Scale has no @kernel method"),
+        (("scale.cu.j2", "scael.cu.j2"), "class Scale", "Did you mean `scale.cu.j2`?"),
+        (("width: Dim = 4", "width: Dim = four"), "four", "NameError: name 'four' is not defined"),
+        (("class Scale:", "class Scale"), "class Scale", "SyntaxError"),
+    ],
+)
+def test_a_mistake_in_a_spec(sandbox, edit, line, message):
+    assert edit[0] in SCALE_SPEC
+    first, quoted = failure(sandbox.scale(SCALE_SPEC.replace(*edit))).split("\n")[:2]
+    file, number, text = first.split(":", 2)
+    assert message in text
+    assert line in quoted
+    assert (sandbox.root / file).read_text().split("\n")[int(number) - 1].strip() == quoted.strip()
+
+
+@pytest.mark.parametrize(
+    ("template", "start"),
+    [
+        (
+            SCALE_TEMPLATE.replace("2 *", "{{ width }} *"),
+            "templates/scale.cu.j2:3: 'width' is undefined. jinja2 knows only `kernel` and `dtype`",
+        ),
+        (
+            SCALE_TEMPLATE.replace("run", "ran"),
+            "templates/scale.cu.j2:1: Scale has no kernel `ran`. Did you mean `run`?",
+        ),
+        (SCALE_TEMPLATE * 2, "templates/scale.cu.j2:5: `run` already has a body"),
+        ("\n{% kernel run %}", "templates/scale.cu.j2:2: jinja2 cannot read this"),
+        ("", "specs/scale.py:8: scale.cu.j2 has no body for this kernel"),
+    ],
+)
+def test_a_mistake_in_a_template(sandbox, template, start):
+    assert failure(sandbox.scale(template=template)).startswith(start)
+
+
+def test_all_problems_come_at_once(sandbox):
+    sandbox.scale(SCALE_SPEC.replace(*member(prop("a", "zzz"))).replace("grid=rows", "grid=no"))
+    (sandbox.root / "specs/latin.py").write_bytes("\n# café\n".encode("latin-1"))
+    assert [line for line in failure(sandbox).split("\n") if line.startswith("specs")] == [
+        "specs/latin.py:2: this file is not UTF-8: save it as UTF-8",
+        "specs/scale.py:7: unknown name `zzz`.",
+        "specs/scale.py:14: unknown name `no`.",
+    ]
+
+
+def test_two_families_of_one_name(sandbox):
+    sandbox.scale().write("specs/again.py", (sandbox.root / "specs/scale.py").read_text())
+    assert "scale.py, which is taken by Scale of again.py" in failure(sandbox)
+
+
+def test_an_example_that_breaks_a_rule(sandbox):
+    spec = SCALE_SPEC.replace(*member("@rule\ndef even(self): return self.width % 2 == 0"))
+    sandbox.scale(spec + "EXAMPLES = {'odd': Scale(width=3)}")
+    assert failure(sandbox) == "specs/scale.py: the example 'odd': it breaks the rule even"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[tool.mirgen]\n", 'needs package = "my_kernels"'),
+        ("[tool.mirgen]\npackage = 'a-b'\n", "got 'a-b'"),
+        ("[tool.mirgen]\npackage = 'a'\nspec = 's'\n", "no setting `spec`. Did you mean `specs`?"),
+        ("[tool.mirgen]\npackage = 'a'\nspecs = 's'\n", "s, does not exist"),
+        ("[tool.mirgen]\npackage = 'a'\n", "no file here has a @family class"),
+        ("[tool.mirgen\n", "this is not valid TOML"),
+        ("[project]\n", "found no pyproject.toml with a [tool.mirgen] table"),
+    ],
+)
+def test_a_mistake_in_the_configuration(sandbox, text, message):
+    assert message in failure(sandbox.write("pyproject.toml", text))
+
+
+def test_a_spec_that_divides_by_zero_is_refused_when_it_is_used(sandbox):
+    spec = SCALE_SPEC.replace(*member("@rule\ndef ok(self): return 1 // (self.width - 1) >= 0"))
+    with pytest.raises(mirgen.ArgumentError, match=r"Scale\(width=1\): the spec fails on these"):
+        sandbox.scale(spec).load().Scale(width=1)

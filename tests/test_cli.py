@@ -1,0 +1,133 @@
+"""The `mirgen` command, run as a user runs it."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import mirgen
+from tests.kernels.checks import BF16, normal
+from tests.projects import ROOT, SCALE_TEMPLATE, python
+
+BUILD_AND_LIST_MODULES = """
+import runpy, sys
+sys.argv = ["mirgen", "build"]
+try:
+    runpy.run_module("mirgen", run_name="__main__")
+finally:
+    print(sorted({"cupy", "mirgen_kernels", "mirgen.runtime", "numpy"} & set(sys.modules)))
+"""
+
+
+def command(*arguments, **options):
+    return python("-m", "mirgen", *arguments, **options)
+
+
+def refusal(*arguments, **options):
+    result = command(*arguments, **options)
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def test_check_shows_drift_and_writes_nothing(sandbox):
+    assert "wrote generated/" in command("build", cwd=sandbox.scale().root / "specs").stdout
+    assert command("build", "--check", "-C", sandbox.root).returncode == 0
+    before = sandbox.files()
+    result = command(
+        "build", "--check", cwd=sandbox.scale(template=SCALE_TEMPLATE.replace("2", "3")).root
+    )
+    assert result.returncode == 1
+    assert "-    y[i] = 2 * x[i];\n+    y[i] = 3 * x[i];\n" in result.stdout
+    assert sandbox.files() == before
+    assert "out of date: run `mirgen build`" in refusal(
+        "compile", "--arch", "sm_90", cwd=sandbox.root
+    )
+
+
+def test_a_build_from_nothing_is_the_committed_one_and_needs_no_runtime(tmp_path):
+    for folder in ("specs", "templates"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    result = python("-c", BUILD_AND_LIST_MODULES, cwd=tmp_path, PYTHONHASHSEED=123)
+    assert result.stdout.endswith("[]\n"), result.stderr
+    built, committed = (
+        {path.name: path.read_text() for path in root.glob("generated/*/*.*")}
+        for root in (tmp_path, ROOT)
+    )
+    assert built == committed
+
+
+def test_running_kernels_needs_no_compiler_and_importing_needs_no_cupy():
+    heavy = {"jinja2", "mirgen.compiler", "mirgen.dsl", "cupy", "torch"}
+    result = python("-c", f"import sys, mirgen; mirgen.ops; print({heavy} & set(sys.modules))")
+    assert result.stdout == "set()\n", result.stderr
+
+
+def test_compile_reports_each_example_for_each_architecture(sandbox):
+    sandbox.scale().build()
+    result = command("compile", "--arch", "sm_80", "--arch", "sm_120", cwd=sandbox.root)
+    assert "registers   spilled bytes   static shared bytes" in result.stdout
+    assert re.findall(r"Scale_run +default +(\w+) +\d+ +0 +0", result.stdout) == ["sm_80", "sm_120"]
+
+
+def test_without_cupy_build_works_and_compile_names_the_extra(sandbox):
+    sandbox.scale().write("cupy.py", "raise ImportError('No module named cupy')")
+    assert command("build", cwd=sandbox.root).returncode == 0
+    assert "`cuda13` extra" in refusal("compile", "--arch", "sm_90", cwd=sandbox.root)
+
+
+def test_a_bad_spec_gives_no_traceback(sandbox):
+    sandbox.write("specs/bad.py", "\nimport absent\n")
+    assert refusal("build", cwd=sandbox.root).startswith("error: specs/bad.py:2: ModuleNotFound")
+
+
+def test_the_demo_says_where_it_runs():
+    result = command("demo")
+    assert ("CPU emulator" in result.stdout) == (mirgen.device_count() == 0)
+    assert result.stdout.endswith("Every result matches NumPy.\n"), result.stderr
+
+
+@pytest.fixture
+def checkpoint(tmp_path, random):
+    """A sharded checkpoint with an f16 head of its own."""
+    save = pytest.importorskip("safetensors.numpy").save_file
+    files = {"model.embed_tokens.weight": "one.safetensors", "lm_head.weight": "two.safetensors"}
+    for (name, file), dtype in zip(files.items(), (BF16, np.float16), strict=True):
+        save({name: normal(random, (301, 64)).astype(dtype)}, tmp_path / file)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    return tmp_path
+
+
+def test_the_demo_on_a_checkpoint(checkpoint):
+    result = command("demo", "--model", checkpoint)
+    assert "hidden size 64, vocabulary 301" in result.stdout
+    assert "cast of the head from float16" in result.stdout
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_damaged_checkpoint_is_explained(checkpoint):
+    shard = checkpoint / "two.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-10])
+    assert "two.safetensors is cut short" in refusal("demo", "--model", checkpoint)
+    shard.unlink()
+    assert "lacks two.safetensors" in refusal("demo", "--model", checkpoint)
+    assert "is not a folder" in refusal("demo", "--model", checkpoint / "absent")
+
+
+def test_bench_refuses_before_it_measures(tmp_path):
+    assert "--shape must be like 2880x201088" in refusal("bench", "--shape", "100x100")
+    assert "a folder that exists" in refusal("bench", "--json", tmp_path / "absent/out.json")
+    assert "no usable GPU" in refusal("bench", CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.gpu
+def test_bench_prints_and_saves_a_head_s_results(tmp_path):
+    result = command("bench", "head", "--shape", "576x49152", "--json", tmp_path / "out.json")
+    assert result.stdout.startswith(mirgen.device_info().name), result.stderr
+    (section,) = json.loads((tmp_path / "out.json").read_text())["sections"]
+    names = [row["name"] for row in section["results"]]
+    assert names[:4] == ["exact bf16", "block FP8", "refinement alone", "block FP8 + refinement"]
+    assert all(name in result.stdout for name in names)
