@@ -25,8 +25,8 @@ from mirgen.dsl import (
     u32,
 )
 
-THREADS = 256
-THREAD_RUNS = 4
+THREADS = 128
+THREAD_RUNS = 2
 
 
 @family(template="affine_embedding.cu.j2")
@@ -68,6 +68,11 @@ class AffineEmbedding:
     def whole_words(self) -> bool:
         """A row must fill whole 32-bit words."""
         return self.hidden * self.bits % 32 == 0
+
+    @rule
+    def indexable(self) -> bool:
+        """A row's bits are counted in 32 bits."""
+        return self.hidden <= 2**27
 
     @rule
     def positive_scale(self) -> bool:

@@ -5,8 +5,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-[[maybe_unused]] constexpr long long THREADS = 256;
-[[maybe_unused]] constexpr long long THREAD_RUNS = 4;
+[[maybe_unused]] constexpr long long THREADS = 128;
+[[maybe_unused]] constexpr long long THREAD_RUNS = 2;
 [[maybe_unused]] constexpr long long vocab = MIRGEN_vocab;
 [[maybe_unused]] constexpr long long hidden = MIRGEN_hidden;
 [[maybe_unused]] constexpr long long group_size = MIRGEN_group_size;
@@ -92,11 +92,11 @@ __device__ __forceinline__ V load_once(const void* pointer) {
 
 #line 3 "templates/affine_embedding.cu.j2"
 constexpr int RUN_BITS = run * bits;
-constexpr long long ROW_RUNS = hidden / run;
+constexpr unsigned ROW_RUNS = hidden / run;
 
 // The bits of one run of a row, at the low end. A run never touches more than two words.
-__device__ __forceinline__ unsigned long long load_run(const unsigned* row, long long index) {
-    const long long bit = index * RUN_BITS;
+__device__ __forceinline__ unsigned long long load_run(const unsigned* row, unsigned index) {
+    const unsigned bit = index * RUN_BITS;
     const unsigned* word = row + bit / 32;
     const int shift = bit % 32;
     if constexpr (32 % (run * bits) == 0) {
@@ -165,15 +165,19 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long tokens,
     const float output_scale) {
 #line 22 "templates/affine_embedding.cu.j2"
-    const unsigned long long runs = tokens * ROW_RUNS;
-    const unsigned long long first = blockIdx.x * (THREADS * THREAD_RUNS) + threadIdx.x;
+    constexpr int BLOCK_RUNS = THREADS * THREAD_RUNS;
+    const unsigned long long first = blockIdx.x * static_cast<unsigned long long>(BLOCK_RUNS);
+    const int runs = min(tokens * ROW_RUNS - first, static_cast<unsigned long long>(BLOCK_RUNS));
+    // From here on, runs are counted from the start of the block's first token, in 32 bits.
+    const selected_type* own_ids = selected + selected_start + first / ROW_RUNS;
+    const unsigned start = first % ROW_RUNS + threadIdx.x;
 
     unsigned long long row[THREAD_RUNS];
 #pragma unroll
     for (int i = 0; i < THREAD_RUNS; ++i) {
-        const unsigned long long index = first + i * THREADS;
+        const unsigned step = i * THREADS;
         // A negative id becomes a huge one.
-        row[i] = index < runs ? static_cast<long long>(selected[selected_start + index / ROW_RUNS]) : -1;
+        row[i] = threadIdx.x + step < runs ? static_cast<long long>(own_ids[(start + step) / ROW_RUNS]) : -1;
     }
 
     unsigned long long packed[THREAD_RUNS] = {};
@@ -181,8 +185,8 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
     for (int i = 0; i < THREAD_RUNS; ++i) {
         if (row[i] < static_cast<unsigned long long>(vocab)) {
-            const unsigned long long position = (first + i * THREADS) % ROW_RUNS;
-            const long long group = row[i] * groups + position / (group_size / run);
+            const unsigned position = (start + i * unsigned(THREADS)) % ROW_RUNS;
+            const long long group = row[i] * groups + position / unsigned(group_size / run);
             packed[i] = load_run(weight + row[i] * words, position);
             scale[i] = scales[group];
             bias[i] = biases[group];
@@ -191,7 +195,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 
 #pragma unroll
     for (int i = 0; i < THREAD_RUNS; ++i) {
-        const unsigned long long index = first + i * THREADS;
+        const int index = threadIdx.x + i * THREADS;
         if (index >= runs) break;
         const auto value = [&](int j) {
             const unsigned q = packed[i] >> (j * bits) & ((1 << bits) - 1);
@@ -200,7 +204,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             const float level = __uint_as_float(0x4B000000 | q) - 8388608.0f;
             return fmaf(scale[i], level, bias[i]) * output_scale;
         };
-        __nv_bfloat16* target = output + index * run;
+        __nv_bfloat16* target = output + (first + index) * run;
         if constexpr (run == 8) {
             if (mirgen::is_aligned(output)) {
                 mirgen::Vec<__nv_bfloat162> pairs;
@@ -213,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int j = 0; j < run; ++j) target[j] = __float2bfloat16_rn(value(j));
     }
-#line 217 "affine_embedding.cu"
+#line 221 "affine_embedding.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -96,6 +96,13 @@ class AffineEmbedding(rt.Family):
             bits=self.bits,
         )
         self._rule(
+            self.hidden <= 2 ** 27,
+            "indexable",
+            "A row's bits are counted in 32 bits.",
+            "hidden <= 2 ** 27",
+            hidden=self.hidden,
+        )
+        self._rule(
             math.isfinite(self.output_scale) and self.output_scale > 0,
             "positive_scale",
             "The output scale must be finite and positive.",
@@ -209,8 +216,8 @@ class _AffineEmbedding_execute(rt.Kernel[AffineEmbedding]):
         call.expect("selected", (ids,))
         call.expect("output", (tokens, spec.hidden))
         return rt.Launch(
-            grid=(rt.ceil_div(rt.ceil_div(tokens * spec.hidden // spec._run, 4), 256), 1, 1),
-            block=(256, 1, 1),
+            grid=(rt.ceil_div(rt.ceil_div(tokens * spec.hidden // spec._run, 2), 128), 1, 1),
+            block=(128, 1, 1),
             values=(
                 ("ids", "i64", ids),
                 ("tokens", "i64", tokens),
@@ -219,4 +226,4 @@ class _AffineEmbedding_execute(rt.Kernel[AffineEmbedding]):
         )
 
     def _launch_bounds(self, spec: AffineEmbedding) -> rt.Bounds:
-        return (256, 1, 1), 0
+        return (128, 1, 1), 0

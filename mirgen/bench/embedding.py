@@ -27,19 +27,24 @@ def run(bench: Bench) -> Section:
         assert_same_bits(output.get()[::_CHECKED_STRIDE], expected)
     ours = bench.time(lambda i: embedding.execute(weight, scales, biases, ids[i], output))
 
-    peer = None
-    if torch():
-        compiled = torch().compile(_lookup, dynamic=False)
-        *tensors, batches = map(as_tensor, (weight.view(np.int32), scales, biases, ids))
-        with checking("the embedding's peer"):
-            assert_same_bits(compiled(*tensors, batches[0])[::_CHECKED_STRIDE], expected)
-        peer = bench.time(lambda i: compiled(*tensors, batches[i]), peer=True)
-
     moved = output.nbytes + _TOKENS * sum(part[0].nbytes for part in table)
-    return Section(
-        f"embedding {_VOCAB} x {_HIDDEN}, {_BITS} bits in groups of {_GROUP}, {_TOKENS} tokens",
-        [Result("look-up", ours, moved, "torch.compile", peer)],
-    )
+    results = [Result("look-up", ours, moved)]
+    if torch():
+        *tensors, batches = map(as_tensor, (weight.view(np.int32), scales, biases, ids))
+
+        def time_peer(tuned: bool) -> float:
+            options = {"coordinate_descent_tuning": tuned}
+            compiled = torch().compile(_lookup, dynamic=False, options=options)
+            with checking("the embedding's peer"):
+                assert_same_bits(compiled(*tensors, batches[0])[::_CHECKED_STRIDE], expected)
+            return bench.time(lambda i: compiled(*tensors, batches[i]), peer=True)
+
+        results = [
+            Result("look-up", ours, moved, "torch.compile", time_peer(False)),
+            Result("look-up", ours, moved, "the same, coordinate descent", time_peer(True)),
+        ]
+    title = f"embedding {_VOCAB} x {_HIDDEN}, {_BITS} bits in groups of {_GROUP}, {_TOKENS} tokens"
+    return Section(title, results)
 
 
 def _lookup(weight: Any, scales: Any, biases: Any, ids: Any) -> Any:

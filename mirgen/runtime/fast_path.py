@@ -106,7 +106,11 @@ def write_fast_path(
         ),
         outputs=", ".join(f"arrays[{i}]" for i in indices if buffers[i].role == "out"),
     )
-    scope: dict[str, Any] = names | {"emulator": EMULATOR.get, "thread": THREAD_ARGUMENTS, "plans": {}}
+    scope: dict[str, Any] = names | {
+        "emulator": EMULATOR.get,
+        "thread": THREAD_ARGUMENTS,
+        "plans": {},
+    }
     scope |= {f"type{i}": type_ for i, type_ in enumerate(types)}
     exec(compile(text, "<mirgen fast path>", "exec"), scope)
     path: FastPath = scope["fast_path"]

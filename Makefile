@@ -1,0 +1,27 @@
+# Each target makes the virtual environment that it needs. For a CUDA 12 driver: make CUDA=cuda12 demo
+PYTHON ?= python3
+CUDA ?= cuda13
+VENV ?= .venv
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.$(CUDA)-hub
+	$(VENV)/bin/mirgen build
+	$(VENV)/bin/mirgen demo
+
+test: $(VENV)/.$(CUDA)-dev
+	$(VENV)/bin/python -m pytest -q -n logical --maxprocesses 4
+
+lint: $(VENV)/.$(CUDA)-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+	$(VENV)/bin/mirgen build --check
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.$(CUDA)-hub $(VENV)/.$(CUDA)-dev: $(VENV)/.$(CUDA)-%: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$(CUDA),$*]'
+	touch $@
