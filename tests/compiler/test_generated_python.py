@@ -12,7 +12,7 @@ import mirgen
 from mirgen.compiler import python_text
 from tests.projects import ROOT, SCALE_SPEC, python
 
-NASTY = 'say """hi""" \\n \\ */ {{ 1 + 1 }} {% raw %} #{x} é \x00\x1b\u2028 math.pi Literal ends with \\'
+NASTY = 'say """hi""" \\n \\ */ {{ 1 + 1 }} {% raw %} #{x} é \x00\x1b\u2028 math.pi Literal \\'
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 texts = st.text(st.sampled_from('"\\ \n\r#(),ab') | st.characters(), max_size=300)
@@ -73,7 +73,8 @@ a: np.ndarray = np.zeros(1)
 table = AffineEmbedding(vocab=8, hidden=64, group_size=64, bits=4)
 rows: np.ndarray = table.execute(a, a, a, a, selected_start=1)
 bound: mirgen.Bound[np.ndarray] = DenseCast().f32_to_bf16.bind(a)
-pair: tuple[np.ndarray, np.ndarray] = BlockFp8Linear(input_features=64, output_features=1).quantize(a)
+linear = BlockFp8Linear(input_features=64, output_features=1)
+pair: tuple[np.ndarray, np.ndarray] = linear.quantize(a)
 Experts(hidden=1, inner=1, experts=1, selected=1, layout=Layout.separate)
 Experts(hidden=1, inner=1, experts=1, selected=1, layout="separate")
 Experts(hidden=1, inner=1, experts=1, selected=1, layout="seperate")  # arg-type
