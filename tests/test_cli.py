@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mirgen
-from tests.kernels.checks import BF16, normal
+from tests.kernels.data import BF16, normal
 from tests.projects import ROOT, SCALE_TEMPLATE, python
 
 BUILD_AND_LIST_MODULES = """

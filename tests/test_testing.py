@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mirgen.testing import Device, assert_close, assert_same_bits
-from tests.kernels.checks import BF16
+from tests.kernels.data import BF16
 
 NAN, INF = np.nan, np.inf
 

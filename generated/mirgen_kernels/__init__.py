@@ -1,13 +1,33 @@
 # __init__.py: written by `mirgen build`. Do not edit.
 """Typed, checked calls of CUDA kernels."""
 
+from ._grouped_moe import GroupedMoe
 from ._memory_probe import MemoryProbe
 from ._shortlist import Shortlist
 from .affine_embedding import AffineEmbedding
 from .block_fp8_linear import BlockFp8Linear
 from .dense_cast import DenseCast
 from .dense_vector import DenseVector
+from .enums import Activation, GateUpLayout
+from .selected_dense_moe import SelectedDenseMoe
 
-__all__ = ["AffineEmbedding", "BlockFp8Linear", "DenseCast", "DenseVector"]
+__all__ = [
+    "Activation",
+    "AffineEmbedding",
+    "BlockFp8Linear",
+    "DenseCast",
+    "DenseVector",
+    "GateUpLayout",
+    "SelectedDenseMoe",
+]
 
-_FAMILIES = (AffineEmbedding, BlockFp8Linear, DenseCast, DenseVector, MemoryProbe, Shortlist)
+_FAMILIES = (
+    AffineEmbedding,
+    BlockFp8Linear,
+    DenseCast,
+    DenseVector,
+    GroupedMoe,
+    MemoryProbe,
+    SelectedDenseMoe,
+    Shortlist,
+)

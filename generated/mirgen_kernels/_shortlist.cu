@@ -139,6 +139,46 @@ __device__ __forceinline__ void mma_bf16(
 #endif
 
 #line 37 "mirgen/mma.cuh"
+// Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
+// give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
+// row g or, if Transposed, of column g: the layout of mma_bf16's operands.
+#ifdef MIRGEN_EMULATOR
+template <bool Transposed>
+MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
+    struct Row { unsigned short item[8]; } rows[32];
+    emulator::gather(__builtin_bit_cast(Row, own_row), rows);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    unsigned words[4];
+    for (int i = 0; i < 4; ++i) {
+        const Row* matrix = rows + 8 * i;
+        words[i] = Transposed ? matrix[2 * t].item[g] | matrix[2 * t + 1].item[g] << 16
+                              : matrix[g].item[2 * t] | matrix[g].item[2 * t + 1] << 16;
+    }
+    return {words[0], words[1], words[2], words[3]};
+}
+#endif
+
+#line 56 "mirgen/mma.cuh"
+template <bool Transposed = false>
+__device__ __forceinline__ uint4 load_matrices(const void* row) {
+#ifdef MIRGEN_EMULATOR
+    return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
+#else
+#line 61 "mirgen/mma.cuh"
+    const unsigned address = __cvta_generic_to_shared(row);
+    uint4 words;
+    if (Transposed) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(address) : "memory");
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(address) : "memory");
+    }
+    return words;
+#endif
+#line 72 "mirgen/mma.cuh"
+}
+
 }  // namespace mirgen
 
 #line 11 "templates/head_tile.cuh"
@@ -377,7 +417,7 @@ struct Keys {
 };
 
 // A block owns one chunk of one token's logits, held in registers.
-#line 381 "_shortlist.cu"
+#line 421 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
 using logits_type = __nv_bfloat16;
@@ -412,7 +452,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 416 "_shortlist.cu"
+#line 456 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -420,7 +460,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 52 "templates/shortlist.cu.j2"
 // Every block of a token makes the same shortlist, which saves a launch, and then owns 16 rows of
 // it. They are summed exactly as DenseVector sums them, so the results have the same bits.
-#line 424 "_shortlist.cu"
+#line 464 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
 using input_type = __nv_bfloat16;
@@ -468,14 +508,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     finish_tile(sum, 1, [&](int row, int, float total) {
         if (own[row] >= 0) logits[token * output_features + own[row]] = logits_type(total);
     });
-#line 472 "_shortlist.cu"
+#line 512 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 82 "templates/shortlist.cu.j2"
 // A block owns one token.
-#line 479 "_shortlist.cu"
+#line 519 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
 using logits_type = float;
@@ -511,7 +551,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         ids[token * k + position] = id;
         values[token * k + position] = logits[token * output_features + id];
     });
-#line 515 "_shortlist.cu"
+#line 555 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

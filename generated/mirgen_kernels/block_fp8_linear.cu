@@ -139,6 +139,46 @@ __device__ __forceinline__ void mma_bf16(
 #endif
 
 #line 37 "mirgen/mma.cuh"
+// Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
+// give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
+// row g or, if Transposed, of column g: the layout of mma_bf16's operands.
+#ifdef MIRGEN_EMULATOR
+template <bool Transposed>
+MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
+    struct Row { unsigned short item[8]; } rows[32];
+    emulator::gather(__builtin_bit_cast(Row, own_row), rows);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    unsigned words[4];
+    for (int i = 0; i < 4; ++i) {
+        const Row* matrix = rows + 8 * i;
+        words[i] = Transposed ? matrix[2 * t].item[g] | matrix[2 * t + 1].item[g] << 16
+                              : matrix[g].item[2 * t] | matrix[g].item[2 * t + 1] << 16;
+    }
+    return {words[0], words[1], words[2], words[3]};
+}
+#endif
+
+#line 56 "mirgen/mma.cuh"
+template <bool Transposed = false>
+__device__ __forceinline__ uint4 load_matrices(const void* row) {
+#ifdef MIRGEN_EMULATOR
+    return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
+#else
+#line 61 "mirgen/mma.cuh"
+    const unsigned address = __cvta_generic_to_shared(row);
+    uint4 words;
+    if (Transposed) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(address) : "memory");
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(address) : "memory");
+    }
+    return words;
+#endif
+#line 72 "mirgen/mma.cuh"
+}
+
 }  // namespace mirgen
 
 #line 11 "templates/head_tile.cuh"
@@ -225,7 +265,7 @@ struct Tile {
 constexpr int BLOCKS = blocks;
 
 // Sixteen lanes own one block of 128 columns at a time, eight columns each, QUANTIZE_TURNS times.
-#line 229 "block_fp8_linear.cu"
+#line 269 "block_fp8_linear.cu"
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_quantize)
 #define MIRGEN_ENTRY BlockFp8Linear_quantize
 using source_type = __nv_bfloat16;
@@ -276,7 +316,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(weight + offset[i], codes);
         if (threadIdx.x % 16 == 0) scales[first + i * GROUPS] = scale;
     }
-#line 280 "block_fp8_linear.cu"
+#line 320 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -335,7 +375,7 @@ __device__ __forceinline__ void multiply_fp8(
 }
 
 // A block owns a tile of 16 rows and up to 8 tokens.
-#line 339 "block_fp8_linear.cu"
+#line 379 "block_fp8_linear.cu"
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_project_bf16)
 #define MIRGEN_ENTRY BlockFp8Linear_project_bf16
 using input_type = __nv_bfloat16;
@@ -367,7 +407,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         multiply_fp8<false>(sum, weight, scales, tile.lane_row(0), tile.lane_row(1), x);
     }
     tile.finish(sum, [&](long long index, float total) { output[index] = output_type(total); });
-#line 371 "block_fp8_linear.cu"
+#line 411 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -24,6 +24,7 @@ class Family(enum.StrEnum):
     """What can be timed."""
 
     head = "head"
+    moe = "moe"
     cast = "cast"
     embedding = "embedding"
     launch = "launch"
@@ -86,12 +87,14 @@ def _parse_shape(text: str) -> tuple[int, int]:
 def _sections(
     run: "Bench", families: list[Family], shapes: list[tuple[int, int]]
 ) -> "Iterator[Section]":
-    from mirgen.bench import cast, embedding, head, launch
+    from mirgen.bench import cast, embedding, head, launch, moe
 
     others = {Family.cast: cast.run, Family.embedding: embedding.run, Family.launch: launch.run}
     for family in families:
         if family is Family.head:
             yield from (head.run(run, *shape) for shape in shapes)
+        elif family is Family.moe:
+            yield from moe.run(run)
         else:
             yield others[family](run)
 

@@ -21,6 +21,10 @@ _CUDA_WORDS = frozenset(
     blockDim blockIdx gridDim threadIdx warpSize mirgen BLOCK_THREADS RESIDENT_BLOCKS
     """.split()  # noqa: SIM905
 )
+# Those that a constant might plausibly be called. Constants share their scope.
+_CUDA_FUNCTIONS = frozenset(
+    "ceil clock exp floor j0 j1 jn log log2 norm pow remainder round sqrt y0 y1 yn".split()  # noqa: SIM905
+)
 # What generated Python itself uses in the scopes where a spec's names appear.
 _PYTHON_WORDS = frozenset(
     "self rt math enums abs min max tuple Final Literal Self".split()  # noqa: SIM905
@@ -48,6 +52,10 @@ def check_project(families: Sequence[Family], problems: Problems) -> None:
                 + f" by {other.name} of {other.location.path.name}" * (other is not family),
             )
             continue
+        if keyword.iskeyword(family.module):
+            problems.add(
+                family.location, f"Python cannot import {family.module}.py: rename the class"
+            )
         for name, thing in [(family.name, family), *((e.name, e) for e in family.enums)]:
             if exported.setdefault(name, thing) != thing:
                 problems.add(family.location, f"two different classes are named {name}")
@@ -65,6 +73,9 @@ def _check_family(family: Family, problems: Problems) -> None:
         _check_name(name, where, _FAMILY_WORDS, problems)
     members = [(device_name(name), where) for name, where in named]
     _check_unique(members, problems)
+    for name, where in members:
+        if name in _CUDA_FUNCTIONS:
+            problems.add(where, f"`{name}` is a function of CUDA C++: choose another name")
     for kernel in family.kernels:
         own = [(parameter.name, parameter.location) for parameter in kernel.parameters]
         own += [(buffer.name, buffer.location) for buffer in kernel.buffers]

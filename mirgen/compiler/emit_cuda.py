@@ -9,6 +9,7 @@ from mirgen.compiler.model import Family, Kernel, device_name
 from mirgen.compiler.project import Project
 from mirgen.compiler.python_text import comment
 from mirgen.compiler.templating import OWN_TEMPLATES, SHARED_HEADERS, Line, Templates
+from mirgen.dtypes import BY_NAME
 
 _TYPES = {
     "bool": "bool",
@@ -27,6 +28,7 @@ _TYPES = {
     "f64": "double",
 }
 _HEADERS = {"bf16": "cuda_bf16.h", "f16": "cuda_fp16.h"}
+_CONDITION = re.compile(r"\s*#\s*(if|elif)")
 # After these, a `#line` in a branch that was skipped has had no effect.
 _BRANCH_END = re.compile(r"\s*#\s*(endif|else|elif)")
 
@@ -48,18 +50,11 @@ def emit_source(
         return "\n".join(_entries(family, kernels[name], render))
 
     lines = templates.render(family.template, family.location, write_kernel)
-    for kernel in family.kernels:
-        if kernel.name not in written:
-            raise Problem(
-                kernel.location,
-                f"{family.template} has no body for this kernel: add "
-                f"{{% kernel {kernel.name} %}} ... {{% endkernel %}}",
-            )
-
     # Mirgen's own headers know nothing of a spec, and a constant that is not used must not cause
     # a second compile.
-    own = (line for line in lines if not (line.origin and _is_shared(line.origin)))
-    words = set(re.findall(r"\w+", "\n".join(line.text.partition("//")[0] for line in own)))
+    own = [line for line in lines if not (line.origin and _is_shared(line.origin))]
+    words = set().union(*map(_words, own))
+    _check_text(family, written, own, words)
     members = [m for m in family.members() if m.type != "float" and device_name(m.name) in words]
     constants = [(n, _type(v), str(v.leaf).lower()) for n, v in family.constants if n in words]
     constants += [(device_name(m.name), _type(m), _bound(m)) for m in members]
@@ -71,6 +66,47 @@ def emit_source(
     )
     start = [Line(text) for text in (banner + preamble).splitlines()]
     return _numbered(start + lines, project, f"{family.module}.cu"), members
+
+
+def _words(line: Line) -> set[str]:
+    return set(re.findall(r"\w+", line.text.partition("//")[0]))
+
+
+def _check_text(family: Family, written: set[str], lines: list[Line], words: set[str]) -> None:
+    for kernel in family.kernels:
+        if kernel.name not in written:
+            raise Problem(
+                kernel.location,
+                f"{family.template} has no body for this kernel: add "
+                f"{{% kernel {kernel.name} %}} ... {{% endkernel %}}",
+            )
+        if kernel.launch.overlap and "wait_for_previous_kernel" not in words:
+            raise Problem(
+                kernel.launch.location,
+                "with `overlap`, the body must call mirgen::wait_for_previous_kernel()",
+            )
+    names = {device_name(member.name) for member in family.members()} | set(dict(family.constants))
+    for line in lines:
+        if line.origin and _CONDITION.match(line.text) and (used := names & _words(line)):
+            raise Problem(
+                line.origin,
+                f"the preprocessor would read `{min(used)}` as 0, since it is a C++ constant: "
+                "use `if constexpr`",
+            )
+
+
+class _DTypeName(str):
+    """A dtype's name in a template. Comparing it with a misspelt one is an error, and not false."""
+
+    def __eq__(self, other: object) -> bool:
+        if str(other) not in BY_NAME:
+            raise ValueError(f"{other!r} is not one of the dtypes {', '.join(BY_NAME)}")
+        return str(self) == str(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
 def _is_shared(origin: Location) -> bool:
@@ -91,10 +127,13 @@ def _entries(family: Family, kernel: Kernel, render: Callable[..., str]) -> Iter
     bodies: dict[str, list[tuple[str, list[tuple[str, str]]]]] = {}
     for chosen, dtypes in kernel.variants():
         entry = "_".join([family.name, kernel.name, *(dtype.name for dtype in chosen)])
-        body = render(kernel=kernel.name, dtype={n: dtype.name for n, dtype in dtypes.items()})
+        body = render(kernel=kernel.name, dtype={n: _DTypeName(d.name) for n, d in dtypes.items()})
         types = [(name, _TYPES[dtype.name]) for name, dtype in dtypes.items()]
         bodies.setdefault(body.rstrip(), []).append((entry, types))
     aliased = {n for b in kernel.buffers if b.may_alias for n in (b.name, b.may_alias)}
+    if kernel.launch.overlap:
+        # A load through a restricted pointer may be moved above the wait for the previous kernel.
+        aliased = {b.name for b in kernel.buffers}
     parameters = [
         f"{'const ' * (b.role == 'in')}{b.name}_type* "
         f"{'__restrict__ ' * (b.name not in aliased)}{b.name}"

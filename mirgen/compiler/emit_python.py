@@ -151,6 +151,8 @@ def _launch(family: Family, kernel: Kernel) -> str:
     ]
     if launch.shared != ZERO:
         words.append(f"shared={code(launch.shared, 'spec')}")
+    if launch.overlap:
+        words.append("overlap=True")
     if values := [_value(a) for a in family.device_arguments(kernel) if a.value]:
         words.append(f"values={_tuple(values)}")
     return ", ".join(words)

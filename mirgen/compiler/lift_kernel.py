@@ -194,6 +194,7 @@ def _launch(symbol: Symbol, kernel: Location) -> model.Launch:
             block=_extents(symbol.fields["block"], "the block"),
             shared=_typed(symbol.fields["shared"], "int", "`shared`"),
             resident=_typed(symbol.fields["resident"], "int", "`resident`"),
+            overlap=_fixed(symbol.fields["overlap"], bool, "`overlap`"),
             location=symbol.location,
         )
     except Unsupported as error:

@@ -100,6 +100,7 @@ class Launch:
     block: tuple[Expr, ...]
     shared: Expr
     resident: Expr
+    overlap: bool
     location: Location
 
     @property

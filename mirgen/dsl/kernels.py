@@ -27,12 +27,15 @@ class Launch:
         shared: Bytes of dynamic shared memory.
         resident: Blocks that should fit on one multiprocessor, which caps a thread's registers.
             0 leaves the choice to the CUDA compiler.
+        overlap: From sm_90 on, it may start before the previous kernel on its stream has ended.
+            Its body must then call `mirgen::wait_for_previous_kernel()`.
     """
 
     grid: tuple[int, ...] = attrs.field(converter=_three_axes)
     block: tuple[int, ...] = attrs.field(converter=_three_axes)
     shared: int = 0
     resident: int = 0
+    overlap: bool = False
 
     @staticmethod
     def for_elements(count: int, *, block: int) -> Launch:

@@ -4,7 +4,6 @@ import atexit
 import functools
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirgen.emulator import reports
+from mirgen.emulator.translate import host_text
 from mirgen.errors import CompileError
 from mirgen.runtime import cache
 from mirgen.runtime.headers import find_host_headers
@@ -35,18 +35,13 @@ _KERNEL = [
     "-fsigned-char",
     "-ffp-contract=off",
     "-fno-threadsafe-statics",
-    "-fno-stack-protector",
+    "-fstack-protector-strong",
     "-U_FORTIFY_SOURCE",
     # These call harness/memory.cpp. The sanitizers' own runtimes are never linked.
-    "-fsanitize=thread,alignment,bounds,integer-divide-by-zero",
+    "-fsanitize=thread,alignment,bounds,object-size,integer-divide-by-zero",
 ]
-_LINK = ["-shared", "-Wl,-z,defs,-Bsymbolic,--wrap=memcpy,--wrap=memmove,--wrap=memset"]
-
-_DYNAMIC_SHARED = re.compile(
-    r"\b(?:extern\s+(?P<before>[^;{}#\n]*?)__shared__|__shared__\s+extern\b)"
-    r"(?P<type>[^;{}#]*?)\b(?P<name>\w+)\s*\[\s*\](?P<rest>[^;]*);"
-)
-_ALIGNMENT = re.compile(r"\b(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)")
+_WRAPPED = ("memcpy", "memmove", "memset", "__stack_chk_fail")
+_LINK = ["-shared", "-Wl,-z,defs,-Bsymbolic", *(f"-Wl,--wrap={name}" for name in _WRAPPED)]
 
 
 @functools.cache
@@ -124,7 +119,7 @@ def kernel_library(unit: Unit) -> Path:
     harness, headers = harness_library(), find_host_headers()
     options = [*_KERNEL, *unit.defines()]
     options += [option for option in unit.options() if option.startswith(("-D", "-U", "-I"))]
-    text = _host_text(unit)
+    text = host_text(unit)
     key = cache.digest(text, options, _LINK, unit.outside_headers(), harness.name, headers.version)
 
     def make() -> bytes:
@@ -144,20 +139,3 @@ def kernel_library(unit: Unit) -> Path:
             return (folder / "kernel.so").read_bytes()
 
     return _library(f"{key}.so", cache.fetch(f"{key}.so", make))
-
-
-def _host_text(unit: Unit) -> str:
-    """Point `extern __shared__` arrays at the harness's memory, and add an entry point."""
-
-    def pointer(match: re.Match[str]) -> str:
-        element = _ALIGNMENT.sub("", f"{match['before'] or ''} {match['type']}")
-        name = match["name"]
-        declaration = f"{element} (*const {name}){match['rest']}"
-        declaration += f" = (decltype({name}))mirgen_dynamic_shared;"
-        return " ".join(declaration.split()) + "\n" * match[0].count("\n")
-
-    return (
-        f'#line 1 "{unit.source.name}"\n{_DYNAMIC_SHARED.sub(pointer, unit.source.text)}\n'
-        'extern "C" MIRGEN_UNCHECKED void mirgen_kernel(void** arguments) {\n'
-        f"    mirgen::emulator::call({unit.entry}, arguments);\n}}\n"
-    )

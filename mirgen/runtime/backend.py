@@ -12,6 +12,7 @@ from mirgen.runtime import nvrtc
 from mirgen.runtime.arrays import HOST, View
 from mirgen.runtime.cuda import cupy, device_info, driver_errors, on_device
 from mirgen.runtime.launch import Launch
+from mirgen.runtime.overlap import overlapping_launch
 from mirgen.runtime.signature import Buffer
 from mirgen.runtime.source import Unit
 
@@ -132,6 +133,8 @@ class _GpuFunction:
             with driver_errors(self.name), on_device(self.device):
                 driver.funcSetAttribute(self.handle, attribute, self.max_dynamic_shared)
         start, handle, shared = driver.launchKernel, self.handle, launch.shared
+        if launch.overlap and device_info(self.device).compute_capability >= (9, 0):
+            start = overlapping_launch(self.name) or start
         (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
         context, current_context = self.context, driver.ctxGetCurrent
 

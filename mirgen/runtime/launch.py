@@ -21,6 +21,7 @@ class Launch:
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     shared: int = 0
+    overlap: bool = False
     values: tuple[tuple[str, str, float], ...] = ()
     """Name, kind and value."""
 

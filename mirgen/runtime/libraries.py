@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mirgen import dtypes
 from mirgen.errors import ArgumentError
 from mirgen.runtime.arrays import HOST, View
+from mirgen.runtime.backend import EMULATOR
 from mirgen.runtime.cuda import cupy
 from mirgen.runtime.graphs import keep_for_graph
 from mirgen.runtime.streams import cupy_stream, torch_stream
@@ -180,7 +181,8 @@ def require_library(owner: str, name: str, array: object) -> Library:
     library = library_of(array)
     if library is None:
         kind = "None" if array is None else type(array).__name__
-        raise ArgumentError(f"{owner}: {name} must be a CuPy array or a PyTorch tensor, got {kind}")
+        wanted = "a NumPy array" if EMULATOR.get() else "a CuPy array"
+        raise ArgumentError(f"{owner}: {name} must be {wanted} or a PyTorch tensor, got {kind}")
     return library
 
 

@@ -77,7 +77,10 @@ def _integer_converter(owner: str, name: str, kind: str) -> Converter:
     def to_int(value: Any) -> int:
         if _is_integer(value) and low <= (number := operator.index(value)) <= high:
             return number
-        raise ArgumentError(f"{owner}: {name} must be {wanted}, got {value!r}")
+        huge = kind == "dim" and _is_integer(value) and value > high
+        raise ArgumentError(
+            f"{owner}: {name} must be {wanted}{' below 2**63' * huge}, got {value!r}"
+        )
 
     return to_int
 

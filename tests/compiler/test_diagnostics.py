@@ -52,6 +52,10 @@ def prop(name, body):
         (member("gain: float = 'x'"), "gain:", "'x' is not a constant of type float"),
         (member("n: int = attrs.field(converter=int)"), "n: int", "must be a plain public field"),
         (member("double: int = 0"), "double:", "`double` is a reserved word of CUDA C++"),
+        (member("y1: int = 0"), "y1:", "`y1` is a function of CUDA C++"),
+        (member("def __attrs_post_init__(self): pass"), "post_init", "check fields with a @rule"),
+        (("class Scale", "class Lambda"), "class Lambda", "Python cannot import lambda.py"),
+        (("grid=rows", "overlap=True, grid=rows"), "launch=", "must call mirgen::wait_for_prev"),
         (member("größe: int = 0"), "größe", "must be ASCII"),
         (member("x: int = 0"), "x=In", "`x` would mean two things in the CUDA text"),
         (member("@rule\ndef ok(self): return 1"), "def ok", "a rule must be bool, not int"),
@@ -89,6 +93,14 @@ def test_a_mistake_in_a_spec(sandbox, edit, line, message):
         (
             SCALE_TEMPLATE.replace("run", "ran"),
             "templates/scale.cu.j2:1: Scale has no kernel `ran`. Did you mean `run`?",
+        ),
+        (
+            "#if width == 4\n#endif\n" + SCALE_TEMPLATE,
+            "templates/scale.cu.j2:1: the preprocessor would read `width` as 0",
+        ),
+        (
+            SCALE_TEMPLATE.replace("2 *", "{{ 2 if dtype.x == 'float32' else 3 }} *"),
+            "templates/scale.cu.j2:3: ValueError: 'float32' is not one of the dtypes",
         ),
         (SCALE_TEMPLATE * 2, "templates/scale.cu.j2:5: `run` already has a body"),
         ("\n{% kernel run %}", "templates/scale.cu.j2:2: jinja2 cannot read this"),

@@ -18,12 +18,14 @@ from mirgen.dsl.markers import ROLE_MARK
 from mirgen.emulator.program import Emulator
 from mirgen.runtime.arrays import HOST, View, dense_strides
 from mirgen.runtime.call import Call
+from specs._experts import Activation, GateUpLayout
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
 sizes = st.one_of(
     st.integers(1, 70), st.integers(1, 80).map(lambda n: 64 * n), st.integers(1, 2**31)
 )
+FLAGS = [f"{part}_{flag}" for part in ("gate", "up", "down") for flag in ("transposed", "bias")]
 STRATEGIES = {
     "bits": st.sampled_from([2, 3, 4, 5, 6, 8]),
     "group_size": st.sampled_from([1, 3, 8, 32, 64]),
@@ -34,7 +36,14 @@ STRATEGIES = {
     "beta": st.sampled_from([0.0, 2.0]),
     "offset": st.integers(-9, 9),
     "layout": st.sampled_from(["separate", "fused_contiguous", "fused_interleaved"]),
-    **dict.fromkeys(("finite_only", "transposed"), st.booleans()),
+    "gate_up_layout": st.sampled_from(list(GateUpLayout)),
+    "activation": st.sampled_from(list(Activation)),
+    "limit": st.sampled_from([7.0, 7.0, math.inf, 0.0]),
+    "up_shift": st.just(1.0),
+    "selected_count": st.integers(1, 4),
+    "batch_slots": st.sampled_from([1, 16, 64, 128]),
+    **dict.fromkeys(("tile_rows", "tile_depth"), st.sampled_from([64, 128])),
+    **dict.fromkeys(("finite_only", "transposed", *FLAGS), st.booleans()),
 }
 
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from mirgen.testing import assert_close, references
-from tests.kernels.checks import BF16, normal
+from tests.kernels.data import BF16, normal
 
 T = np.arange(64)
 LANE, WARP = T % 32, T // 32 * 32

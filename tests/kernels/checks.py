@@ -4,17 +4,14 @@ A check takes a device, a geometry, a random generator, and the dtype of each bu
 choice. `offset` misaligns the activations, ids and outputs by that many elements.
 """
 
-import ml_dtypes
+import functools
+
 import numpy as np
 
 from mirgen.runtime.libraries import numpy_dtype
 from mirgen.testing import assert_close, assert_same_bits, references
-
-BF16 = ml_dtypes.bfloat16
-
-
-def normal(random, shape, dtype="bf16", scale=1.0):
-    return (random.standard_normal(shape, np.float32) * scale).astype(numpy_dtype(dtype))
+from tests.kernels import moe_checks
+from tests.kernels.data import BF16, normal
 
 
 def cast(name, dtype):
@@ -128,7 +125,15 @@ CHECKS = {
     "DenseCast.f16_to_bf16": cast("f16_to_bf16", "f16"),
     "DenseCast.f32_to_bf16": cast("f32_to_bf16", "f32"),
     "DenseVector.execute": dense_vector,
+    **{
+        f"GroupedMoe.{name}": moe_checks.grouped
+        for name in ("group", "gated", "project", "combine")
+    },
     "MemoryProbe.read": probe,
+    "SelectedDenseMoe.finalize": functools.partial(moe_checks.down, fused=False),
+    "SelectedDenseMoe.gated": moe_checks.gated,
+    "SelectedDenseMoe.project": functools.partial(moe_checks.down, fused=False),
+    "SelectedDenseMoe.reduce": functools.partial(moe_checks.down, fused=True),
     # Its keys mean nothing by themselves, so it is judged by what is refined from them.
     "Shortlist.collect": refine,
     "Shortlist.rank": rank,

@@ -14,7 +14,7 @@ import pytest
 
 import mirgen
 from mirgen.integrations.checkpoints import read_embedding_and_head
-from tests.kernels.checks import BF16
+from tests.kernels.data import BF16
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BITS = (2, 3, 4, 5, 6, 8)

@@ -5,7 +5,7 @@ import pytest
 from mirgen.testing import Device, assert_close, assert_same_bits, references
 from mirgen_kernels import AffineEmbedding, BlockFp8Linear, DenseCast, DenseVector
 from tests.kernels import checks
-from tests.kernels.checks import normal
+from tests.kernels.data import normal
 
 pytestmark = pytest.mark.gpu
 

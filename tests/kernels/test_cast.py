@@ -3,7 +3,8 @@ import pytest
 
 from mirgen.testing import assert_same_bits
 from mirgen_kernels import DenseCast
-from tests.kernels.checks import BF16, CHECKS
+from tests.kernels.checks import CHECKS
+from tests.kernels.data import BF16
 
 CAST = DenseCast()
 

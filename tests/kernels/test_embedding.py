@@ -5,6 +5,7 @@ import mirgen
 from mirgen.testing import assert_same_bits, references
 from mirgen_kernels import AffineEmbedding
 from tests.kernels import checks, real_tables
+from tests.kernels.data import BF16
 
 FAMILY = AffineEmbedding.examples()["three_bits"]
 
@@ -27,13 +28,13 @@ def test_looks_up_a_window_of_the_ids(device, random, options, part):
 def test_ids_outside_the_table_give_zeros(device, random):
     ids = np.array([-1, FAMILY.vocab, 2**32, 2**32 + 1, -(2**63), 2**63 - 1])
     output = FAMILY.execute(*map(device.array, (*checks.table(FAMILY, random), ids)))
-    assert_same_bits(output, np.zeros((len(ids), FAMILY.hidden), checks.BF16))
+    assert_same_bits(output, np.zeros((len(ids), FAMILY.hidden), BF16))
 
 
 def test_a_value_that_straddles_two_words(device):
     weight = np.zeros((FAMILY.vocab, FAMILY.words), np.uint32)
     weight[0, :2] = 0b01 << 30, 0b1
-    ones = np.ones((FAMILY.vocab, FAMILY.groups), checks.BF16)
+    ones = np.ones((FAMILY.vocab, FAMILY.groups), BF16)
     output = FAMILY.execute(*map(device.array, (weight, ones + ones, -ones, [0])))
     assert device.numpy(output)[0, 9:12].tolist() == [-1, 2 * 0b101 - 1, -1]
 

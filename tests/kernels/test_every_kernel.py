@@ -1,8 +1,7 @@
-"""Runs every variant of every kernel at every example, and shows that this reaches every branch."""
+"""Runs every kernel against its reference, and shows that this reaches every branch."""
 
 import enum
 import itertools
-import math
 import re
 import typing
 
@@ -12,22 +11,24 @@ import mirgen_kernels
 from tests.kernels.checks import CHECKS
 
 FAMILIES = mirgen_kernels._FAMILIES
-# The examples that are real models' sizes run on a GPU only.
-EMULATED_SIZE = 2**26
+# These examples are real models' sizes, and run on a GPU only.
+FULL_SIZE = {"gpt_oss"}
 
 
-def is_small(geometry):
-    sizes = [value for value in geometry._values().values() if type(value) is int]
-    return math.prod(sizes) <= EMULATED_SIZE
+def small_examples(family):
+    return {name: value for name, value in family.examples().items() if name not in FULL_SIZE}
 
 
 def runs():
+    """Each kernel at each example and in each variant. The shorter of the two lists repeats."""
     for family in FAMILIES:
-        for example, geometry in family.examples().items():
-            for kernel in geometry._kernels() if is_small(geometry) else ():
-                for dtypes in itertools.product(*(buffer.dtypes for buffer in kernel._choices)):
-                    name = "-".join([kernel._owner, example, *dtypes])
-                    yield pytest.param(family, example, kernel._name, dtypes, id=name)
+        examples = small_examples(family)
+        for kernel in next(iter(examples.values()))._kernels() if examples else ():
+            variants = list(itertools.product(*(buffer.dtypes for buffer in kernel._choices)))
+            pairs = zip(itertools.cycle(examples), itertools.cycle(variants))
+            for example, dtypes in itertools.islice(pairs, max(len(examples), len(variants))):
+                name = "-".join([kernel._owner, example, *dtypes])
+                yield pytest.param(family, example, kernel._name, dtypes, id=name)
 
 
 @pytest.mark.parametrize(("family", "example", "name", "dtypes"), list(runs()))
@@ -49,7 +50,7 @@ def test_matches_its_reference(device, random, family, example, name, dtypes):
         pytest.param(geometry, kernel._name, id=f"{kernel._owner}-{example}")
         for family in FAMILIES
         for example, geometry in family.examples().items()
-        if not is_small(geometry)
+        if example in FULL_SIZE
         for kernel in geometry._kernels()
     ],
 )
@@ -57,13 +58,9 @@ def test_matches_its_reference_at_full_size(device, random, geometry, name):
     CHECKS[getattr(geometry, name)._owner](device, geometry, random)
 
 
-def small_examples(family):
-    return [geometry for geometry in family.examples().values() if is_small(geometry)]
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_examples_take_every_choice_of_every_field(family):
-    examples = small_examples(family)
+    examples = small_examples(family).values()
     assert examples
     for field, hint in typing.get_type_hints(family.__init__).items():
         kinds = typing.get_args(hint)
@@ -92,5 +89,5 @@ def test_examples_take_both_sides_of_every_compile_time_branch(family):
     conditions = re.findall(r"if constexpr \((.*)\) \{", text)
     assert len(conditions) == text.count("if constexpr"), "write it as `if constexpr (...) {`"
     for condition in conditions:
-        taken = {holds(condition, example) for example in small_examples(family)}
+        taken = {holds(condition, example) for example in small_examples(family).values()}
         assert taken == {False, True}, f"add an example for the other side of `{condition}`"

@@ -6,7 +6,7 @@ import mirgen
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen_kernels import BlockFp8Linear, DenseVector
 from tests.kernels import checks
-from tests.kernels.checks import BF16, normal
+from tests.kernels.data import BF16, normal
 
 DENSE = DenseVector.examples()["one_warp"]
 LINEAR = BlockFp8Linear.examples()["whole_blocks"]

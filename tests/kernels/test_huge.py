@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from mirgen.ops import OutputHead
+from mirgen.ops import Moe, OutputHead
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen_kernels import AffineEmbedding, DenseCast
-from tests.kernels.checks import BF16, normal
+from tests.kernels.data import BF16, normal
 
 pytestmark = pytest.mark.gpu
 
@@ -56,3 +56,22 @@ def test_70000_tokens_through_a_head(cupy, random):
     expected, terms = references.product(x, weight)
     assert_close(head.logits(cupy.asarray(x)), expected, terms=terms)
     assert_close(head.top_k(cupy.asarray(x), 1)[0][:, 0], expected.max(1), terms=terms.max(1))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("size", "tokens"), [(2048, 1), (2048, 70), (2049, 1)])
+def test_the_last_expert_of_weights_past_2_to_the_31(cupy, random, transposed, size, tokens):
+    """The last of 513 experts gives what it gives as the only one."""
+    only = [cupy.asarray(normal(random, (1, size, size), scale=0.03)) for _ in range(3)]
+    many = [cupy.zeros((513, size, size), BF16) for _ in only]
+    for whole, part in zip(many, only, strict=True):
+        whole[-1].set(part[0].get())
+    x, routing = cupy.asarray(normal(random, (tokens, size))), cupy.ones((tokens, 1), "f4")
+    small, huge = (
+        Moe(gate=gate, up=up, down=down, transposed=transposed)(
+            x, cupy.full((tokens, 1), len(down) - 1), routing
+        )
+        for gate, up, down in (only, many)
+    )
+    assert small.get().any()
+    assert_same_bits(huge, small)

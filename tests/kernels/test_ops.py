@@ -8,7 +8,7 @@ import mirgen
 from mirgen.ops import Execution, Fp8Refinement, OutputHead
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen_kernels import DenseVector
-from tests.kernels.checks import BF16, normal
+from tests.kernels.data import BF16, normal
 
 ROWS, COLUMNS = 301, 64
 SHAPE = {"input_features": COLUMNS, "output_features": ROWS}

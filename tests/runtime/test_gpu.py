@@ -10,7 +10,7 @@ import mirgen
 from mirgen.ops import OutputHead
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen_kernels import DenseCast, DenseVector
-from tests.kernels.checks import BF16, normal
+from tests.kernels.data import BF16, normal
 from tests.projects import python
 
 pytestmark = pytest.mark.gpu

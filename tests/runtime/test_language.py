@@ -14,7 +14,7 @@ import mirgen
 from mirgen import runtime
 from mirgen.testing import assert_close, assert_same_bits
 from mirgen_kernels import DenseVector
-from tests.kernels.checks import BF16
+from tests.kernels.data import BF16
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 

@@ -6,7 +6,7 @@ import pytest
 import mirgen
 from mirgen.testing import assert_same_bits
 from mirgen_kernels import AffineEmbedding, DenseCast, DenseVector
-from tests.kernels.checks import BF16
+from tests.kernels.data import BF16
 
 DENSE = DenseVector.examples()["one_warp"]
 EMBEDDING = AffineEmbedding.examples()["four_bits"]
@@ -86,6 +86,7 @@ def refusal(call, *arguments, **keywords):
     ],
 )
 def test_a_wrong_argument_writes_nothing_and_the_next_call_works(device, name, make, message):
+    message = message if device.name == "gpu" else message.replace("CuPy", "NumPy")
     output = device.array(np.zeros(50), "f32")
     x, weight = device.array(np.ones(40), "bf16"), device.array(np.ones((50, 40)), "bf16")
     good = {"input": x, "weight": weight, "output": output}

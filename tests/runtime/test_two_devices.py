@@ -9,7 +9,7 @@ import pytest
 import mirgen
 from mirgen.runtime import backend, cuda, nvrtc
 from mirgen_kernels import DenseCast
-from tests.kernels.checks import BF16
+from tests.kernels.data import BF16
 
 
 class Array:

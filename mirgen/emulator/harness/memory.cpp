@@ -30,13 +30,12 @@ struct Access {
     uint64_t time;
     void* at;
     int thread;
-    bool atomic;
 };
 
 // The history of one byte of shared memory. A write must be ordered after every reader, and two
-// readers that are as far apart as possible stand for them all.
+// readers that are as far apart as possible stand for them all. So it is with atomic updates.
 struct History {
-    Access write, reads[2];
+    Access write, reads[2], atomics[2];
 };
 
 // Two threads may write the same value at once. Whether they did is known only after the store.
@@ -88,6 +87,9 @@ const Region& nearest(uintptr_t address) {
     if (address < 1 << 20) {
         fail(at, -1, nullptr, "%s of %zu bytes through a null pointer", verb(kind), size);
     }
+    if (current->fiber.height(address) < 2 * Fiber::STACK_BYTES) {
+        fail(at, -1, nullptr, "%s of %zu bytes past the end of a local array", verb(kind), size);
+    }
     const Region& region = nearest(address);
     const long long offset = address - region.start;
     const char* where = offset < 0                        ? "before the start of"
@@ -112,28 +114,34 @@ bool unordered(const Access& earlier) {
          earlier.thread / 32 == current->index / 32 ? "__syncwarp() or __syncthreads()" : "__syncthreads()");
 }
 
+void remember(Access (&pair)[2], const Access& access) {
+    Access &last = pair[0], &far = pair[1];
+    const bool keep_far = unordered(far) && far.thread / 32 != access.thread / 32;
+    if (!keep_far && unordered(last)) far = last;
+    last = access;
+}
+
 void record(History* history, uintptr_t address, size_t size, MirgenAccess kind, void* at) {
     if (!request.check_races) return;
-    const Access access = {order.now, at, current->index, kind == MIRGEN_ATOMIC};
+    const Access access = {order.now, at, current->index};
+    const auto must_follow = [&](const Access (&pair)[2], const char* earlier_verb) {
+        for (const Access& earlier : pair) {
+            if (unordered(earlier)) race(verb(kind), at, earlier_verb, earlier);
+        }
+    };
     for (History* byte = history; byte < history + size; ++byte) {
-        if (unordered(byte->write) && !(access.atomic && byte->write.atomic)) {
-            if (kind != MIRGEN_WRITE || byte->write.atomic || size > sizeof doubtful.before) {
-                race(verb(kind), at, "wrote", byte->write);
-            }
+        if (unordered(byte->write)) {
+            if (kind != MIRGEN_WRITE || size > sizeof doubtful.before) race(verb(kind), at, "wrote", byte->write);
             doubtful = {reinterpret_cast<const char*>(address), size, {}, at, byte->write};
             memcpy(doubtful.before, doubtful.address, size);
         }
-        if (kind == MIRGEN_READ) {
-            Access &last = byte->reads[0], &far = byte->reads[1];
-            const int warp = access.thread / 32;
-            const bool keep_far = unordered(far) && far.thread / 32 != warp;
-            if (!keep_far && unordered(last)) far = last;
-            last = access;
-        } else {
-            for (const Access& read : byte->reads) {
-                if (unordered(read)) race(verb(kind), at, "read", read);
-            }
+        // A compare-and-swap loop starts with a plain read, so a swap counts as a read here.
+        if (kind == MIRGEN_WRITE || kind == MIRGEN_ATOMIC) must_follow(byte->reads, "read");
+        if (kind == MIRGEN_WRITE || kind == MIRGEN_READ) must_follow(byte->atomics, "updated");
+        if (kind == MIRGEN_WRITE) {
             byte->write = access;
+        } else {
+            remember(kind == MIRGEN_ATOMIC ? byte->atomics : byte->reads, access);
         }
     }
 }
@@ -219,6 +227,10 @@ void settle_writes() {
     }
 }
 
+void check_access(const void* address, size_t size, MirgenAccess kind, void* at) {
+    check(address, size, kind, at);
+}
+
 #define CALLER __builtin_return_address(0)
 
 EXPORT void mirgen_access(const volatile void* address, unsigned long size, MirgenAccess kind) {
@@ -270,6 +282,7 @@ struct TypeMismatch {
 EXPORT void __ubsan_handle_type_mismatch_v1(const TypeMismatch* data, uintptr_t address) {
     const Region& region = nearest(address);
     const size_t alignment = size_t(1) << data->log_alignment;
+    if (address % alignment == 0) fail(CALLER, -1, nullptr, "an access past the end of an array, through a pointer to it");
     fail(CALLER, -1, nullptr,
          "a misaligned access at byte %lld of %s: it needs a multiple of %zu bytes, and its address "
          "is %zu past one", static_cast<long long>(address - region.start), region.name, alignment,

@@ -34,6 +34,7 @@ Thread threads[MAX_THREADS];
 Fiber scheduler;
 unsigned blockIdx[3], blockDim[3], gridDim[3];
 Fault* fault;
+uint64_t next_block;
 int thread_count, idle_slices, votes, barrier_votes;
 unsigned live[MAX_THREADS / 32], arrived[MAX_THREADS / 32];
 
@@ -202,6 +203,7 @@ void run_block() {
         thread.coordinates[1] = i / blockDim[0] % blockDim[1];
         thread.coordinates[2] = i / blockDim[0] / blockDim[1];
         thread.waiting = Waiting::no;
+        forget_copies(i);
         live[i / 32] |= 1u << i % 32;
         if (!thread.fiber.reset(run_thread, i)) {
             blame(thread, nullptr, -1, nullptr);
@@ -217,6 +219,17 @@ void run_block() {
         for (int warp = 0; warp < warps; ++warp) sliced |= run_warp(warp);
         going = !*fault->text && (sliced || open_barrier());
     }
+}
+
+void run_blocks() {
+    const uint64_t blocks = uint64_t(gridDim[0]) * gridDim[1] * gridDim[2];
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
+    do {
+        blockIdx[0] = next_block % gridDim[0];
+        blockIdx[1] = next_block / gridDim[0] % gridDim[1];
+        blockIdx[2] = next_block / gridDim[0] / gridDim[1];
+        run_block();
+    } while (++next_block < blocks && !*fault->text && std::chrono::steady_clock::now() < deadline);
 }
 
 }  // namespace
@@ -281,14 +294,11 @@ EXPORT uint64_t mirgen_run(const Request* launch, uint64_t block, Fault* report)
     memcpy(blockDim, request.block, sizeof blockDim);
     thread_count = blockDim[0] * blockDim[1] * blockDim[2];
     map_library(request.kernel);
-    const uint64_t blocks = uint64_t(gridDim[0]) * gridDim[1] * gridDim[2];
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
-    do {
-        blockIdx[0] = block % gridDim[0];
-        blockIdx[1] = block / gridDim[0] % gridDim[1];
-        blockIdx[2] = block / gridDim[0] / gridDim[1];
-        run_block();
-    } while (++block < blocks && !*fault->text && std::chrono::steady_clock::now() < deadline);
+    next_block = block;
+    if (!survives(run_blocks)) {
+        blame(*current, nullptr, -1, nullptr);
+        snprintf(fault->text, sizeof fault->text, "the thread crashed, most likely after a write past the end of a local array");
+    }
     fflush(stdout);
-    return block;
+    return next_block;
 }

@@ -84,3 +84,10 @@ void end_time_slice(uintptr_t addresses, void* at);
 size_t map_library(void (*kernel)(void**));  // Returns its bytes of static shared memory.
 void begin_block();
 void settle_writes();
+void check_access(const void* address, size_t size, MirgenAccess kind, void* at);
+
+// In crashes.cpp. Runs `work`, and returns false if it crashed.
+bool survives(void (*work)());
+
+// In copies.cpp.
+void forget_copies(int thread);

@@ -11,9 +11,9 @@ template <class T>
 MIRGEN_UNCHECKED void poke(T* address, T value) { *address = value; }
 
 template <class T, class Update>
-MIRGEN_INLINE T atomic(T* address, Update update) {
+MIRGEN_INLINE T atomic(T* address, Update update, MirgenAccess kind = MIRGEN_ATOMIC) {
     if (reinterpret_cast<size_t>(address) % sizeof(T)) mirgen_fail("a misaligned atomic update");
-    mirgen_access(address, sizeof(T), MIRGEN_ATOMIC);
+    mirgen_access(address, sizeof(T), kind);
     const T old = peek(address);
     poke(address, T(update(old)));
     return old;
@@ -44,7 +44,7 @@ MIRGEN_ATOMICS(atomicDec, old == 0 || old > value ? value : old - 1)
 template <class T>
 MIRGEN_INLINE T atomicCAS(T* address, typename mirgen::emulator::Same<T>::type expected,
                           typename mirgen::emulator::Same<T>::type value) {
-    return mirgen::emulator::atomic(address, [&](T old) { return old == expected ? value : old; });
+    return mirgen::emulator::atomic(address, [&](T old) { return old == expected ? value : old; }, MIRGEN_SWAP);
 }
 #define atomicCAS_block atomicCAS
 #define atomicCAS_system atomicCAS

@@ -93,5 +93,19 @@ MIRGEN_UNCHECKED void call(void (*kernel)(Parameters...), void** arguments) {
 
 }  // namespace mirgen::emulator
 
+// The compiler would otherwise expand the small ones in place, unchecked.
+#define memcpy __wrap_memcpy
+#define memset __wrap_memset
+
+// Names that libc takes and CUDA leaves free.
+#define div mirgen_div
+#define finite mirgen_finite
+#define gamma mirgen_gamma
+#define index mirgen_index
+#define rand mirgen_rand
+#define random mirgen_random
+#define remove mirgen_remove
+#define select mirgen_select
+
 // Each use of these is an error, which the emulator words for the user.
 #pragma GCC poison asm __asm __asm__ __activemask cooperative_groups nvcuda cudaTextureObject_t

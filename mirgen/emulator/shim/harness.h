@@ -19,8 +19,17 @@ unsigned mirgen_exchange(
 void mirgen_sync_warp(unsigned mask);
 
 // Checks an access that the compiler's instrumentation does not see.
-enum MirgenAccess { MIRGEN_READ, MIRGEN_WRITE, MIRGEN_ATOMIC };
+enum MirgenAccess { MIRGEN_READ, MIRGEN_WRITE, MIRGEN_ATOMIC, MIRGEN_SWAP };
 void mirgen_access(const volatile void* address, unsigned long size, MirgenAccess kind);
+
+// Checked versions of libc's functions.
+void* __wrap_memcpy(void* target, const void* source, unsigned long size);
+void* __wrap_memset(void* target, int byte, unsigned long size);
+
+// The twins of cp.async, 16 bytes at a time. A null source gives zeros.
+void mirgen_copy_async(void* target, const void* source);
+void mirgen_commit_copies();
+void mirgen_wait_for_copies(unsigned still_pending);
 
 [[noreturn]] void mirgen_fail(const char* text);
 

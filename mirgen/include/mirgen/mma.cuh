@@ -34,4 +34,41 @@ __device__ __forceinline__ void mma_bf16(
 }
 #endif
 
+// Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
+// give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
+// row g or, if Transposed, of column g: the layout of mma_bf16's operands.
+#ifdef MIRGEN_EMULATOR
+template <bool Transposed>
+MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
+    struct Row { unsigned short item[8]; } rows[32];
+    emulator::gather(__builtin_bit_cast(Row, own_row), rows);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    unsigned words[4];
+    for (int i = 0; i < 4; ++i) {
+        const Row* matrix = rows + 8 * i;
+        words[i] = Transposed ? matrix[2 * t].item[g] | matrix[2 * t + 1].item[g] << 16
+                              : matrix[g].item[2 * t] | matrix[g].item[2 * t + 1] << 16;
+    }
+    return {words[0], words[1], words[2], words[3]};
+}
+#endif
+
+template <bool Transposed = false>
+__device__ __forceinline__ uint4 load_matrices(const void* row) {
+#ifdef MIRGEN_EMULATOR
+    return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
+#else
+    const unsigned address = __cvta_generic_to_shared(row);
+    uint4 words;
+    if (Transposed) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(address) : "memory");
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(address) : "memory");
+    }
+    return words;
+#endif
+}
+
 }  // namespace mirgen
