@@ -12,7 +12,7 @@ from mirgen.runtime import nvrtc
 from mirgen.runtime.arrays import HOST, View
 from mirgen.runtime.cuda import cupy, device_info, driver_errors, on_device
 from mirgen.runtime.launch import Launch
-from mirgen.runtime.overlap import overlapping_launch
+from mirgen.runtime.overlap import launch_overlapping
 from mirgen.runtime.signature import Buffer
 from mirgen.runtime.source import Unit
 
@@ -134,7 +134,7 @@ class _GpuFunction:
                 driver.funcSetAttribute(self.handle, attribute, self.max_dynamic_shared)
         start, handle, shared = driver.launchKernel, self.handle, launch.shared
         if launch.overlap and device_info(self.device).compute_capability >= (9, 0):
-            start = overlapping_launch(self.name) or start
+            start = launch_overlapping
         (gx, gy, gz), (bx, by, bz) = launch.grid, launch.block
         context, current_context = self.context, driver.ctxGetCurrent
 

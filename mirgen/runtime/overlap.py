@@ -1,42 +1,50 @@
-"""Launches that may start before the previous kernel ends. CuPy lacks them, so this uses NVIDIA's
-cuda-bindings."""
+"""Launches that may start before the previous kernel ends.
 
-from collections.abc import Callable
+CuPy lacks `cuLaunchKernelEx`, so this calls the driver itself. NVIDIA's cuda-bindings has it, but
+probes the driver for functions in a way that compute-sanitizer reports as dozens of errors.
+"""
+
+import ctypes
+import functools
+import sys
 from typing import Any
 
-from mirgen.errors import DeviceError
+from mirgen.runtime.cuda import cupy
 
-_MAX_STREAMS = 64
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+_MAX_CONFIGS = 1024
 
 
-def overlapping_launch(name: str) -> Callable[..., None] | None:
-    """Return a stand-in for CuPy's `launchKernel`, for one function and one geometry.
+class _Attribute(ctypes.Structure):
+    _fields_ = (("id", ctypes.c_int), ("value", ctypes.c_uint64 * 8))
 
-    Without cuda-bindings it returns None. An ordinary launch is then just as right, and slower.
-    """
-    try:
-        from cuda.bindings import driver
-    except ImportError:
-        return None
-    attribute = driver.CUlaunchAttribute()
-    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    attribute.value.programmaticStreamSerializationAllowed = 1
-    # A configuration holds its stream, and is never changed, so that threads can share it.
-    prepared: dict[int, tuple[Any, Any]] = {}
 
-    def launch(function: int, *rest: int) -> None:
-        stream, arguments = rest[7:9]
-        if (pair := prepared.get(stream)) is None:
-            config = driver.CUlaunchConfig()
-            config.gridDimX, config.gridDimY, config.gridDimZ = rest[:3]
-            config.blockDimX, config.blockDimY, config.blockDimZ = rest[3:6]
-            config.sharedMemBytes, config.hStream = rest[6], driver.CUstream(stream)
-            config.attrs, config.numAttrs = [attribute], 1
-            if len(prepared) >= _MAX_STREAMS:
-                prepared.clear()
-            pair = prepared[stream] = config, driver.CUfunction(function)
-        (status,) = driver.cuLaunchKernelEx(*pair, arguments, 0)
-        if status:
-            raise DeviceError(f"{name}: the launch failed: {status.name}")
+class _Config(ctypes.Structure):
+    _fields_ = (
+        ("grid_block_shared", ctypes.c_uint * 7),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.POINTER(_Attribute)),
+        ("attribute_count", ctypes.c_uint),
+    )
 
-    return launch
+
+_OVERLAP = ctypes.pointer(_Attribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (1,)))
+
+
+@functools.cache
+def _launch_kernel_ex() -> Any:
+    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    driver.cuLaunchKernelEx.argtypes = [ctypes.c_void_p] * 4
+    return driver.cuLaunchKernelEx
+
+
+@functools.lru_cache(_MAX_CONFIGS)
+def _config(geometry_and_stream: tuple[int, ...]) -> Any:
+    """A configuration is never changed, so threads can share it."""
+    return ctypes.byref(_Config(geometry_and_stream[:7], geometry_and_stream[7], _OVERLAP, 1))
+
+
+def launch_overlapping(function: int, *rest: int) -> None:
+    """Take the arguments of CuPy's `launchKernel`, and raise as it does."""
+    if status := _launch_kernel_ex()(_config(rest[:8]), function, rest[8], None):
+        cupy().cuda.driver.check_status(status)
