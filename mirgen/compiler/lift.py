@@ -4,6 +4,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 
 import attrs
@@ -31,9 +32,8 @@ def lift_families(module: ModuleType, problems: Problems) -> Iterator[model.Fami
     if not isinstance(examples, dict) or not all(
         isinstance(name, str) and type(example) in classes for name, example in examples.items()
     ):
-        where = load.location_of(classes[0]) if classes else None
-        if where:
-            problems.add(Location(where.path), "EXAMPLES must map names to this file's families")
+        where = Location(Path(str(module.__file__)))
+        problems.add(where, "EXAMPLES must map names to instances of this file's families")
         return
     for cls in classes:
         before = len(problems)

@@ -72,7 +72,11 @@ def _read(path: Path) -> Project | None:
         if not isinstance(value, str):
             raise Problem(here, f"[tool.mirgen] {key} must be a string, got {value!r}")
     package = table.get("package", "")
-    if not package.isidentifier() or keyword.iskeyword(package) or package == "mirgen":
+    if (
+        not (package.isidentifier() and package.isascii())
+        or keyword.iskeyword(package)
+        or package == "mirgen"
+    ):
         raise Problem(
             here,
             '[tool.mirgen] needs package = "my_kernels", a Python name of its own for the '

@@ -67,7 +67,8 @@ class _Loader(jinja2.BaseLoader):
         path = self._folder / template
         if not path.is_file():
             raise jinja2.TemplateNotFound(template)
-        return read_text(path), str(path), None
+        # Spaces after a tag would keep jinja2 from dropping its line.
+        return re.sub(r"[ \t]+$", "", read_text(path), flags=re.MULTILINE), str(path), None
 
 
 def _environment(

@@ -73,3 +73,8 @@ def test_a_header_first_met_in_a_dead_branch_is_still_there_later(sandbox, emula
     top = '#if 0\n#include "gain.cuh"\n#endif\n#include "gain.cuh"\n#include "gain.cuh"\n'
     scale = sandbox.scale(template=top + SCALE_TEMPLATE.replace("2 *", "GAIN *")).load().Scale()
     assert scale.run(np.ones(4, "f4")).tolist() == [3] * 4
+
+
+def test_spaces_at_the_ends_of_a_template_s_lines_change_nothing(sandbox):
+    sandbox.scale().build()
+    assert sandbox.scale(template=SCALE_TEMPLATE.replace("\n", "  \n")).build() == []
