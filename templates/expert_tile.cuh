@@ -129,17 +129,18 @@ __device__ __forceinline__ int warp_slot(int group) { return (group * SHARERS + 
 
 // Adds one stage's products. `weights` and `activations` are where this lane's first ldmatrix rows are.
 template <bool Transposed, int Groups>
-__device__ __forceinline__ void multiply_stage(float (&sums)[SHARERS][Groups][4], unsigned weights, unsigned activations) {
+__device__ __forceinline__ void multiply_stage(
+    float (&sums)[SHARERS][Groups][4], unsigned weights, unsigned activations) {
 #pragma unroll
     for (int k = 0; k < DEPTH; k += 32) {
         const auto load_slots = [&](int group) {
             return mirgen::load_matrices(staged + (activations ^ 2 * k) + 16 * SHARERS * DEPTH * group);
         };
-        uint4 a[2][SHARERS], next = load_slots(0);
+        uint4 a[2 * SHARERS], next = load_slots(0);
 #pragma unroll
         for (int i = 0; i < 2 * SHARERS; ++i) {
             const int column = k + 16 * (i / SHARERS), row = 16 * (i % SHARERS);
-            a[i / SHARERS][i % SHARERS] = mirgen::load_matrices<Transposed>(
+            a[i] = mirgen::load_matrices<Transposed>(
                 Transposed ? staged + (weights ^ 2 * row) + 2 * column * ROWS
                            : staged + (weights ^ 2 * column) + 2 * row * DEPTH);
         }
@@ -148,9 +149,11 @@ __device__ __forceinline__ void multiply_stage(float (&sums)[SHARERS][Groups][4]
             const uint4 b = next;
             if (n + 1 < Groups) next = load_slots(n + 1);
 #pragma unroll
-            for (int m = 0; m < SHARERS; ++m) mirgen::mma_bf16(sums[m][n], a[0][m].x, a[0][m].y, a[0][m].z, a[0][m].w, b.x, b.y);
-#pragma unroll
-            for (int m = 0; m < SHARERS; ++m) mirgen::mma_bf16(sums[m][n], a[1][m].x, a[1][m].y, a[1][m].z, a[1][m].w, b.z, b.w);
+            for (int i = 0; i < 2 * SHARERS; ++i) {
+                const bool first = i < SHARERS;
+                mirgen::mma_bf16(sums[i % SHARERS][n], a[i].x, a[i].y, a[i].z, a[i].w,
+                                 first ? b.x : b.z, first ? b.y : b.w);
+            }
         }
     }
 }
@@ -216,7 +219,8 @@ __device__ __forceinline__ void multiply_groups(const HalfTile (&halves)[2], con
 // Runs the version that is just wide enough for the batch. `row_of(slot)` gives a slot's activations.
 // The first weights are on their way before it waits for the previous kernel.
 template <bool Transposed, int MatrixRows, int Columns, int Groups = GROUPS, class RowOf>
-__device__ __forceinline__ void multiply_tile(const HalfTile (&halves)[2], const Batch& batch, bool aligned, RowOf row_of) {
+__device__ __forceinline__ void multiply_tile(
+    const HalfTile (&halves)[2], const Batch& batch, bool aligned, RowOf row_of) {
     if (Groups == GROUPS && !aligned) {
         multiply_groups<Transposed, MatrixRows, Columns, GROUPS, false>(halves, batch, row_of);
     } else if (Groups == 1 || batch.count > 8 * SHARERS * (Groups - 1)) {

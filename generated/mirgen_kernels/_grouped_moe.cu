@@ -409,17 +409,18 @@ __device__ __forceinline__ int warp_slot(int group) { return (group * SHARERS + 
 
 // Adds one stage's products. `weights` and `activations` are where this lane's first ldmatrix rows are.
 template <bool Transposed, int Groups>
-__device__ __forceinline__ void multiply_stage(float (&sums)[SHARERS][Groups][4], unsigned weights, unsigned activations) {
+__device__ __forceinline__ void multiply_stage(
+    float (&sums)[SHARERS][Groups][4], unsigned weights, unsigned activations) {
 #pragma unroll
     for (int k = 0; k < DEPTH; k += 32) {
         const auto load_slots = [&](int group) {
             return mirgen::load_matrices(staged + (activations ^ 2 * k) + 16 * SHARERS * DEPTH * group);
         };
-        uint4 a[2][SHARERS], next = load_slots(0);
+        uint4 a[2 * SHARERS], next = load_slots(0);
 #pragma unroll
         for (int i = 0; i < 2 * SHARERS; ++i) {
             const int column = k + 16 * (i / SHARERS), row = 16 * (i % SHARERS);
-            a[i / SHARERS][i % SHARERS] = mirgen::load_matrices<Transposed>(
+            a[i] = mirgen::load_matrices<Transposed>(
                 Transposed ? staged + (weights ^ 2 * row) + 2 * column * ROWS
                            : staged + (weights ^ 2 * column) + 2 * row * DEPTH);
         }
@@ -428,9 +429,11 @@ __device__ __forceinline__ void multiply_stage(float (&sums)[SHARERS][Groups][4]
             const uint4 b = next;
             if (n + 1 < Groups) next = load_slots(n + 1);
 #pragma unroll
-            for (int m = 0; m < SHARERS; ++m) mirgen::mma_bf16(sums[m][n], a[0][m].x, a[0][m].y, a[0][m].z, a[0][m].w, b.x, b.y);
-#pragma unroll
-            for (int m = 0; m < SHARERS; ++m) mirgen::mma_bf16(sums[m][n], a[1][m].x, a[1][m].y, a[1][m].z, a[1][m].w, b.z, b.w);
+            for (int i = 0; i < 2 * SHARERS; ++i) {
+                const bool first = i < SHARERS;
+                mirgen::mma_bf16(sums[i % SHARERS][n], a[i].x, a[i].y, a[i].z, a[i].w,
+                                 first ? b.x : b.z, first ? b.y : b.w);
+            }
         }
     }
 }
@@ -496,7 +499,8 @@ __device__ __forceinline__ void multiply_groups(const HalfTile (&halves)[2], con
 // Runs the version that is just wide enough for the batch. `row_of(slot)` gives a slot's activations.
 // The first weights are on their way before it waits for the previous kernel.
 template <bool Transposed, int MatrixRows, int Columns, int Groups = GROUPS, class RowOf>
-__device__ __forceinline__ void multiply_tile(const HalfTile (&halves)[2], const Batch& batch, bool aligned, RowOf row_of) {
+__device__ __forceinline__ void multiply_tile(
+    const HalfTile (&halves)[2], const Batch& batch, bool aligned, RowOf row_of) {
     if (Groups == GROUPS && !aligned) {
         multiply_groups<Transposed, MatrixRows, Columns, GROUPS, false>(halves, batch, row_of);
     } else if (Groups == 1 || batch.count > 8 * SHARERS * (Groups - 1)) {
@@ -519,7 +523,8 @@ __device__ __forceinline__ unsigned most_batches(long long tokens) {
 }
 
 template <class Id>
-__device__ __forceinline__ Batch find_batch(unsigned index, const Id* selected, const unsigned* schedule, long long tokens) {
+__device__ __forceinline__ Batch find_batch(
+    unsigned index, const Id* selected, const unsigned* schedule, long long tokens) {
     if constexpr (grouped) {
         const uint4 entry = mirgen::load<uint4>(schedule + 4 * index);
         return {entry.x, int(entry.z), schedule + 4 * most_batches(tokens) + entry.y, 0};
@@ -531,7 +536,7 @@ __device__ __forceinline__ Batch find_batch(unsigned index, const Id* selected, 
 
 // One block sorts by counting. The order within an expert varies from run to run, but a slot's
 // results do not depend on its place in a batch.
-#line 535 "_grouped_moe.cu"
+#line 540 "_grouped_moe.cu"
 #if defined(MIRGEN_ENTRY_GroupedMoe_group_u32)
 #define MIRGEN_ENTRY GroupedMoe_group_u32
 using selected_type = unsigned;
@@ -553,7 +558,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 29 "templates/grouped_moe.cu.j2"
+#line 30 "templates/grouped_moe.cu.j2"
     __shared__ unsigned next[EXPERTS];
     __shared__ uint2 totals;
     const int slots = tokens * SELECTED;
@@ -595,7 +600,8 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             const unsigned start = done.x + end.x - count;
             if (expert < EXPERTS) next[expert] = start;
             for (unsigned i = 0; i < batches; ++i) {
-                const uint4 entry = {expert, start + i * BATCH_SLOTS, min(count - i * BATCH_SLOTS, unsigned(BATCH_SLOTS)), 0};
+                const unsigned before = i * BATCH_SLOTS;
+                const uint4 entry = {expert, start + before, min(count - before, unsigned(BATCH_SLOTS)), 0};
                 mirgen::store(schedule + 4 * (done.y + end.y - batches + i), entry);
             }
             done = {done.x + __shfl_sync(~0u, end.x, 31), done.y + __shfl_sync(~0u, end.y, 31)};
@@ -608,14 +614,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(schedule + 4 * i, uint4{0, 0, 0, 0});
     }
     for_each_slot([&](int slot, long long expert) { sorted[atomicAdd(&next[expert], 1u)] = slot; });
-#line 612 "_grouped_moe.cu"
+#line 618 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 85 "templates/grouped_moe.cu.j2"
+#line 87 "templates/grouped_moe.cu.j2"
 // A block owns ROWS / 2 inner features of one batch: their gate rows and their up rows.
-#line 619 "_grouped_moe.cu"
+#line 625 "_grouped_moe.cu"
 #if defined(MIRGEN_ENTRY_GroupedMoe_gated_u32)
 #define MIRGEN_ENTRY GroupedMoe_gated_u32
 using input_type = __nv_bfloat16;
@@ -662,7 +668,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 87 "templates/grouped_moe.cu.j2"
+#line 89 "templates/grouped_moe.cu.j2"
     constexpr int FEATURES = ROWS / 2, TILES = (INNER + FEATURES - 1) / FEATURES;
     mirgen::wait_for_previous_kernel();
     const Batch batch = find_batch(blockIdx.x / TILES, selected, schedule, tokens);
@@ -674,7 +680,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     halves[0] = {gate_weight + rows_before * HIDDEN, nullptr, gate_row(first), gate_row(INNER)};
     if constexpr (gate_up_layout == GateUpLayout::fused_interleaved) {
         halves[1] = {halves[0].matrix, nullptr, halves[0].first + FEATURES, halves[0].end};
-        // Even lanes of four have gate rows, and odd ones up rows.
+        // A lane's results are all for even rows, which are gate rows, or all for odd ones.
         if (threadIdx.x / 4 % 2 ? up_bias : gate_bias) halves[0].bias = halves[1].bias = gate_biases + rows_before;
     } else {
         halves[1] = {(fused ? gate_weight : up_weight) + rows_before * HIDDEN, nullptr, up_row(first), up_row(INNER)};
@@ -698,14 +704,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
         mirgen::store(output + batch.slot(index) * INNER + first + feature, pair);
     }
-#line 702 "_grouped_moe.cu"
+#line 708 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 124 "templates/grouped_moe.cu.j2"
+#line 126 "templates/grouped_moe.cu.j2"
 // A block owns ROWS hidden features of one batch.
-#line 709 "_grouped_moe.cu"
+#line 715 "_grouped_moe.cu"
 #if defined(MIRGEN_ENTRY_GroupedMoe_project_u32)
 #define MIRGEN_ENTRY GroupedMoe_project_u32
 using input_type = __nv_bfloat16;
@@ -743,7 +749,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 126 "templates/grouped_moe.cu.j2"
+#line 128 "templates/grouped_moe.cu.j2"
     constexpr int TILES = (HIDDEN + ROWS - 1) / ROWS;
     const Batch batch = find_batch(blockIdx.x / TILES, selected, schedule, tokens);
     if (batch.count == 0) return mirgen::wait_for_previous_kernel();
@@ -761,14 +767,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(output + batch.slot(index) * HIDDEN + first + feature,
                       mirgen::load<Eight>(results() + index * RESULT_PITCH + feature));
     }
-#line 765 "_grouped_moe.cu"
+#line 771 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 145 "templates/grouped_moe.cu.j2"
+#line 147 "templates/grouped_moe.cu.j2"
 // A thread owns eight hidden features of one token, and loads up to eight of its slots at a time.
-#line 772 "_grouped_moe.cu"
+#line 778 "_grouped_moe.cu"
 #if defined(MIRGEN_ENTRY_GroupedMoe_combine_u32_bf16)
 #define MIRGEN_ENTRY GroupedMoe_combine_u32_bf16
 using input_type = __nv_bfloat16;
@@ -816,7 +822,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 147 "templates/grouped_moe.cu.j2"
+#line 149 "templates/grouped_moe.cu.j2"
     constexpr int TOGETHER = SELECTED < 8 ? SELECTED : 8;
     const unsigned long long index = blockIdx.x * COMBINE_THREADS + threadIdx.x;
     const long long token = index / (HIDDEN / 8);
@@ -852,7 +858,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (mirgen::is_aligned(output)) return mirgen::store(output + 8 * index, result);
 #pragma unroll
     for (int j = 0; j < 8; ++j) output[8 * index + j] = result[j];
-#line 856 "_grouped_moe.cu"
+#line 862 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

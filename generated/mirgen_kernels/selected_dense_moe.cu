@@ -233,7 +233,8 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             up = sums[1];
         } else if (feature < INNER) {
             gate = warp_dot<gate_transposed, gate_rows, HIDDEN>(gate_weight, expert, gate_row(feature), x);
-            up = warp_dot<up_transposed, gate_rows, HIDDEN>(fused ? gate_weight : up_weight, expert, up_row(feature), x);
+            const Bf16* ups = fused ? gate_weight : up_weight;
+            up = warp_dot<up_transposed, gate_rows, HIDDEN>(ups, expert, up_row(feature), x);
         }
     }
     if (feature >= INNER || (paired ? threadIdx.y : threadIdx.x) != 0) return;
@@ -244,12 +245,12 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         result = activate(round_to_bf16(gate), round_to_bf16(up), alpha, limit, up_shift);
     }
     output[slot * INNER + feature] = Bf16(result);
-#line 248 "selected_dense_moe.cu"
+#line 249 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 69 "templates/selected_dense_moe.cu.j2"
+#line 70 "templates/selected_dense_moe.cu.j2"
 // Which Width hidden features a thread of `reduce` or `project` works on: a lane has its own where the
 // down matrix is transposed, and otherwise a warp has one.
 template <int Width>
@@ -276,7 +277,7 @@ struct Down {
 };
 
 // A block owns some hidden features of one token, and takes its experts in turn.
-#line 280 "selected_dense_moe.cu"
+#line 281 "selected_dense_moe.cu"
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_reduce_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_reduce_u32_bf16
 using input_type = __nv_bfloat16;
@@ -338,22 +339,23 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 96 "templates/selected_dense_moe.cu.j2"
+#line 97 "templates/selected_dense_moe.cu.j2"
     const Down<1> down;
     float total = 0.0f;
     for (long long slot = blockIdx.y * selected_count; slot < (blockIdx.y + 1) * selected_count; ++slot) {
-        total += down.terms(input + slot * INNER, expert_of(selected[slot]), routing[slot], down_weight, down_biases)[0];
+        const long long expert = expert_of(selected[slot]);
+        total += down.terms(input + slot * INNER, expert, routing[slot], down_weight, down_biases)[0];
         if (down_transposed) __syncthreads();
     }
     if (down.writes) output[blockIdx.y * input_features + down.first] = Bf16(total);
-#line 350 "selected_dense_moe.cu"
+#line 352 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 105 "templates/selected_dense_moe.cu.j2"
+#line 107 "templates/selected_dense_moe.cu.j2"
 // A block owns some hidden features of one assignment.
-#line 357 "selected_dense_moe.cu"
+#line 359 "selected_dense_moe.cu"
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_project_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_project_u32_bf16
 using input_type = __nv_bfloat16;
@@ -415,20 +417,20 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 107 "templates/selected_dense_moe.cu.j2"
+#line 109 "templates/selected_dense_moe.cu.j2"
     constexpr int WIDTH = down_transposed ? lane_columns : 1;
     const Down<WIDTH> down;
-    const long long slot = blockIdx.z * selected_count + blockIdx.y;
-    const auto terms = down.terms(input + slot * INNER, expert_of(selected[slot]), routing[slot], down_weight, down_biases);
+    const long long slot = blockIdx.z * selected_count + blockIdx.y, expert = expert_of(selected[slot]);
+    const auto terms = down.terms(input + slot * INNER, expert, routing[slot], down_weight, down_biases);
     for (int j = 0; j < WIDTH && down.writes; ++j) partials[slot * HIDDEN + down.first + j] = terms[j];
-#line 425 "selected_dense_moe.cu"
+#line 427 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 114 "templates/selected_dense_moe.cu.j2"
+#line 116 "templates/selected_dense_moe.cu.j2"
 // A thread owns one hidden feature of one token.
-#line 432 "selected_dense_moe.cu"
+#line 434 "selected_dense_moe.cu"
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_finalize)
 #define MIRGEN_ENTRY SelectedDenseMoe_finalize
 using partials_type = float;
@@ -442,13 +444,13 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 116 "templates/selected_dense_moe.cu.j2"
+#line 118 "templates/selected_dense_moe.cu.j2"
     const int feature = blockIdx.x * 256 + threadIdx.x;
     if (feature >= HIDDEN) return;
     float total = 0.0f;
     for (int i = 0; i < SELECTED; ++i) total += partials[(blockIdx.y * selected_count + i) * HIDDEN + feature];
     output[blockIdx.y * input_features + feature] = Bf16(total);
-#line 452 "selected_dense_moe.cu"
+#line 454 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

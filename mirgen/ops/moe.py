@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal
 import attrs
 
 from mirgen.errors import ArgumentError
-from mirgen.ops.moe_chain import Chain, Weights, plan_chain
+from mirgen.ops.moe_chain import Chain, Weights, plan_chain, workspace_elements
 from mirgen.runtime import ArrayT, Buffer, Call, Stream, libraries, scalars
 from mirgen.runtime.checker import Checker
 from mirgen_kernels import GateUpLayout, SelectedDenseMoe
@@ -78,8 +78,8 @@ class Moe(Generic[ArrayT]):
 
         buffers = [self._weight_buffer(name) for name in held]
         self._held = list(held.values())
-        plan, _, _ = Checker("Moe", buffers, (), self._describe_weights).check(self._held, (), None)
-        self._experts, self._hidden, self._inner = plan.work
+        checked = Checker("Moe", buffers, (), self._describe_weights).check(self._held, (), None)
+        self._experts, self._hidden, self._inner = checked.plan.work
         self._weights = Weights(
             gate=held.get("gate", gate_up),
             up=up,
@@ -123,12 +123,12 @@ class Moe(Generic[ArrayT]):
             stream: Defaults to the current stream of the arrays' library.
         """
         arrays: list[Any] = [x, ids, routing, output, workspace, *self._held]
-        plan, _, _ = self._checker.check(arrays, (), stream)
-        (tokens, chains), scratch = plan.work, arrays[4]
+        plan, usable, _, _ = self._checker.check(arrays, (), stream)
+        (tokens, chains), scratch = plan.work, usable[4]
         library = libraries.require_library("Moe", "workspace", scratch)
         first = 0
         for chain in chains:
-            parts = arrays[:4]
+            parts = usable[:4]
             if chain.tokens < tokens:
                 parts = [part.reshape(tokens, -1)[first : first + chain.tokens] for part in parts]
             chain.run(self._weights, parts, scratch, library, stream)
@@ -140,8 +140,7 @@ class Moe(Generic[ArrayT]):
         """Return the u32 elements of workspace that a call needs. It stops growing at 256 MiB."""
         owner = "Moe.workspace_elements"
         general = self._general(owner, scalars.converter(owner, "selected", "dim")(selected))
-        chains = plan_chain(general, scalars.converter(owner, "tokens", "dim")(tokens))
-        return max(chain.workspace_elements for chain in chains)
+        return workspace_elements(general, scalars.converter(owner, "tokens", "dim")(tokens))
 
     def _general(self, owner: str, selected: int) -> SelectedDenseMoe:
         try:
@@ -177,9 +176,9 @@ class Moe(Generic[ArrayT]):
         call.expect("ids", (tokens, selected))
         call.expect("routing", (tokens, selected))
         call.expect("output", (tokens, self._hidden))
-        chains = plan_chain(self._general("Moe", selected), tokens)
-        call.expect("workspace", (max(chain.workspace_elements for chain in chains),))
-        return tokens, chains
+        general = self._general("Moe", selected)
+        call.expect("workspace", (workspace_elements(general, tokens),))
+        return tokens, plan_chain(general, tokens)
 
     def __repr__(self) -> str:
         return f"<Moe of {self._experts} experts, {self._hidden} -> {self._inner}, {self._layout}>"

@@ -78,12 +78,20 @@ class Chain:
 
 def plan_chain(general: SelectedDenseMoe, tokens: int) -> list[Chain]:
     """Cut a batch into chunks of about the same size, whose workspace is bounded."""
-    slot_bytes = 2 * (general.input_features + general.output_features) + 20
-    slots = min(_MAX_SLOTS, _MAX_WORKSPACE_BYTES // slot_bytes)
-    size = ceil_div(tokens, ceil_div(tokens, max(1, slots // general.selected_count)))
+    size = ceil_div(tokens, ceil_div(tokens, _most_tokens(general)))
     general = _shared(general)
     whole, rest = divmod(tokens, size)
     return [Chain(general, size)] * whole + ([Chain(general, rest)] if rest else [])
+
+
+def workspace_elements(general: SelectedDenseMoe, tokens: int) -> int:
+    """Return a workspace length that serves this batch and every shorter one."""
+    return Chain(general, min(tokens, _most_tokens(general))).workspace_elements
+
+
+def _most_tokens(general: SelectedDenseMoe) -> int:
+    slot_bytes = 2 * (general.input_features + general.output_features) + 20
+    return max(1, min(_MAX_SLOTS, _MAX_WORKSPACE_BYTES // slot_bytes) // general.selected_count)
 
 
 @functools.lru_cache(maxsize=256)

@@ -49,7 +49,7 @@ class OutputHead(Generic[ArrayT]):
     def __init__(self, weight: ArrayT, execution: Execution | ExecutionName | None = None) -> None:
         chosen = Execution.bf16 if execution is None else execution
         self._execution: Execution = scalars.choose("OutputHead", "execution", chosen, Execution)
-        plan, _, stream = Checker("OutputHead", [_WEIGHT], (), _shape).check([weight], (), None)
+        plan, _, _, stream = Checker("OutputHead", [_WEIGHT], (), _shape).check([weight], (), None)
         (self._rows, self._columns), backend = plan.work
         shape = {"input_features": self._columns, "output_features": self._rows}
         self._dense = DenseVector(**shape)
@@ -151,13 +151,13 @@ class OutputHead(Generic[ArrayT]):
             stream: Defaults to the current stream of the arrays' library.
         """
         arrays: list[Any] = [x, self._held, values, ids, workspace]
-        plan, (*_, k), _ = self._top_k.check(arrays, (k,), stream)
-        tokens, scratch = plan.work, arrays[4]
+        plan, usable, (*_, k), _ = self._top_k.check(arrays, (k,), stream)
+        tokens, scratch = plan.work, usable[4]
         library = libraries.require_library("OutputHead.top_k", "workspace", scratch)
         exact = self._refines and k > self._shortlist.refined
         for first in range(0, tokens, _PASS_TOKENS):
             count = min(_PASS_TOKENS, tokens - first)
-            parts = [arrays[0], arrays[2], arrays[3]]
+            parts = [usable[0], usable[2], usable[3]]
             if count < tokens:
                 parts = [part.reshape(tokens, -1)[first : first + count] for part in parts]
             logits = library.reinterpret(scratch[: count * self._rows], "f32")

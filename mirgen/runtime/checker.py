@@ -13,7 +13,7 @@ from mirgen.runtime.backend import backend_for
 from mirgen.runtime.call import Call
 from mirgen.runtime.cuda import cupy
 from mirgen.runtime.fast_path import RETURN_CHECKS, FastPath, write_fast_path
-from mirgen.runtime.plan import Plan, WorkT
+from mirgen.runtime.plan import Checked, Plan, WorkT
 from mirgen.runtime.scalars import converter
 from mirgen.runtime.signature import Buffer, Scalar
 from mirgen.runtime.streams import Stream, cupy_stream, stream_handle
@@ -63,10 +63,9 @@ class Checker(Generic[WorkT]):
         self._owner, self._buffers, self._scalars = owner, buffers, scalars
         self._describe = describe
         self._paths: dict[tuple[object, ...], FastPath] = {}
-        self.check: Callable[
-            [list[Any], Sequence[Any], Stream | None], tuple[Plan[WorkT], tuple[Any, ...], int]
-        ] = self.dispatcher(RETURN_CHECKS, self, "check")
-        """Check a call, and put what it omits into the list. `RETURN_CHECKS` has the result."""
+        self.check: Callable[[list[Any], Sequence[Any], Stream | None], Checked[WorkT]]
+        """Check a call, and put what it omits into the list."""
+        self.check = self.dispatcher(RETURN_CHECKS, self, "check")
 
     def dispatcher(self, ending: str, holder: object, attribute: str) -> FastPath:
         """Return a function that finds the fast path for its arrays' types, and runs it.

@@ -14,6 +14,7 @@ from mirgen.runtime import scalars
 from mirgen.runtime.backend import EMULATOR
 from mirgen.runtime.launch import THREAD_ARGUMENTS
 from mirgen.runtime.libraries import Library
+from mirgen.runtime.plan import Checked
 from mirgen.runtime.signature import Buffer, Scalar
 
 FastPath: TypeAlias = Callable[..., Any]
@@ -46,9 +47,11 @@ def fast_path(arrays, numbers, stream, views=None):
 """
 
 RETURN_CHECKS = """
-    return plan, ({pointers} {passed}), handle
+    if views:
+        arrays = [array if view is None else view for array, view in zip(arrays, views)]
+    return Checked(plan, arrays, ({pointers} {passed}), handle)
 """
-"""An ending: return the plan, the addresses and the scalars that cannot be None, and the stream."""
+"""An ending: return a `Checked`."""
 
 LAUNCH = """
     pack, values, launch = plan.work
@@ -99,7 +102,7 @@ def write_fast_path(
             for i, library in enumerate(libraries)
         ),
         limits=f"({_items(f'm{i}, s{i}' for i in given)})",
-        suspect=" or ".join([*(f"p{i} & m{i}" for i in given), *overlaps]) or "False",
+        suspect=" or ".join([*(f"p{i} & m{i} or not p{i}" for i in given), *overlaps]) or "False",
         pointers=_items(f"p{i}" for i in indices),
         allocations="; ".join(
             f"p{i} = plan.allocate(arrays, {i}, handle)" for i in indices if i not in given
@@ -111,6 +114,7 @@ def write_fast_path(
         "thread": THREAD_ARGUMENTS,
         "plans": {},
     }
+    scope["Checked"] = Checked
     scope |= {f"type{i}": type_ for i, type_ in enumerate(types)}
     exec(compile(text, "<mirgen fast path>", "exec"), scope)
     path: FastPath = scope["fast_path"]

@@ -85,7 +85,7 @@ class Kernel(Generic[FamilyT]):
         return f"{self._family!r}.{self._name}"
 
     def _bind(self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Bound[Any]:
-        plan, values, _ = self._checker.check(arrays, numbers, stream)
+        plan, _, values, _ = self._checker.check(arrays, numbers, stream)
         storage = [
             library.storage(array) if (library := libraries.library_of(array)) else array
             for array in arrays

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from mirgen.errors import ArgumentError
 from mirgen.runtime.arrays import HOST, share_memory
@@ -46,8 +46,11 @@ class Plan(Generic[WorkT]):
         return max(self._buffers[index].align, self._given[index].itemsize)
 
     def check_addresses(self, pointers: Sequence[int]) -> None:
-        """Refuse a misaligned array, and a written one that overlaps another."""
+        """Refuse a freed or misaligned array, and a written one that overlaps another."""
         for index in self._given:
+            if not pointers[index]:
+                name = self._buffers[index].name
+                raise ArgumentError(f"{self._owner}: {name} has no memory: its storage was freed")
             if past := pointers[index] % self._alignment(index):
                 raise ArgumentError(
                     f"{self._owner}: {self._buffers[index].name} must be aligned to "
@@ -90,3 +93,14 @@ class Plan(Generic[WorkT]):
             return 0
         arrays[index] = self._library.empty(*self._omitted[index], self._device, stream)
         return self._library.address(arrays[index])
+
+
+class Checked(NamedTuple, Generic[WorkT]):
+    """A call that has passed its checks."""
+
+    plan: Plan[WorkT]
+    arrays: list[Any]
+    """With those that were omitted filled in, and those from DLPack viewed through CuPy."""
+    values: tuple[Any, ...]
+    """The arrays' addresses, then the scalars that cannot be None."""
+    stream: int

@@ -160,10 +160,12 @@ def test_a_long_batch_goes_in_chunks(device, random, monkeypatch, sizes):
     run(device, random, layer, moe, 25)
 
 
-def test_the_workspace_is_bounded(emulator):
+def test_the_workspace_is_bounded_and_never_shrinks(emulator):
     down, gate_up = np.empty((4, 2880, 2880), BF16), np.empty((4, 5760, 2880), BF16)
     moe = Moe(gate_up=gate_up, down=down, layout="fused_contiguous")
-    assert 4 * moe.workspace_elements(70_000, 4) <= 2**28
+    sizes = [moe.workspace_elements(tokens, 4) for tokens in (1, *range(2, 70_000, 499))]
+    assert sizes == sorted(sizes)
+    assert 4 * sizes[-1] <= 2**28
 
 
 on_gpu = pytest.mark.parametrize(

@@ -221,6 +221,16 @@ def test_other_dlpack_arrays_need_outputs_and_a_stream(cupy):
     assert_same_bits(target, VALUES.astype(BF16))
 
 
+def test_an_op_takes_dlpack_arrays_through_several_passes(cupy, weight):
+    head, stream = OutputHead(cupy.asarray(weight)), cupy.cuda.Stream()
+    x, ids = cupy.asarray(weight[:70]), cupy.zeros((70, 1), np.int64)
+    arrays = x, cupy.zeros((70, 1), "f4"), ids, cupy.empty(head.workspace_elements(70, 1), "u4")
+    tokens, values, found, workspace = map(Foreign, arrays)
+    assert head.top_k(tokens, 1, values, found, workspace=workspace, stream=stream)[1] is found
+    stream.synchronize()
+    assert ids.get().ravel().tolist() == list(range(70))
+
+
 def test_cupy_and_pytorch_together_need_a_stream(cupy, cuda_torch):
     values, output = cupy.asarray(VALUES), cuda_torch.empty(256, device="cuda").bfloat16()
     with pytest.raises(mirgen.ArgumentError, match="stream= must be given unless"):

@@ -194,6 +194,8 @@ def test_tensors_without_plain_memory(emulator, torch):
     CAST.f32_to_bf16(torch.ones(4))
     for tensor in (torch.ones(4, device="meta"), torch.ones(4).to_sparse()):
         assert "input has no memory to launch on" in refusal(CAST.f32_to_bf16, tensor)
+    (freed := torch.ones(4)).untyped_storage().resize_(0)
+    assert "input has no memory: its storage was freed" in refusal(CAST.f32_to_bf16, freed)
     assert "must be contiguous" in refusal(CAST.f32_to_bf16, torch.ones(8)[::2])
 
 

@@ -189,7 +189,8 @@ int visit_library(dl_phdr_info* info, size_t, void* kernel) {
     for (const ElfW(Phdr)* header = info->dlpi_phdr; header < info->dlpi_phdr + info->dlpi_phnum; ++header) {
         if (header->p_type == PT_TLS) shared = header;
         if (header->p_type != PT_LOAD || segment_count == MAX_SEGMENTS) continue;
-        segments[segment_count] = {"", info->dlpi_addr + header->p_vaddr, header->p_memsz, (header->p_flags & PF_W) != 0};
+        segments[segment_count] = {"", info->dlpi_addr + header->p_vaddr, header->p_memsz,
+                                   (header->p_flags & PF_W) != 0};
         found |= holds(segments[segment_count++], reinterpret_cast<uintptr_t>(kernel), 1);
     }
     if (!found) return 0;
@@ -211,7 +212,8 @@ size_t map_library(void (*kernel)(void**)) {
 }
 
 void begin_block() {
-    dynamic_shared = {"dynamic shared memory", reinterpret_cast<uintptr_t>(mirgen_dynamic_shared), request.dynamic_shared, true};
+    dynamic_shared = {"dynamic shared memory", reinterpret_cast<uintptr_t>(mirgen_dynamic_shared),
+                      request.dynamic_shared, true};
     // Whatever a block reads before writing it is NaN, or -1.
     memset(mirgen_dynamic_shared, 0xFF, dynamic_shared.size);
     if (static_shared.size) memset(reinterpret_cast<void*>(static_shared.start), 0xFF, static_shared.size);
@@ -282,7 +284,9 @@ struct TypeMismatch {
 EXPORT void __ubsan_handle_type_mismatch_v1(const TypeMismatch* data, uintptr_t address) {
     const Region& region = nearest(address);
     const size_t alignment = size_t(1) << data->log_alignment;
-    if (address % alignment == 0) fail(CALLER, -1, nullptr, "an access past the end of an array, through a pointer to it");
+    if (address % alignment == 0) {
+        fail(CALLER, -1, nullptr, "an access past the end of an array, through a pointer to it");
+    }
     fail(CALLER, -1, nullptr,
          "a misaligned access at byte %lld of %s: it needs a multiple of %zu bytes, and its address "
          "is %zu past one", static_cast<long long>(address - region.start), region.name, alignment,

@@ -297,7 +297,8 @@ EXPORT uint64_t mirgen_run(const Request* launch, uint64_t block, Fault* report)
     next_block = block;
     if (!survives(run_blocks)) {
         blame(*current, nullptr, -1, nullptr);
-        snprintf(fault->text, sizeof fault->text, "the thread crashed, most likely after a write past the end of a local array");
+        snprintf(fault->text, sizeof fault->text,
+                 "the thread crashed, most likely after a write past the end of a local array");
     }
     fflush(stdout);
     return next_block;

@@ -79,8 +79,12 @@ inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
 inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
     return __funnelshift_rc(low, high, 32 - min(shift, 32u));
 }
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { return __funnelshift_rc(low, high, shift % 32); }
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) { return __funnelshift_lc(low, high, shift % 32); }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return __funnelshift_rc(low, high, shift % 32);
+}
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+    return __funnelshift_lc(low, high, shift % 32);
+}
 inline int __mulhi(int a, int b) { return static_cast<long long>(a) * b >> 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned long long>(a) * b >> 32; }
 inline long long __mul64hi(long long a, long long b) { return static_cast<__int128>(a) * b >> 64; }
@@ -92,7 +96,9 @@ inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xFFFFFF) * (b & 
 inline unsigned __sad(int a, int b, unsigned sum) { return sum + (max(a, b) - min(a, b)); }
 inline unsigned __usad(unsigned a, unsigned b, unsigned sum) { return sum + (max(a, b) - min(a, b)); }
 inline int __dp4a(int a, int b, int sum) {
-    for (int bit = 0; bit < 32; bit += 8) sum += static_cast<signed char>(a >> bit) * static_cast<signed char>(b >> bit);
+    for (int bit = 0; bit < 32; bit += 8) {
+        sum += static_cast<signed char>(a >> bit) * static_cast<signed char>(b >> bit);
+    }
     return sum;
 }
 inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
