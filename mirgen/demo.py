@@ -86,13 +86,8 @@ def _project(device: Device, weight: Any, x: Any, execution: Execution) -> None:
     seconds = time.perf_counter() - start
 
     token, host_weight = device.numpy(x), device.numpy(weight)
-    exact, terms = expected, _ = references.product(token, host_weight)
-    if execution is not Execution.bf16:
-        model = references.dequantize_fp8(*references.quantize_fp8(host_weight))
-        expected, terms = references.product(token, model)
-    if execution is Execution.fp8_block_refined:
-        best = references.shortlist(expected)
-        expected[best] = exact[best]
+    (expected,), (terms,) = references.head_logits(token[None], host_weight, execution)
+    exact, _ = references.product(token, host_weight)
     assert_close(logits, expected, terms=terms)
     assert_same_bits(ids, references.largest(logits, k))
     print(

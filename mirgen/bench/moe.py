@@ -11,7 +11,6 @@ from mirgen.bench.harness import CALLS, Bench, Result, Section, as_tensor, check
 from mirgen.ops import Moe
 from mirgen.runtime.cuda import cupy
 from mirgen.testing import assert_close, references
-from mirgen.testing.compare import to_numpy
 
 TOKENS = (1, 8, 64, 512, 4096)
 
@@ -84,7 +83,7 @@ def _time(bench: Bench, layer: Layer, tokens: int) -> Iterator[Result]:
     def check(name: str, output: Any, share: float) -> None:
         # A value that rounds the other way in an early step moves every later one a little.
         with checking(name):
-            assert_close(to_numpy(output[-1]), expected, atol=share * expected.std())
+            assert_close(output[-1], expected, atol=share * expected.std())
 
     output = layer.moe(x, ids[0], routing)
     check("the MoE layer", output, 2**-6)

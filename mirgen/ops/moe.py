@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal
 import attrs
 
 from mirgen.errors import ArgumentError
+from mirgen.ops.common import refusing_as, token_rows
 from mirgen.ops.moe_chain import Chain, Weights, plan_chain, workspace_elements
 from mirgen.runtime import ArrayT, Buffer, Call, Stream, libraries, scalars
 from mirgen.runtime.checker import Checker
@@ -128,9 +129,7 @@ class Moe(Generic[ArrayT]):
         library = libraries.require_library("Moe", "workspace", scratch)
         first = 0
         for chain in chains:
-            parts = usable[:4]
-            if chain.tokens < tokens:
-                parts = [part.reshape(tokens, -1)[first : first + chain.tokens] for part in parts]
+            parts = token_rows(usable[:4], tokens, first, chain.tokens)
             chain.run(self._weights, parts, scratch, library, stream)
             first += chain.tokens
         result: ArrayT = arrays[3]
@@ -143,10 +142,8 @@ class Moe(Generic[ArrayT]):
         return workspace_elements(general, scalars.converter(owner, "tokens", "dim")(tokens))
 
     def _general(self, owner: str, selected: int) -> SelectedDenseMoe:
-        try:
+        with refusing_as(owner, SelectedDenseMoe):
             return SelectedDenseMoe(selected_count=selected, **self._fields)
-        except ArgumentError as error:
-            raise ArgumentError(str(error).replace("SelectedDenseMoe", owner, 1)) from None
 
     def _weight_buffer(self, name: str) -> Buffer:
         rows = {"down": "hidden", "gate_up": "2 * inner"}.get(name.removesuffix("_bias"), "inner")

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal
 import attrs
 
 from mirgen.errors import ArgumentError
+from mirgen.ops.common import token_rows
 from mirgen.ops.refinement import WORKSPACE, Fp8Refinement
 from mirgen.runtime import ArrayT, Buffer, Call, Scalar, Stream, libraries, round_up, scalars
 from mirgen.runtime.backend import Backend
@@ -157,9 +158,7 @@ class OutputHead(Generic[ArrayT]):
         exact = self._refines and k > self._shortlist.refined
         for first in range(0, tokens, _PASS_TOKENS):
             count = min(_PASS_TOKENS, tokens - first)
-            parts = [usable[0], usable[2], usable[3]]
-            if count < tokens:
-                parts = [part.reshape(tokens, -1)[first : first + count] for part in parts]
+            parts = token_rows([usable[0], usable[2], usable[3]], tokens, first, count)
             logits = library.reinterpret(scratch[: count * self._rows], "f32")
             candidates = scratch[self._logit_words(count) :]
             self._project(parts[0], logits, candidates, stream, exact=exact)

@@ -1,6 +1,6 @@
 """Makes the largest of a head's approximate logits exact."""
 
-from mirgen.errors import ArgumentError
+from mirgen.ops.common import refusing_as
 from mirgen.runtime import ArrayT, Buffer, Call, Stream
 from mirgen.runtime.checker import Checker
 from mirgen_kernels._shortlist import Shortlist
@@ -22,12 +22,10 @@ class Fp8Refinement:
     """
 
     def __init__(self, *, input_features: int, output_features: int) -> None:
-        try:
+        with refusing_as("Fp8Refinement", Shortlist):
             self._kernels = Shortlist(
                 input_features=input_features, output_features=output_features
             )
-        except ArgumentError as error:
-            raise ArgumentError(str(error).replace("Shortlist", "Fp8Refinement", 1)) from None
         self._checker = Checker("Fp8Refinement.execute", _BUFFERS, (), self._describe)
 
     @property

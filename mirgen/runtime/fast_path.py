@@ -113,8 +113,8 @@ def write_fast_path(
         "emulator": EMULATOR.get,
         "thread": THREAD_ARGUMENTS,
         "plans": {},
+        "Checked": Checked,
     }
-    scope["Checked"] = Checked
     scope |= {f"type{i}": type_ for i, type_ in enumerate(types)}
     exec(compile(text, "<mirgen fast path>", "exec"), scope)
     path: FastPath = scope["fast_path"]

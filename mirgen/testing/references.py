@@ -71,6 +71,19 @@ def shortlist(logits: Array) -> Array:
     return finite[largest(logits[finite], 128)]
 
 
+def head_logits(x: Array, weight: Array, execution: str) -> tuple[Array, Array]:
+    """Return an execution's logits for a batch of tokens, and their terms' magnitudes."""
+    exact, terms = product(x, weight)
+    if execution == "bf16":
+        return exact, terms
+    logits, terms = product(x, dequantize_fp8(*quantize_fp8(weight)))
+    if execution == "fp8_block_refined":
+        for row, exact_row in zip(logits, exact, strict=True):
+            best = shortlist(row)
+            row[best] = exact_row[best]
+    return logits, terms
+
+
 def bf16(values: Array) -> Array:
     """Round to bf16, and return float64."""
     return values.astype(ml_dtypes.bfloat16).astype(float)

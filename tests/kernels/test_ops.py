@@ -23,24 +23,11 @@ def column_weight(first_column):
     return weight, np.eye(COLUMNS, dtype=BF16)[0]
 
 
-def model(x, weight, execution):
-    exact, terms = references.product(x, weight)
-    if execution == "bf16":
-        return exact, terms
-    logits, terms = references.product(
-        x, references.dequantize_fp8(*references.quantize_fp8(weight))
-    )
-    for row, exact_row in zip(logits, exact, strict=True) if "refined" in execution else ():
-        best = references.shortlist(row)
-        row[best] = exact_row[best]
-    return logits, terms
-
-
 @every_execution
 def test_logits_and_top_k(device, random, execution):
     weight, x = normal(random, (ROWS, COLUMNS)), normal(random, (3, COLUMNS))
     head = OutputHead(device.array(weight), execution.value)
-    expected, terms = model(x, weight, execution)
+    expected, terms = references.head_logits(x, weight, execution)
     logits = head.logits(device.array(x), device.poisoned((3, ROWS), "f32"))
     assert_close(logits, expected, terms=terms)
     assert head.logits(device.array(x[0])).shape == (ROWS,)
