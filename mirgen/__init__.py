@@ -8,6 +8,7 @@ from mirgen.errors import (
     CompileError,
     DeviceError,
     EmulationError,
+    FileError,
     MirgenError,
     SpecError,
 )
@@ -19,6 +20,7 @@ __all__ = [
     "DeviceError",
     "DeviceInfo",
     "EmulationError",
+    "FileError",
     "Graph",
     "MirgenError",
     "SpecError",

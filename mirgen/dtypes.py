@@ -32,6 +32,7 @@ class DTypeChoice:
         return DTypeChoice(tuple(dict.fromkeys(self.options + added)))
 
 
+bool_ = DType("bool", 1, "bool")
 i8 = DType("i8", 1, "int8")
 u8 = DType("u8", 1, "uint8")
 i16 = DType("i16", 2, "int16")
@@ -46,6 +47,7 @@ f32 = DType("f32", 4, "float32")
 f64 = DType("f64", 8, "float64")
 
 BY_NAME = {
-    dtype.name: dtype for dtype in (i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64)
+    dtype.name: dtype
+    for dtype in (bool_, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64)
 }
 BY_ARRAY_NAME = {dtype.array_name: dtype for dtype in BY_NAME.values()}

@@ -21,5 +21,9 @@ class DeviceError(MirgenError):
     """There is no usable GPU, or the CUDA driver reported a failure."""
 
 
+class FileError(MirgenError):
+    """A tuning profile or a prepared head cannot be read, written or used."""
+
+
 class EmulationError(MirgenError):
     """The emulator found a bug in a kernel, or met a construct that it cannot run."""

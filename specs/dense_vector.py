@@ -2,24 +2,25 @@
 
 import attrs
 
-from mirgen.dsl import Dim, In, Kernel, Out, bf16, f32, family, kernel
+from mirgen.dsl import Dim, Kernel, Out, bf16, f32, family, kernel
 
-from ._head import Head
+from ._head import TiledHead
 
 
-@family(template="dense_vector.cu.j2")
+@family(template="dense_vector.cu.j2", trials="mirgen.tuning.head_trials:dense_vector")
 @attrs.frozen(kw_only=True)
-class DenseVector(Head):
+class DenseVector(TiledHead):
     """Multiply a bf16 weight by one vector or a few, with f32 sums."""
 
     @kernel
     def execute(self, tokens: Dim, alpha: float = 1.0, beta: float = 0.0) -> Kernel:
-        """Write `alpha * weight @ input + beta * output`. With beta 0, output is not read."""
+        """Write `alpha * weight @ input + bias + beta * output`. Beta 0 leaves output unread."""
         return Kernel(
-            input=In(bf16, tokens, self.input_features, strided=1),
-            weight=In(bf16, self.output_features, self.input_features, align=16),
+            input=self._input(tokens),
+            weight=self._exact_weight(),
             output=Out(bf16 | f32, tokens, self.output_features, read=beta != 0),
-            launch=self._tile_launch(tokens),
+            bias=self._bias(),
+            launch=self._tile_launch(tokens, overlap=False),
         )
 
 

@@ -1,4 +1,4 @@
-"""Finds a head's largest logits, to rank them or to compute them again exactly."""
+"""Finds a head's largest logits, to rank them, or to compute them again exactly."""
 
 import attrs
 
@@ -21,12 +21,12 @@ from mirgen.dsl import (
     u32,
 )
 
-from ._head import TILE_ROWS, Head
+from ._head import MAX_K, Head
 
 THREADS = 512
 CHUNK = 4096
 REFINED = 128
-MAX_K = 1024
+REFINE_BLOCKS = REFINED // 16
 
 
 @family(template="shortlist.cu.j2", internal=True)
@@ -34,7 +34,7 @@ MAX_K = 1024
 class Shortlist(Head):
     """Selects in two steps: the best k of each chunk of logits, then the best k of those.
 
-    A candidate is a 64-bit key, kept as two words of the workspace.
+    A candidate is a 64-bit key, kept as two words. The kernels overlap the ones before them.
     """
 
     @property
@@ -65,30 +65,43 @@ class Shortlist(Head):
         return Kernel(
             logits=In(bf16 | f32, tokens, self.output_features),
             workspace=self._candidates(tokens, k),
-            launch=Launch(grid=tokens * self.chunks, block=THREADS, resident=1),
+            mask=self._mask(tokens),
+            launch=Launch(grid=tokens * self.chunks, block=THREADS, resident=2, overlap=True),
         )
 
     @kernel
     def refine(self, tokens: Dim) -> Kernel:
         """Overwrite the largest finite logits, collected with k = `refined`, with exact ones."""
         return Kernel(
-            input=In(bf16, tokens, self.input_features, strided=1),
-            exact_weight=In(bf16, self.output_features, self.input_features, align=16),
+            input=self._input(tokens),
+            exact_weight=self._exact_weight(),
             logits=InOut(bf16 | f32, tokens, self.output_features),
             workspace=self._candidates(tokens, REFINED),
-            launch=Launch(grid=tokens * (REFINED // TILE_ROWS), block=THREADS, resident=1),
+            bias=self._bias(),
+            launch=Launch(grid=tokens * REFINE_BLOCKS, block=THREADS, resident=1, overlap=True),
         )
 
     @kernel
-    def rank(self, tokens: Dim, k: U32) -> Kernel:
-        """Write the k largest logits and their ids, descending, with ties to the lower id."""
-        require(1 <= k <= self.max_k, "k is out of range.")
+    def rescore(self, tokens: Dim) -> Kernel:
+        """Write the largest f32 logits, collected with k = `refined`, as exact candidates."""
         return Kernel(
-            logits=In(f32, tokens, self.output_features),
-            workspace=self._candidates(tokens, k),
+            input=self._input(tokens),
+            exact_weight=self._exact_weight(),
+            workspace=self._candidates(tokens, REFINED),
+            rescored=Out(u32, tokens * 2 * REFINED, align=8, at_least=True),
+            bias=self._bias(),
+            launch=Launch(grid=tokens * REFINE_BLOCKS, block=THREADS, resident=1, overlap=True),
+        )
+
+    @kernel
+    def rank(self, tokens: U32, k: U32, count: U32) -> Kernel:
+        """Write the k best of each token's `count` candidates, descending."""
+        require(1 <= k <= min(count, self.max_k), "k is out of range.")
+        return Kernel(
+            candidates=In(u32, tokens * 2 * count, align=8, at_least=True),
             values=Out(f32, tokens, k),
             ids=Out(i64 | i32 | u32, tokens, k),
-            launch=Launch(grid=tokens, block=THREADS, resident=1),
+            launch=Launch(grid=tokens, block=THREADS, resident=1, overlap=True),
         )
 
 

@@ -1,35 +1,71 @@
-// The exact product of a tile, from bf16 weights.
+// The exact product of a tile, from bf16 weights. No template argument changes the result's bits.
 #pragma once
 #include "head_tile.cuh"
 
-// Adds this warp's share of the products of two bf16 rows to `sum`, loading Batch pieces
-// at a time. The result's bits depend on neither template argument.
-template <bool Aligned, int Batch = batch>
-__device__ __forceinline__ void multiply_bf16(
-    float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int STEP = Aligned ? Batch : 1;
+// Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
+// times 8 tokens. With Gaps, a null row stands for zeros.
+template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
+__device__ __forceinline__ void multiply_pieces(
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
-        if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
-        } else {
-            return load_ragged(row, column);
-        }
+        if (Gaps && !row) return {};
+        return COLUMNS % 8 ? load_ragged(row, column)
+                           : column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
     };
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += STEP) {
+    for (int turn = 0; turn < TURNS; turn += Batch) {
         const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
-        Words u[2 * STEP], l[2 * STEP];
+        Words weights[2 * Batch][Rows / 8];
 #pragma unroll
-        for (int i = 0; i < 2 * STEP; ++i) {
-            u[i] = load_weights(upper, column(i));
-            l[i] = load_weights(lower, column(i));
+        for (int i = 0; i < 2 * Batch; ++i) {
+#pragma unroll
+            for (int r = 0; r < Rows / 8; ++r) weights[i][r] = load_weights(rows[r], column(i));
         }
 #pragma unroll
-        for (int i = 0; i < 2 * STEP; ++i) {
-            const Words v = load_input<Aligned>(x, column(i));
-            mirgen::mma_bf16(sum, u[i][0], l[i][0], u[i][1], l[i][1], v[0], v[1]);
-            mirgen::mma_bf16(sum, u[i][2], l[i][2], u[i][3], l[i][3], v[2], v[3]);
+        for (int i = 0; i < 2 * Batch; ++i) {
+#pragma unroll
+            for (int group = 0; group < Groups; ++group) {
+                const Words v = load_input<Aligned>(x.token[group], column(i));
+#pragma unroll
+                for (int r = 0; r < Rows / 16; ++r) {
+                    const Words &u = weights[i][2 * r], &l = weights[i][2 * r + 1];
+                    mirgen::mma_bf16(sums[r][group], u[0], l[0], u[1], l[1], v[0], v[1]);
+                    mirgen::mma_bf16(sums[r][group], u[2], l[2], u[3], l[3], v[2], v[3]);
+                }
+            }
         }
     }
+}
+
+template <int Rows, int Batch, bool Gaps = false>
+__device__ __forceinline__ void multiply_bf16(
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    if (!x.aligned) {
+        multiply_pieces<Rows, 1, 2, false, Gaps>(sums, rows, x);
+    } else if (x.narrow) {
+        multiply_pieces<Rows, Batch, 1, true, Gaps>(sums, rows, x);
+    } else {
+        multiply_pieces<Rows, Batch, 2, true, Gaps>(sums, rows, x);
+    }
+}
+
+// Calls `write(slot, token, logit)` with the logit that DenseVector gives, for each of 16 slots that
+// has a row and each token up to the last in the bit set `tokens`. `row_of(slot)` is negative for none.
+// The whole block must call it, and pass a barrier before it does so again.
+template <class RowOf, class Write>
+__device__ __forceinline__ void recompute(
+    const __nv_bfloat16* weight, const __nv_bfloat16* bias, const __nv_bfloat16* input, long long stride,
+    unsigned tokens, RowOf row_of, Write write) {
+    Sums<16> sums = {};
+    if (threadIdx.x < WARPS * 32) {
+        const int upper = row_of(threadIdx.x % 32 / 4), lower = row_of(threadIdx.x % 32 / 4 + 8);
+        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + upper * input_features,
+                                              lower < 0 ? nullptr : weight + lower * input_features};
+        // Few blocks run, so a warp must load as much at once as its registers hold.
+        multiply_bf16<16, (TURNS <= 6 ? TURNS : 4), true>(sums, rows, LaneInputs(input, stride, tokens));
+    }
+    finish_tile<16>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
+        if (const int row = row_of(slot); row >= 0) write(slot, token, with_bias(total, bias, row));
+    });
 }

@@ -1,5 +1,6 @@
 // Finds a block's k largest keys.
 #pragma once
+#include "block_reduce.cuh"
 #include "mirgen/memory.cuh"
 
 using Key = unsigned long long;
@@ -69,10 +70,11 @@ __device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach fo
 }
 
 // Calls `place(position, key)` for each of the k largest of `count` keys, the largest at position 0.
+// The whole block must call it, once.
 template <int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
     __shared__ Key best[MaxK];
-    select_largest(best, k, [&](auto visit) {
+    const auto for_each = [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
             Key own[16];
 #pragma unroll
@@ -82,13 +84,28 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
                 if (first + i * THREADS < count) visit(own[i]);
             }
         }
-    });
+    };
+    if (k == 1) {
+        Key largest = 0;
+        for_each([&](Key key) { largest = max(largest, key); });
+        largest = block_reduce<THREADS>(largest, [](Key a, Key b) { return max(a, b); });
+        if (threadIdx.x == 0) place(0, largest);
+        return;
+    }
+    // A few keys are sorted sooner than they are selected.
+    static_assert(MaxK >= 128 && THREADS >= 128);
+    const int kept = count <= 128 ? count : k;
+    if (count > 128) {
+        select_largest(best, k, for_each);
+    } else if (threadIdx.x < count) {
+        best[threadIdx.x] = keys[threadIdx.x];
+    }
     __syncthreads();
-    for (unsigned i = threadIdx.x; i < k; i += THREADS) {
+    for (int i = threadIdx.x; i < kept; i += THREADS) {
         const Key key = best[i];
-        int position = 0;
+        unsigned position = 0;
 #pragma unroll 16
-        for (unsigned j = 0; j < k; ++j) position += best[j] > key;
-        place(position, key);
+        for (int j = 0; j < kept; ++j) position += best[j] > key;
+        if (position < k) place(position, key);
     }
 }

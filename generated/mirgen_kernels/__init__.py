@@ -1,8 +1,12 @@
 # __init__.py: written by `mirgen build`. Do not edit.
 """Typed, checked calls of CUDA kernels."""
 
+from ._bounded_head import BoundedHead
+from ._column_survey import ColumnSurvey
 from ._grouped_moe import GroupedMoe
 from ._memory_probe import MemoryProbe
+from ._row_fp8_linear import RowFp8Linear
+from ._sampler import Sampler
 from ._shortlist import Shortlist
 from .affine_embedding import AffineEmbedding
 from .block_fp8_linear import BlockFp8Linear
@@ -24,10 +28,14 @@ __all__ = [
 _FAMILIES = (
     AffineEmbedding,
     BlockFp8Linear,
+    BoundedHead,
+    ColumnSurvey,
     DenseCast,
     DenseVector,
     GroupedMoe,
     MemoryProbe,
+    RowFp8Linear,
+    Sampler,
     SelectedDenseMoe,
     Shortlist,
 )

@@ -123,26 +123,31 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
 // pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
 // rest of their 128-byte line at the same time.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return bit_cast<V>(load<uint4>(pointer));
+    return load<V>(pointer);
 #else
-#line 59 "mirgen/memory.cuh"
+#line 60 "mirgen/memory.cuh"
     uint4 word;
-    if (WholeLine) {
+    if (sizeof(V) == 8) {
+        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
+    } else if (WholeLine) {
         asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     } else {
         asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     }
-    return bit_cast<V>(word);
+    V value;
+    memcpy(&value, &word, sizeof(V));
+    return value;
 #endif
-#line 69 "mirgen/memory.cuh"
+#line 74 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -185,6 +190,36 @@ __device__ __forceinline__ void mma_bf16(
 #endif
 
 #line 37 "mirgen/mma.cuh"
+// The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
+//     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
+//     b0 = B[4t][g]    b1 = B[4t + 16][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Operands { unsigned a[2][2], b[2]; } lanes[32];
+    emulator::gather(Operands{{{a0, a2}, {a1, a3}}, {b0, b1}}, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int quarter = 0; quarter < 4; ++quarter) {
+            const auto* a = reinterpret_cast<const signed char*>(lanes[4 * g + quarter].a[i / 2]);
+            const auto* b = reinterpret_cast<const signed char*>(lanes[4 * (2 * t + i % 2) + quarter].b);
+            for (int k = 0; k < 8; ++k) sum[i] += a[k] * b[k];
+        }
+    }
+}
+#else
+#line 55 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 65 "mirgen/mma.cuh"
 // Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
 // give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
 // row g or, if Transposed, of column g: the layout of mma_bf16's operands.
@@ -204,13 +239,13 @@ MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
 }
 #endif
 
-#line 56 "mirgen/mma.cuh"
+#line 84 "mirgen/mma.cuh"
 template <bool Transposed = false>
 __device__ __forceinline__ uint4 load_matrices(const void* row) {
 #ifdef MIRGEN_EMULATOR
     return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
 #else
-#line 61 "mirgen/mma.cuh"
+#line 89 "mirgen/mma.cuh"
     const unsigned address = __cvta_generic_to_shared(row);
     uint4 words;
     if (Transposed) {
@@ -222,7 +257,7 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
     }
     return words;
 #endif
-#line 72 "mirgen/mma.cuh"
+#line 100 "mirgen/mma.cuh"
 }
 
 }  // namespace mirgen
@@ -536,7 +571,7 @@ __device__ __forceinline__ Batch find_batch(
 
 // One block sorts by counting. The order within an expert varies from run to run, but a slot's
 // results do not depend on its place in a batch.
-#line 540 "_grouped_moe.cu"
+#line 575 "_grouped_moe.cu"
 #if defined(MIRGEN_ENTRY_GroupedMoe_group_u32)
 #define MIRGEN_ENTRY GroupedMoe_group_u32
 using selected_type = unsigned;
@@ -614,14 +649,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(schedule + 4 * i, uint4{0, 0, 0, 0});
     }
     for_each_slot([&](int slot, long long expert) { sorted[atomicAdd(&next[expert], 1u)] = slot; });
-#line 618 "_grouped_moe.cu"
+#line 653 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 87 "templates/grouped_moe.cu.j2"
 // A block owns ROWS / 2 inner features of one batch: their gate rows and their up rows.
-#line 625 "_grouped_moe.cu"
+#line 660 "_grouped_moe.cu"
 #if defined(MIRGEN_ENTRY_GroupedMoe_gated_u32)
 #define MIRGEN_ENTRY GroupedMoe_gated_u32
 using input_type = __nv_bfloat16;
@@ -704,14 +739,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
         mirgen::store(output + batch.slot(index) * INNER + first + feature, pair);
     }
-#line 708 "_grouped_moe.cu"
+#line 743 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 126 "templates/grouped_moe.cu.j2"
 // A block owns ROWS hidden features of one batch.
-#line 715 "_grouped_moe.cu"
+#line 750 "_grouped_moe.cu"
 #if defined(MIRGEN_ENTRY_GroupedMoe_project_u32)
 #define MIRGEN_ENTRY GroupedMoe_project_u32
 using input_type = __nv_bfloat16;
@@ -767,14 +802,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(output + batch.slot(index) * HIDDEN + first + feature,
                       mirgen::load<Eight>(results() + index * RESULT_PITCH + feature));
     }
-#line 771 "_grouped_moe.cu"
+#line 806 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 147 "templates/grouped_moe.cu.j2"
 // A thread owns eight hidden features of one token, and loads up to eight of its slots at a time.
-#line 778 "_grouped_moe.cu"
+#line 813 "_grouped_moe.cu"
 #if defined(MIRGEN_ENTRY_GroupedMoe_combine_u32_bf16)
 #define MIRGEN_ENTRY GroupedMoe_combine_u32_bf16
 using input_type = __nv_bfloat16;
@@ -858,7 +893,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (mirgen::is_aligned(output)) return mirgen::store(output + 8 * index, result);
 #pragma unroll
     for (int j = 0; j < 8; ++j) output[8 * index + j] = result[j];
-#line 862 "_grouped_moe.cu"
+#line 897 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

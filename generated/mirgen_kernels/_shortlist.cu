@@ -4,28 +4,27 @@
 
 #include <cuda_bf16.h>
 
-[[maybe_unused]] constexpr long long TILE_ROWS = 16;
-[[maybe_unused]] constexpr long long TILE_TOKENS = 8;
+[[maybe_unused]] constexpr long long TILE_TOKENS = 16;
+[[maybe_unused]] constexpr long long MAX_K = 1024;
 [[maybe_unused]] constexpr long long THREADS = 512;
 [[maybe_unused]] constexpr long long CHUNK = 4096;
 [[maybe_unused]] constexpr long long REFINED = 128;
-[[maybe_unused]] constexpr long long MAX_K = 1024;
+[[maybe_unused]] constexpr long long REFINE_BLOCKS = 8;
 [[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
 [[maybe_unused]] constexpr long long output_features = MIRGEN_output_features;
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
 [[maybe_unused]] constexpr long long turns = MIRGEN_turns;
-[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
 [[maybe_unused]] constexpr long long chunks = MIRGEN_chunks;
 
 #line 1 "templates/exact_product.cuh"
-// The exact product of a tile, from bf16 weights.
+// The exact product of a tile, from bf16 weights. No template argument changes the result's bits.
 #line 1 "templates/head_tile.cuh"
-// How a block multiplies a tile of 16 weight rows by up to 8 tokens.
+// How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
 // The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
 // once. Loads go straight into tensor-core operands: the order of the columns does not matter so
 // long as weights and input agree, so a lane simply takes 16 neighbouring bytes. Lanes 4g to 4g + 3
-// serve rows g and g + 8, and token g. The input is read through L1.
+// serve rows g, g + 8, ... and tokens g and g + 8. The input is read through L1.
 #line 1 "mirgen/memory.cuh"
 // Wide loads and stores.
 
@@ -77,26 +76,31 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
 // pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
 // rest of their 128-byte line at the same time.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return bit_cast<V>(load<uint4>(pointer));
+    return load<V>(pointer);
 #else
-#line 59 "mirgen/memory.cuh"
+#line 60 "mirgen/memory.cuh"
     uint4 word;
-    if (WholeLine) {
+    if (sizeof(V) == 8) {
+        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
+    } else if (WholeLine) {
         asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     } else {
         asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     }
-    return bit_cast<V>(word);
+    V value;
+    memcpy(&value, &word, sizeof(V));
+    return value;
 #endif
-#line 69 "mirgen/memory.cuh"
+#line 74 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -139,6 +143,36 @@ __device__ __forceinline__ void mma_bf16(
 #endif
 
 #line 37 "mirgen/mma.cuh"
+// The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
+//     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
+//     b0 = B[4t][g]    b1 = B[4t + 16][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Operands { unsigned a[2][2], b[2]; } lanes[32];
+    emulator::gather(Operands{{{a0, a2}, {a1, a3}}, {b0, b1}}, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int quarter = 0; quarter < 4; ++quarter) {
+            const auto* a = reinterpret_cast<const signed char*>(lanes[4 * g + quarter].a[i / 2]);
+            const auto* b = reinterpret_cast<const signed char*>(lanes[4 * (2 * t + i % 2) + quarter].b);
+            for (int k = 0; k < 8; ++k) sum[i] += a[k] * b[k];
+        }
+    }
+}
+#else
+#line 55 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 65 "mirgen/mma.cuh"
 // Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
 // give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
 // row g or, if Transposed, of column g: the layout of mma_bf16's operands.
@@ -158,13 +192,13 @@ MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
 }
 #endif
 
-#line 56 "mirgen/mma.cuh"
+#line 84 "mirgen/mma.cuh"
 template <bool Transposed = false>
 __device__ __forceinline__ uint4 load_matrices(const void* row) {
 #ifdef MIRGEN_EMULATOR
     return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
 #else
-#line 61 "mirgen/mma.cuh"
+#line 89 "mirgen/mma.cuh"
     const unsigned address = __cvta_generic_to_shared(row);
     uint4 words;
     if (Transposed) {
@@ -176,16 +210,80 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
     }
     return words;
 #endif
-#line 72 "mirgen/mma.cuh"
+#line 100 "mirgen/mma.cuh"
+}
+
+}  // namespace mirgen
+#line 1 "mirgen/pipeline.cuh"
+// Work that goes on in the background: copies into shared memory, and the launch of the next kernel.
+
+#line 4 "mirgen/pipeline.cuh"
+namespace mirgen {
+
+// Starts copying 16 aligned bytes from global to shared memory. Unless `valid`, it reads nothing and
+// writes zeros. The bytes are this thread's after `wait_for_copies`, and others' after a barrier too.
+__device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid = true) {
+#ifdef MIRGEN_EMULATOR
+    mirgen_copy_async(shared, valid ? global : nullptr);
+#else
+#line 12 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(valid ? 16 : 0) : "memory");
+#endif
+#line 15 "mirgen/pipeline.cuh"
+}
+
+// Makes a group of the copies that this thread has started since its last group.
+__device__ __forceinline__ void commit_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_commit_copies();
+#else
+#line 22 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+#line 24 "mirgen/pipeline.cuh"
+}
+
+// Waits for all but this thread's latest Pending groups.
+template <int Pending = 0>
+__device__ __forceinline__ void wait_for_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_copies(Pending);
+#else
+#line 32 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
+#endif
+#line 34 "mirgen/pipeline.cuh"
+}
+
+// In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
+// writes can be seen. Every block must call it.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+#line 42 "mirgen/pipeline.cuh"
+}
+
+// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+__device__ __forceinline__ void allow_next_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+#line 49 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
 
-#line 11 "templates/head_tile.cuh"
-static_assert(TILE_ROWS == 16 && TILE_TOKENS == 8, "the shape of one mma");
+#line 12 "templates/head_tile.cuh"
+static_assert(TILE_TOKENS == 16, "two mma wide");
 constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
 using Words = mirgen::Vec<unsigned>;
+
+// A lane's sums: for each 16 rows and each 8 tokens, those of one mma.
+template <int Rows, class T = float>
+using Sums = T[Rows / 16][2][4];
 
 // Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
 __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
@@ -210,93 +308,176 @@ __device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, lon
     return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
 }
 
+__device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = __uint_as_float(i % 2 ? words[i / 2] & 0xFFFF0000 : words[i / 2] << 16);
+}
+
+// The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+struct LaneInputs {
+    const __nv_bfloat16* token[2];
+    bool aligned, narrow;
+
+    __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
+        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+#pragma unroll
+        for (int group = 0; group < 2; ++group) {
+            const int own = 8 * group + threadIdx.x % 32 / 4;
+            token[group] = tokens >> own & 1 ? input + own * stride : nullptr;
+        }
+    }
+};
+
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
-template <class Write>
-__device__ __forceinline__ void finish_tile(const float (&sum)[4], int tokens, Write write) {
-    __shared__ float4 shares[WARPS * 32];
-    if (threadIdx.x < WARPS * 32) shares[threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+template <int Rows, int Warps = WARPS, class Write>
+__device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
+    __shared__ float4 shares[Rows / 16][2][Warps * 32];
+#pragma unroll
+    for (int i = 0; i < Rows / 8; ++i) {
+        const float (&sum)[4] = sums[i / 2][i % 2];
+        if (threadIdx.x < Warps * 32 && i % 2 * 8 < tokens) shares[i / 2][i % 2][threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+    }
     __syncthreads();
-    for (int i = threadIdx.x; i < tokens * 16; i += blockDim.x) {
-        const int row = i % 16, token = i / 16;
-        const float* share = &shares[row % 8 * 4 + token / 2].x + row / 8 * 2 + token % 2;
+    for (int i = threadIdx.x; i < tokens * Rows; i += blockDim.x) {
+        const int row = i % Rows, token = i / Rows;
+        const float* share = &shares[row / 16][token / 8][row % 8 * 4 + token % 8 / 2].x + row % 16 / 8 * 2 + token % 2;
         float total = 0.0f;
 #pragma unroll
-        for (int warp = 0; warp < WARPS; ++warp) total += share[warp * 128];
+        for (int warp = 0; warp < Warps; ++warp) total += share[warp * 128];
         write(row, token, total);
     }
 }
 
-// The tile of this block. Blocks that share rows are neighbours, so a batch reads them through L2.
+__device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bias, int row) {
+    return bias ? __fadd_rn(total, bias[row]) : total;
+}
+
+// The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
+template <int Rows>
 struct Tile {
     int first_row, tokens;
     long long first_token;
 
     __device__ __forceinline__ explicit Tile(long long count) {
         const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
-        first_row = blockIdx.x / groups * int(TILE_ROWS);
+        first_row = blockIdx.x / groups * Rows;
         first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
         tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
     }
 
-    // This lane's upper (0) or lower (1) row. Past the last row, the last row stands in.
-    __device__ __forceinline__ long long lane_row(int half) const {
-        return min(first_row + half * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+    // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
+    __device__ __forceinline__ long long lane_row(int i) const {
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
     }
 
-    __device__ __forceinline__ const __nv_bfloat16* lane_input(
-        const __nv_bfloat16* input, long long stride) const {
-        const int token = threadIdx.x % 32 / 4;
-        return token < tokens ? input + (first_token + token) * stride : nullptr;
+    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+        return {input + first_token * stride, stride, (1u << tokens) - 1};
     }
 
-    // Calls `write(index, total)` for each logit of the tile, with its index in the output.
+    // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
     template <class Write>
-    __device__ __forceinline__ void finish(const float (&sum)[4], Write write) const {
-        finish_tile(sum, tokens, [&](int row, int token, float total) {
+    __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
+        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
             if (first_row + row < output_features) {
-                write((first_token + token) * output_features + first_row + row, total);
+                write((first_token + token) * output_features + first_row + row, first_row + row, total);
             }
         });
     }
 };
 
 #line 5 "templates/exact_product.cuh"
-// Adds this warp's share of the products of two bf16 rows to `sum`, loading Batch pieces
-// at a time. The result's bits depend on neither template argument.
-template <bool Aligned, int Batch = batch>
-__device__ __forceinline__ void multiply_bf16(
-    float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int STEP = Aligned ? Batch : 1;
+// Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
+// times 8 tokens. With Gaps, a null row stands for zeros.
+template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
+__device__ __forceinline__ void multiply_pieces(
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
-        if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
-        } else {
-            return load_ragged(row, column);
-        }
+        if (Gaps && !row) return {};
+        return COLUMNS % 8 ? load_ragged(row, column)
+                           : column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
     };
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += STEP) {
+    for (int turn = 0; turn < TURNS; turn += Batch) {
         const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
-        Words u[2 * STEP], l[2 * STEP];
+        Words weights[2 * Batch][Rows / 8];
 #pragma unroll
-        for (int i = 0; i < 2 * STEP; ++i) {
-            u[i] = load_weights(upper, column(i));
-            l[i] = load_weights(lower, column(i));
+        for (int i = 0; i < 2 * Batch; ++i) {
+#pragma unroll
+            for (int r = 0; r < Rows / 8; ++r) weights[i][r] = load_weights(rows[r], column(i));
         }
 #pragma unroll
-        for (int i = 0; i < 2 * STEP; ++i) {
-            const Words v = load_input<Aligned>(x, column(i));
-            mirgen::mma_bf16(sum, u[i][0], l[i][0], u[i][1], l[i][1], v[0], v[1]);
-            mirgen::mma_bf16(sum, u[i][2], l[i][2], u[i][3], l[i][3], v[2], v[3]);
+        for (int i = 0; i < 2 * Batch; ++i) {
+#pragma unroll
+            for (int group = 0; group < Groups; ++group) {
+                const Words v = load_input<Aligned>(x.token[group], column(i));
+#pragma unroll
+                for (int r = 0; r < Rows / 16; ++r) {
+                    const Words &u = weights[i][2 * r], &l = weights[i][2 * r + 1];
+                    mirgen::mma_bf16(sums[r][group], u[0], l[0], u[1], l[1], v[0], v[1]);
+                    mirgen::mma_bf16(sums[r][group], u[2], l[2], u[3], l[3], v[2], v[3]);
+                }
+            }
         }
     }
 }
+
+template <int Rows, int Batch, bool Gaps = false>
+__device__ __forceinline__ void multiply_bf16(
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    if (!x.aligned) {
+        multiply_pieces<Rows, 1, 2, false, Gaps>(sums, rows, x);
+    } else if (x.narrow) {
+        multiply_pieces<Rows, Batch, 1, true, Gaps>(sums, rows, x);
+    } else {
+        multiply_pieces<Rows, Batch, 2, true, Gaps>(sums, rows, x);
+    }
+}
+
+// Calls `write(slot, token, logit)` with the logit that DenseVector gives, for each of 16 slots that
+// has a row and each token up to the last in the bit set `tokens`. `row_of(slot)` is negative for none.
+// The whole block must call it, and pass a barrier before it does so again.
+template <class RowOf, class Write>
+__device__ __forceinline__ void recompute(
+    const __nv_bfloat16* weight, const __nv_bfloat16* bias, const __nv_bfloat16* input, long long stride,
+    unsigned tokens, RowOf row_of, Write write) {
+    Sums<16> sums = {};
+    if (threadIdx.x < WARPS * 32) {
+        const int upper = row_of(threadIdx.x % 32 / 4), lower = row_of(threadIdx.x % 32 / 4 + 8);
+        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + upper * input_features,
+                                              lower < 0 ? nullptr : weight + lower * input_features};
+        // Few blocks run, so a warp must load as much at once as its registers hold.
+        multiply_bf16<16, (TURNS <= 6 ? TURNS : 4), true>(sums, rows, LaneInputs(input, stride, tokens));
+    }
+    finish_tile<16>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
+        if (const int row = row_of(slot); row >= 0) write(slot, token, with_bias(total, bias, row));
+    });
+}
+#line 1 "templates/logit_keys.cuh"
+// Logits as integers that sort in the order of a top k.
 #line 1 "templates/radix_select.cuh"
 // Finds a block's k largest keys.
+#line 1 "templates/block_reduce.cuh"
+// Combines one value of each thread of a block, in a fixed order.
 
-#line 5 "templates/radix_select.cuh"
+#line 4 "templates/block_reduce.cuh"
+// Gives every thread the result. Each `Combine` has its own shared memory, so a lambda that is
+// written at the call needs no barrier after it.
+template <int Threads, class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    __shared__ T shares[Threads / 32];
+#pragma unroll
+    for (int step = 16; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
+    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = shares[0];
+#pragma unroll
+    for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, shares[warp]);
+    return value;
+}
+
+#line 6 "templates/radix_select.cuh"
 using Key = unsigned long long;
 
 // Returns a threshold that exactly k keys reach. `for_each(visit)` visits this thread's keys, and is
@@ -364,10 +545,11 @@ __device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach fo
 }
 
 // Calls `place(position, key)` for each of the k largest of `count` keys, the largest at position 0.
+// The whole block must call it, once.
 template <int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
     __shared__ Key best[MaxK];
-    select_largest(best, k, [&](auto visit) {
+    const auto for_each = [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
             Key own[16];
 #pragma unroll
@@ -377,181 +559,239 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
                 if (first + i * THREADS < count) visit(own[i]);
             }
         }
-    });
+    };
+    if (k == 1) {
+        Key largest = 0;
+        for_each([&](Key key) { largest = max(largest, key); });
+        largest = block_reduce<THREADS>(largest, [](Key a, Key b) { return max(a, b); });
+        if (threadIdx.x == 0) place(0, largest);
+        return;
+    }
+    // A few keys are sorted sooner than they are selected.
+    static_assert(MaxK >= 128 && THREADS >= 128);
+    const int kept = count <= 128 ? count : k;
+    if (count > 128) {
+        select_largest(best, k, for_each);
+    } else if (threadIdx.x < count) {
+        best[threadIdx.x] = keys[threadIdx.x];
+    }
     __syncthreads();
-    for (unsigned i = threadIdx.x; i < k; i += THREADS) {
+    for (int i = threadIdx.x; i < kept; i += THREADS) {
         const Key key = best[i];
-        int position = 0;
+        unsigned position = 0;
 #pragma unroll 16
-        for (unsigned j = 0; j < k; ++j) position += best[j] > key;
-        place(position, key);
+        for (int j = 0; j < kept; ++j) position += best[j] > key;
+        if (position < k) place(position, key);
     }
 }
 
-#line 4 "templates/shortlist.cu.j2"
-constexpr int CHUNKS = chunks;
+#line 5 "templates/logit_keys.cuh"
+// Numbers keep their order, with both zeros alike. Below them all come NaN and then MASKED, which also
+// pads a vocabulary.
+constexpr unsigned MASKED = 0, NOT_A_NUMBER = 1 << 16;
+
+__device__ __forceinline__ unsigned ordered(float logit) {
+    const unsigned bits = __float_as_uint(logit), magnitude = bits & 0x7FFFFFFF;
+    return magnitude > 0x7F800000 ? NOT_A_NUMBER : bits > 0x80000000 ? ~bits : bits | 0x80000000;
+}
 
 __host__ __device__ constexpr int bit_width(long long value) {
     return value ? 1 + bit_width(value / 2) : 0;
 }
 
-// A key orders logits by value, then by lower id. Both sit at its top, so that the selection ends
-// after few bytes. NaN has the value 0, below every number, and so do the ids that pad the last
-// chunk, which come after it.
-template <class Logit>
+// A key orders logits by value, then by lower id. Both sit at its top, so that a selection ends after
+// few bytes. Ids may pass the vocabulary by 4096.
+template <class Logit = float>
 struct Keys {
-    static constexpr int VALUE_BITS = 8 * sizeof(Logit), ID_BITS = bit_width(chunks * CHUNK - 1);
+    static constexpr int VALUE_BITS = 8 * sizeof(Logit), ID_BITS = bit_width(output_features + 4095);
     static constexpr int ID_SHIFT = 64 - VALUE_BITS - ID_BITS;
     static constexpr unsigned ID_MASK = (1ull << ID_BITS) - 1;
 
-    static __device__ __forceinline__ Key make(float logit, unsigned id, bool finite_only) {
-        unsigned bits = __float_as_uint(logit);
-        const unsigned magnitude = bits & 0x7FFFFFFF;
-        if (magnitude == 0) bits = 0;
-        const unsigned ordered = bits >> 31 ? ~bits : bits | 0x80000000;
-        const Key value = magnitude + finite_only > 0x7F800000 ? 0 : ordered >> (32 - VALUE_BITS);
-        return value << (64 - VALUE_BITS) | Key(~id & ID_MASK) << ID_SHIFT;
+    static __device__ __forceinline__ Key make(unsigned value, unsigned id) {
+        return Key(value >> (32 - VALUE_BITS)) << (64 - VALUE_BITS) | Key(~id & ID_MASK) << ID_SHIFT;
     }
     static __device__ __forceinline__ int id(Key key) { return ~key >> ID_SHIFT & ID_MASK; }
-    static __device__ __forceinline__ bool is_number(Key key) { return key >> (64 - VALUE_BITS); }
+    static __device__ __forceinline__ unsigned value(Key key) { return key >> (64 - VALUE_BITS) << (32 - VALUE_BITS); }
 };
 
+// Writes the k best of `count` f32 keys, descending. A masked token has the value -inf.
+template <class Id>
+__device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k, float* values, Id* ids) {
+    sort_largest<MAX_K>(keys, count, k, [&](int position, Key key) {
+        const unsigned value = Keys<>::value(key);
+        ids[position] = Keys<>::id(key);
+        values[position] = __uint_as_float(value == MASKED ? 0xFF800000 : value >> 31 ? value & 0x7FFFFFFF : ~value);
+    });
+}
+
+#line 4 "templates/shortlist.cu.j2"
+constexpr int CHUNKS = chunks;
+
 // A block owns one chunk of one token's logits, held in registers.
-#line 421 "_shortlist.cu"
+#line 632 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
 using logits_type = __nv_bfloat16;
 using workspace_type = unsigned;
+using mask_type = bool;
 #elif defined(MIRGEN_ENTRY_Shortlist_collect_f32)
 #define MIRGEN_ENTRY Shortlist_collect_f32
 using logits_type = float;
 using workspace_type = unsigned;
+using mask_type = bool;
 #endif
 #ifdef MIRGEN_ENTRY
 extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
-    const logits_type* __restrict__ logits,
-    workspace_type* __restrict__ workspace,
+    const logits_type* logits,
+    workspace_type* workspace,
+    const mask_type* mask,
     const unsigned k,
     const bool finite_only,
-    const long long tokens) {
-#line 33 "templates/shortlist.cu.j2"
+    const long long tokens,
+    const long long mask_stride0) {
+#line 8 "templates/shortlist.cu.j2"
     constexpr int OWN = CHUNK / THREADS;
-    const logits_type* row = logits + blockIdx.x / CHUNKS * output_features;
+    const long long token = blockIdx.x / CHUNKS;
     const unsigned first = blockIdx.x % CHUNKS * CHUNK + threadIdx.x;
+    mirgen::allow_next_kernel();
+    mirgen::wait_for_previous_kernel();
     float values[OWN];
+    bool allowed[OWN];
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
         const unsigned id = first + i * THREADS;
-        values[i] = id < output_features ? float(row[id]) : __uint_as_float(0x7FFFFFFF);
+        values[i] = id < output_features ? float(logits[token * output_features + id]) : 0.0f;
+        allowed[i] = id < output_features && (!mask || mask[token * mask_stride0 + id]);
     }
     Key keys[OWN];
 #pragma unroll
-    for (int i = 0; i < OWN; ++i) keys[i] = Keys<logits_type>::make(values[i], first + i * THREADS, finite_only);
-
+    for (int i = 0; i < OWN; ++i) {
+        const unsigned value = finite_only && isinf(values[i]) ? NOT_A_NUMBER : ordered(values[i]);
+        keys[i] = Keys<logits_type>::make(allowed[i] ? value : MASKED, first + i * THREADS);
+    }
     select_largest(reinterpret_cast<Key*>(workspace) + Key(blockIdx.x) * k, k, [&](auto visit) {
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 456 "_shortlist.cu"
+#line 677 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 52 "templates/shortlist.cu.j2"
-// Every block of a token makes the same shortlist, which saves a launch, and then owns 16 rows of
-// it. They are summed exactly as DenseVector sums them, so the results have the same bits.
-#line 464 "_shortlist.cu"
+#line 33 "templates/shortlist.cu.j2"
+// Every block of a token makes the same shortlist, which saves a launch, and then owns 16 keys of it.
+__device__ __forceinline__ const Key* own_shortlist(const unsigned* workspace) {
+    __shared__ Key shortlist[REFINED];
+    mirgen::allow_next_kernel();
+    mirgen::wait_for_previous_kernel();
+    const Key* candidates = reinterpret_cast<const Key*>(workspace) + blockIdx.x / REFINE_BLOCKS * CHUNKS * REFINED;
+    sort_largest<REFINED>(candidates, CHUNKS * REFINED, REFINED, [&](int position, Key key) { shortlist[position] = key; });
+    __syncthreads();
+    return shortlist + blockIdx.x % REFINE_BLOCKS * 16;
+}
+
+#line 694 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
 using input_type = __nv_bfloat16;
 using exact_weight_type = __nv_bfloat16;
 using logits_type = __nv_bfloat16;
 using workspace_type = unsigned;
+using bias_type = __nv_bfloat16;
 #elif defined(MIRGEN_ENTRY_Shortlist_refine_f32)
 #define MIRGEN_ENTRY Shortlist_refine_f32
 using input_type = __nv_bfloat16;
 using exact_weight_type = __nv_bfloat16;
 using logits_type = float;
 using workspace_type = unsigned;
+using bias_type = __nv_bfloat16;
 #endif
 #ifdef MIRGEN_ENTRY
 extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
-    const input_type* __restrict__ input,
-    const exact_weight_type* __restrict__ exact_weight,
-    logits_type* __restrict__ logits,
-    workspace_type* __restrict__ workspace,
+    const input_type* input,
+    const exact_weight_type* exact_weight,
+    logits_type* logits,
+    workspace_type* workspace,
+    const bias_type* bias,
     const long long tokens,
     const long long input_stride0) {
-#line 55 "templates/shortlist.cu.j2"
-    constexpr int TILES = REFINED / TILE_ROWS;
-    const long long token = blockIdx.x / TILES;
-    __shared__ int rows[REFINED];
-    const Key* candidates = reinterpret_cast<const Key*>(workspace) + token * CHUNKS * REFINED;
-    sort_largest<REFINED>(candidates, CHUNKS * REFINED, REFINED, [&](int position, Key key) {
-        rows[position] = Keys<logits_type>::is_number(key) ? Keys<logits_type>::id(key) : -1;
+#line 45 "templates/shortlist.cu.j2"
+    using Own = Keys<logits_type>;
+    const long long token = blockIdx.x / REFINE_BLOCKS;
+    const Key* own = own_shortlist(workspace);
+    const auto row_of = [&](int slot) { return Own::value(own[slot]) > NOT_A_NUMBER ? Own::id(own[slot]) : -1; };
+    recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
+        logits[token * output_features + row_of(slot)] = logits_type(logit);
     });
-    __syncthreads();
-
-    const int* own = rows + blockIdx.x % TILES * TILE_ROWS;
-    float sum[4] = {};
-    if (threadIdx.x < WARPS * 32) {
-        const int g = threadIdx.x % 32 / 4;
-        const __nv_bfloat16* upper = exact_weight + max(own[g], 0) * input_features;
-        const __nv_bfloat16* lower = exact_weight + max(own[g + 8], 0) * input_features;
-        const __nv_bfloat16* x = g == 0 ? input + token * input_stride0 : nullptr;
-        if (input_is_aligned(input, input_stride0)) {
-            multiply_bf16<true, (TURNS < 6 ? TURNS : 6)>(sum, upper, lower, x);
-        } else {
-            multiply_bf16<false>(sum, upper, lower, x);
-        }
-    }
-    finish_tile(sum, 1, [&](int row, int, float total) {
-        if (own[row] >= 0) logits[token * output_features + own[row]] = logits_type(total);
-    });
-#line 512 "_shortlist.cu"
+#line 727 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 82 "templates/shortlist.cu.j2"
+#if defined(MIRGEN_ENTRY_Shortlist_rescore)
+#define MIRGEN_ENTRY Shortlist_rescore
+using input_type = __nv_bfloat16;
+using exact_weight_type = __nv_bfloat16;
+using workspace_type = unsigned;
+using rescored_type = unsigned;
+using bias_type = __nv_bfloat16;
+#endif
+#ifdef MIRGEN_ENTRY
+extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
+    const input_type* input,
+    const exact_weight_type* exact_weight,
+    workspace_type* workspace,
+    rescored_type* rescored,
+    const bias_type* bias,
+    const long long tokens,
+    const long long input_stride0) {
+#line 55 "templates/shortlist.cu.j2"
+    const long long token = blockIdx.x / REFINE_BLOCKS;
+    const Key* own = own_shortlist(workspace);
+    Key* exact = reinterpret_cast<Key*>(rescored) + Key(blockIdx.x) * 16;
+    const auto row_of = [&](int slot) { return Keys<>::value(own[slot]) != MASKED ? Keys<>::id(own[slot]) : -1; };
+    if (threadIdx.x < 16 && row_of(threadIdx.x) < 0) exact[threadIdx.x] = own[threadIdx.x];
+    recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
+        exact[slot] = Keys<>::make(ordered(logit), row_of(slot));
+    });
+#line 758 "_shortlist.cu"
+}
+#undef MIRGEN_ENTRY
+#endif
+
+#line 65 "templates/shortlist.cu.j2"
 // A block owns one token.
-#line 519 "_shortlist.cu"
+#line 765 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
-using logits_type = float;
-using workspace_type = unsigned;
+using candidates_type = unsigned;
 using values_type = float;
 using ids_type = long long;
 #elif defined(MIRGEN_ENTRY_Shortlist_rank_i32)
 #define MIRGEN_ENTRY Shortlist_rank_i32
-using logits_type = float;
-using workspace_type = unsigned;
+using candidates_type = unsigned;
 using values_type = float;
 using ids_type = int;
 #elif defined(MIRGEN_ENTRY_Shortlist_rank_u32)
 #define MIRGEN_ENTRY Shortlist_rank_u32
-using logits_type = float;
-using workspace_type = unsigned;
+using candidates_type = unsigned;
 using values_type = float;
 using ids_type = unsigned;
 #endif
 #ifdef MIRGEN_ENTRY
 extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
-    const logits_type* __restrict__ logits,
-    workspace_type* __restrict__ workspace,
-    values_type* __restrict__ values,
-    ids_type* __restrict__ ids,
+    const candidates_type* candidates,
+    values_type* values,
+    ids_type* ids,
+    const unsigned tokens,
     const unsigned k,
-    const long long tokens) {
-#line 84 "templates/shortlist.cu.j2"
+    const unsigned count) {
+#line 67 "templates/shortlist.cu.j2"
     const long long token = blockIdx.x;
-    const Key* candidates = reinterpret_cast<const Key*>(workspace) + token * CHUNKS * k;
-    sort_largest<MAX_K>(candidates, CHUNKS * k, k, [&](int position, Key key) {
-        const int id = Keys<float>::id(key);
-        ids[token * k + position] = id;
-        values[token * k + position] = logits[token * output_features + id];
-    });
-#line 555 "_shortlist.cu"
+    mirgen::allow_next_kernel();
+    mirgen::wait_for_previous_kernel();
+    write_top(reinterpret_cast<const Key*>(candidates) + token * count, count, k, values + token * k, ids + token * k);
+#line 795 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

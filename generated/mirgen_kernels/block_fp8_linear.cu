@@ -4,28 +4,32 @@
 
 #include <cuda_bf16.h>
 
-[[maybe_unused]] constexpr long long TILE_ROWS = 16;
-[[maybe_unused]] constexpr long long TILE_TOKENS = 8;
+[[maybe_unused]] constexpr long long TILE_TOKENS = 16;
 [[maybe_unused]] constexpr long long QUANTIZE_THREADS = 256;
 [[maybe_unused]] constexpr long long QUANTIZE_TURNS = 4;
 [[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
 [[maybe_unused]] constexpr long long output_features = MIRGEN_output_features;
+[[maybe_unused]] constexpr long long tile_rows = MIRGEN_tile_rows;
+[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
 [[maybe_unused]] constexpr long long turns = MIRGEN_turns;
-[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
 [[maybe_unused]] constexpr long long blocks = MIRGEN_blocks;
 [[maybe_unused]] constexpr long long scale_elements = MIRGEN_scale_elements;
 
-#line 1 "templates/block_fp8_linear.cu.j2"
+#line 1 "templates/fp8_product.cuh"
+// The product of a tile, from E4M3 weights. A piece of a row is one block of 128 columns.
+#line 1 "templates/fp8_codes.cuh"
+// Rounding to E4M3 and back, eight values to a lane.
+#line 3 "templates/fp8_codes.cuh"
 #include <cuda_fp8.h>
 
 #line 1 "templates/head_tile.cuh"
-// How a block multiplies a tile of 16 weight rows by up to 8 tokens.
+// How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
 // The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
 // once. Loads go straight into tensor-core operands: the order of the columns does not matter so
 // long as weights and input agree, so a lane simply takes 16 neighbouring bytes. Lanes 4g to 4g + 3
-// serve rows g and g + 8, and token g. The input is read through L1.
+// serve rows g, g + 8, ... and tokens g and g + 8. The input is read through L1.
 #line 1 "mirgen/memory.cuh"
 // Wide loads and stores.
 
@@ -77,26 +81,31 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
 // pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
 // rest of their 128-byte line at the same time.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return bit_cast<V>(load<uint4>(pointer));
+    return load<V>(pointer);
 #else
-#line 59 "mirgen/memory.cuh"
+#line 60 "mirgen/memory.cuh"
     uint4 word;
-    if (WholeLine) {
+    if (sizeof(V) == 8) {
+        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
+    } else if (WholeLine) {
         asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     } else {
         asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     }
-    return bit_cast<V>(word);
+    V value;
+    memcpy(&value, &word, sizeof(V));
+    return value;
 #endif
-#line 69 "mirgen/memory.cuh"
+#line 74 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -139,6 +148,36 @@ __device__ __forceinline__ void mma_bf16(
 #endif
 
 #line 37 "mirgen/mma.cuh"
+// The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
+//     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
+//     b0 = B[4t][g]    b1 = B[4t + 16][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Operands { unsigned a[2][2], b[2]; } lanes[32];
+    emulator::gather(Operands{{{a0, a2}, {a1, a3}}, {b0, b1}}, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int quarter = 0; quarter < 4; ++quarter) {
+            const auto* a = reinterpret_cast<const signed char*>(lanes[4 * g + quarter].a[i / 2]);
+            const auto* b = reinterpret_cast<const signed char*>(lanes[4 * (2 * t + i % 2) + quarter].b);
+            for (int k = 0; k < 8; ++k) sum[i] += a[k] * b[k];
+        }
+    }
+}
+#else
+#line 55 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 65 "mirgen/mma.cuh"
 // Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
 // give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
 // row g or, if Transposed, of column g: the layout of mma_bf16's operands.
@@ -158,13 +197,13 @@ MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
 }
 #endif
 
-#line 56 "mirgen/mma.cuh"
+#line 84 "mirgen/mma.cuh"
 template <bool Transposed = false>
 __device__ __forceinline__ uint4 load_matrices(const void* row) {
 #ifdef MIRGEN_EMULATOR
     return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
 #else
-#line 61 "mirgen/mma.cuh"
+#line 89 "mirgen/mma.cuh"
     const unsigned address = __cvta_generic_to_shared(row);
     uint4 words;
     if (Transposed) {
@@ -176,16 +215,80 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
     }
     return words;
 #endif
-#line 72 "mirgen/mma.cuh"
+#line 100 "mirgen/mma.cuh"
+}
+
+}  // namespace mirgen
+#line 1 "mirgen/pipeline.cuh"
+// Work that goes on in the background: copies into shared memory, and the launch of the next kernel.
+
+#line 4 "mirgen/pipeline.cuh"
+namespace mirgen {
+
+// Starts copying 16 aligned bytes from global to shared memory. Unless `valid`, it reads nothing and
+// writes zeros. The bytes are this thread's after `wait_for_copies`, and others' after a barrier too.
+__device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid = true) {
+#ifdef MIRGEN_EMULATOR
+    mirgen_copy_async(shared, valid ? global : nullptr);
+#else
+#line 12 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(valid ? 16 : 0) : "memory");
+#endif
+#line 15 "mirgen/pipeline.cuh"
+}
+
+// Makes a group of the copies that this thread has started since its last group.
+__device__ __forceinline__ void commit_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_commit_copies();
+#else
+#line 22 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+#line 24 "mirgen/pipeline.cuh"
+}
+
+// Waits for all but this thread's latest Pending groups.
+template <int Pending = 0>
+__device__ __forceinline__ void wait_for_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_copies(Pending);
+#else
+#line 32 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
+#endif
+#line 34 "mirgen/pipeline.cuh"
+}
+
+// In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
+// writes can be seen. Every block must call it.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+#line 42 "mirgen/pipeline.cuh"
+}
+
+// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+__device__ __forceinline__ void allow_next_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+#line 49 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
 
-#line 11 "templates/head_tile.cuh"
-static_assert(TILE_ROWS == 16 && TILE_TOKENS == 8, "the shape of one mma");
+#line 12 "templates/head_tile.cuh"
+static_assert(TILE_TOKENS == 16, "two mma wide");
 constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
 using Words = mirgen::Vec<unsigned>;
+
+// A lane's sums: for each 16 rows and each 8 tokens, those of one mma.
+template <int Rows, class T = float>
+using Sums = T[Rows / 16][2][4];
 
 // Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
 __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
@@ -210,62 +313,258 @@ __device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, lon
     return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
 }
 
+__device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = __uint_as_float(i % 2 ? words[i / 2] & 0xFFFF0000 : words[i / 2] << 16);
+}
+
+// The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+struct LaneInputs {
+    const __nv_bfloat16* token[2];
+    bool aligned, narrow;
+
+    __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
+        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+#pragma unroll
+        for (int group = 0; group < 2; ++group) {
+            const int own = 8 * group + threadIdx.x % 32 / 4;
+            token[group] = tokens >> own & 1 ? input + own * stride : nullptr;
+        }
+    }
+};
+
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
-template <class Write>
-__device__ __forceinline__ void finish_tile(const float (&sum)[4], int tokens, Write write) {
-    __shared__ float4 shares[WARPS * 32];
-    if (threadIdx.x < WARPS * 32) shares[threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+template <int Rows, int Warps = WARPS, class Write>
+__device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
+    __shared__ float4 shares[Rows / 16][2][Warps * 32];
+#pragma unroll
+    for (int i = 0; i < Rows / 8; ++i) {
+        const float (&sum)[4] = sums[i / 2][i % 2];
+        if (threadIdx.x < Warps * 32 && i % 2 * 8 < tokens) shares[i / 2][i % 2][threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+    }
     __syncthreads();
-    for (int i = threadIdx.x; i < tokens * 16; i += blockDim.x) {
-        const int row = i % 16, token = i / 16;
-        const float* share = &shares[row % 8 * 4 + token / 2].x + row / 8 * 2 + token % 2;
+    for (int i = threadIdx.x; i < tokens * Rows; i += blockDim.x) {
+        const int row = i % Rows, token = i / Rows;
+        const float* share = &shares[row / 16][token / 8][row % 8 * 4 + token % 8 / 2].x + row % 16 / 8 * 2 + token % 2;
         float total = 0.0f;
 #pragma unroll
-        for (int warp = 0; warp < WARPS; ++warp) total += share[warp * 128];
+        for (int warp = 0; warp < Warps; ++warp) total += share[warp * 128];
         write(row, token, total);
     }
 }
 
-// The tile of this block. Blocks that share rows are neighbours, so a batch reads them through L2.
+__device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bias, int row) {
+    return bias ? __fadd_rn(total, bias[row]) : total;
+}
+
+// The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
+template <int Rows>
 struct Tile {
     int first_row, tokens;
     long long first_token;
 
     __device__ __forceinline__ explicit Tile(long long count) {
         const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
-        first_row = blockIdx.x / groups * int(TILE_ROWS);
+        first_row = blockIdx.x / groups * Rows;
         first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
         tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
     }
 
-    // This lane's upper (0) or lower (1) row. Past the last row, the last row stands in.
-    __device__ __forceinline__ long long lane_row(int half) const {
-        return min(first_row + half * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+    // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
+    __device__ __forceinline__ long long lane_row(int i) const {
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
     }
 
-    __device__ __forceinline__ const __nv_bfloat16* lane_input(
-        const __nv_bfloat16* input, long long stride) const {
-        const int token = threadIdx.x % 32 / 4;
-        return token < tokens ? input + (first_token + token) * stride : nullptr;
+    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+        return {input + first_token * stride, stride, (1u << tokens) - 1};
     }
 
-    // Calls `write(index, total)` for each logit of the tile, with its index in the output.
+    // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
     template <class Write>
-    __device__ __forceinline__ void finish(const float (&sum)[4], Write write) const {
-        finish_tile(sum, tokens, [&](int row, int token, float total) {
+    __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
+        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
             if (first_row + row < output_features) {
-                write((first_token + token) * output_features + first_row + row, total);
+                write((first_token + token) * output_features + first_row + row, first_row + row, total);
             }
         });
     }
 };
 
-#line 5 "templates/block_fp8_linear.cu.j2"
+#line 7 "templates/fp8_codes.cuh"
 constexpr int BLOCKS = blocks;
 
+using Codes = mirgen::Vec<__nv_fp8x2_storage_t, 4>;
+
+// The bits of the largest magnitude. They are compared as integers, so a NaN wins and reaches the scale.
+__device__ __forceinline__ unsigned largest_bits(const float (&values)[8]) {
+    unsigned largest = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) largest = max(largest, __float_as_uint(values[i]) & 0x7FFFFFFF);
+    return largest;
+}
+
+__device__ __forceinline__ float scale_for(unsigned largest, float top) {
+    return largest ? __fdiv_rn(__uint_as_float(largest), top) : 1.0f;
+}
+
+// The scale that takes a block of 128 values, held by 16 neighbouring lanes, up to `top`.
+__device__ __forceinline__ float block_scale(const float (&values)[8], float top) {
+    unsigned largest = largest_bits(values);
+#pragma unroll
+    for (int step = 8; step > 0; step /= 2) largest = max(largest, __shfl_xor_sync(~0u, largest, step));
+    return scale_for(largest, top);
+}
+
+__device__ __forceinline__ Codes round_to_codes(const float (&values)[8], float scale) {
+    Codes codes;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        const float2 pair = {__fdiv_rn(values[2 * i], scale), __fdiv_rn(values[2 * i + 1], scale)};
+        codes[i] = __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
+    }
+    return codes;
+}
+
+// Two E4M3 codes as two bf16, which hold every one of them exactly.
+__device__ __forceinline__ unsigned widen(__nv_fp8x2_storage_t codes) {
+    const float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
+    return __byte_perm(__float_as_uint(pair.x), __float_as_uint(pair.y), 0x7632);
+}
+
+__device__ __forceinline__ Words widen(const Codes& codes) {
+    return { {widen(codes[0]), widen(codes[1]), widen(codes[2]), widen(codes[3])} };
+}
+
+#line 5 "templates/fp8_product.cuh"
+// One scale for each block of a row if BlockScales, else for each row.
+template <bool BlockScales, bool Residual, bool InputScales>
+struct Fp8Product {
+    static constexpr int ROWS = tile_rows;
+    using Nibbles = mirgen::Vec<unsigned, 2>;
+
+    const unsigned char* weight;
+    const float* scales;
+    const unsigned char* residual;
+    const float *residual_scales, *input_scales;
+
+    // A lane's share of one block of one row: 16 columns of each half.
+    struct Piece {
+        Words codes[2];
+        Nibbles nibbles[2];
+        float scale, residual_scale;
+    };
+
+    static __device__ __forceinline__ int column(int block, int half) {
+        return block * 128 + half * 64 + threadIdx.x % 4 * 16;
+    }
+
+    // The two signed nibbles of one byte of a word, as two bf16. 0x4300 is 128, whose last place is 1.
+    static __device__ __forceinline__ unsigned widen_nibbles(unsigned word, int byte) {
+        const unsigned biased = (__byte_perm(word, word >> 4, byte * 0x101 + 0x400) & 0x000F000F) ^ 0x43084308;
+        return mirgen::bit_cast<unsigned>(
+            __hsub2(mirgen::bit_cast<__nv_bfloat162>(biased), mirgen::bit_cast<__nv_bfloat162>(0x43084308u)));
+    }
+
+    __device__ __forceinline__ Piece load(long long row, int block) const {
+        Piece piece = {};
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const long long offset = row * COLUMNS + column(block, half);
+            if (column(block, half) < COLUMNS) {
+                piece.codes[half] = mirgen::load_once<Words>(weight + offset);
+                if (Residual) piece.nibbles[half] = mirgen::load_once<Nibbles>(residual + offset / 2);
+            }
+        }
+        if (block < BLOCKS) {
+            piece.scale = scales[BlockScales ? row * BLOCKS + block : row];
+            if (Residual) piece.residual_scale = residual_scales[row * BLOCKS + block];
+        }
+        return piece;
+    }
+
+    // Adds the products of one block to `sums`.
+    template <int Groups, bool Aligned>
+    __device__ __forceinline__ void add(
+        Sums<ROWS>& sums, const Piece (&pieces)[ROWS / 8], int block, const Tile<ROWS>& tile, const LaneInputs& x) const {
+        Sums<ROWS> coarse = {}, fine = {};
+#pragma unroll
+        for (int eighth = 0; eighth < 4; ++eighth) {
+            const int half = eighth / 2, part = eighth % 2;
+            Words v[Groups];
+#pragma unroll
+            for (int g = 0; g < Groups; ++g) v[g] = load_input<Aligned>(x.token[g], column(block, half) + 8 * part);
+#pragma unroll
+            for (int i = 0; i < ROWS / 8; ++i) {
+                const int r = i / 2, j = i % 2;
+                const Piece &upper = pieces[2 * r], &lower = pieces[2 * r + 1];
+                const unsigned u = upper.codes[half][2 * part + j], l = lower.codes[half][2 * part + j];
+                const unsigned un = upper.nibbles[half][part], ln = lower.nibbles[half][part];
+#pragma unroll
+                for (int g = 0; g < Groups; ++g) {
+                    mirgen::mma_bf16(coarse[r][g], widen(u), widen(l), widen(u >> 16), widen(l >> 16),
+                                     v[g][2 * j], v[g][2 * j + 1]);
+                    if (Residual) {
+                        mirgen::mma_bf16(fine[r][g], widen_nibbles(un, 2 * j), widen_nibbles(ln, 2 * j),
+                                         widen_nibbles(un, 2 * j + 1), widen_nibbles(ln, 2 * j + 1),
+                                         v[g][2 * j], v[g][2 * j + 1]);
+                    }
+                }
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < 4 * Groups; ++i) {
+            const int g = i / 4, j = i % 4, token = 8 * g + threadIdx.x % 4 * 2 + j % 2;
+            const bool scaled = InputScales && token < tile.tokens && block < BLOCKS;
+            const float input_scale = scaled ? input_scales[(tile.first_token + token) * BLOCKS + block] : 1.0f;
+#pragma unroll
+            for (int r = 0; r < ROWS / 16; ++r) {
+                const Piece& piece = pieces[2 * r + j / 2];
+                float& sum = sums[r][g][j];
+                sum = fmaf(coarse[r][g][j] * input_scale, piece.scale, sum);
+                if (Residual) sum = fmaf(fine[r][g][j] * input_scale, piece.residual_scale, sum);
+            }
+        }
+    }
+
+    // Adds this warp's share of the products to `sums`, loading Batch pieces at a time.
+    template <int Batch, int Groups, bool Aligned>
+    __device__ __forceinline__ void multiply(Sums<ROWS>& sums, const Tile<ROWS>& tile, const LaneInputs& x) const {
+#pragma unroll 1
+        for (int turn = 0; turn < TURNS; turn += Batch) {
+            const auto block = [&](int i) -> int { return (turn + i) * WARPS + threadIdx.x / 32; };
+            Piece pieces[Batch][ROWS / 8];
+#pragma unroll
+            for (int i = 0; i < Batch; ++i) {
+#pragma unroll
+                for (int r = 0; r < ROWS / 8; ++r) pieces[i][r] = load(tile.lane_row(r), block(i));
+            }
+#pragma unroll
+            for (int i = 0; i < Batch; ++i) add<Groups, Aligned>(sums, pieces[i], block(i), tile, x);
+        }
+    }
+
+    // A block owns a tile of rows and up to 16 tokens.
+    template <class Logit>
+    __device__ __forceinline__ void project(
+        const __nv_bfloat16* input, long long stride, long long tokens, const __nv_bfloat16* bias, Logit* output) const {
+        const Tile<ROWS> tile(tokens);
+        const LaneInputs x = tile.lane_inputs(input, stride);
+        Sums<ROWS> sums = {};
+        if (!x.aligned) {
+            multiply<1, 2, false>(sums, tile, x);
+        } else if (x.narrow) {
+            multiply<batch, 1, true>(sums, tile, x);
+        } else {
+            multiply<batch, 2, true>(sums, tile, x);
+        }
+        tile.finish(sums, [&](long long index, int row, float total) { output[index] = Logit(with_bias(total, bias, row)); });
+    }
+};
+
+#line 3 "templates/block_fp8_linear.cu.j2"
 // Sixteen lanes own one block of 128 columns at a time, eight columns each, QUANTIZE_TURNS times.
-#line 269 "block_fp8_linear.cu"
+#line 568 "block_fp8_linear.cu"
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_quantize)
 #define MIRGEN_ENTRY BlockFp8Linear_quantize
 using source_type = __nv_bfloat16;
@@ -277,7 +576,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const source_type* __restrict__ source,
     weight_type* __restrict__ weight,
     scales_type* __restrict__ scales) {
-#line 9 "templates/block_fp8_linear.cu.j2"
+#line 5 "templates/block_fp8_linear.cu.j2"
     constexpr int GROUPS = QUANTIZE_THREADS / 16;
     const unsigned long long first = blockIdx.x * (GROUPS * QUANTIZE_TURNS) + threadIdx.x / 16;
 
@@ -293,101 +592,32 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 
 #pragma unroll
     for (int i = 0; i < QUANTIZE_TURNS; ++i) {
-        // Magnitudes are compared as integers, so a NaN wins and reaches the scale.
         float values[8];
-        unsigned largest = 0;
-#pragma unroll
-        for (int j = 0; j < 8; ++j) {
-            const unsigned value = j % 2 ? words[i][j / 2] & 0xFFFF0000 : words[i][j / 2] << 16;
-            values[j] = __uint_as_float(value);
-            largest = max(largest, value & 0x7FFFFFFF);
-        }
-#pragma unroll
-        for (int step = 8; step > 0; step /= 2) largest = max(largest, __shfl_xor_sync(~0u, largest, step));
+        unpack(words[i], values);
+        const float scale = block_scale(values, 448.0f);
         if (offset[i] < 0) continue;
-
-        const float scale = largest ? __fdiv_rn(__uint_as_float(largest), 448.0f) : 1.0f;
-        mirgen::Vec<__nv_fp8x2_storage_t, 4> codes;
-#pragma unroll
-        for (int j = 0; j < 4; ++j) {
-            const float2 pair = {__fdiv_rn(values[2 * j], scale), __fdiv_rn(values[2 * j + 1], scale)};
-            codes[j] = __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
-        }
-        mirgen::store(weight + offset[i], codes);
+        mirgen::store(weight + offset[i], round_to_codes(values, scale));
         if (threadIdx.x % 16 == 0) scales[first + i * GROUPS] = scale;
     }
-#line 320 "block_fp8_linear.cu"
+#line 603 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 49 "templates/block_fp8_linear.cu.j2"
-// Two E4M3 codes as two bf16, which hold every one of them exactly.
-__device__ __forceinline__ unsigned widen(__nv_fp8x2_storage_t codes) {
-    const float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
-    return __byte_perm(__float_as_uint(pair.x), __float_as_uint(pair.y), 0x7632);
-}
-
-// Adds this warp's share of the products of two FP8 rows to `sum`. A piece of a row is one block.
-template <bool Aligned>
-__device__ __forceinline__ void multiply_fp8(
-    float (&sum)[4], const unsigned char* weight, const float* scales, long long upper,
-    long long lower, const __nv_bfloat16* x) {
-    constexpr int STEP = Aligned ? batch : 1;
-    const long long rows[2] = {upper, lower};
-#pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += STEP) {
-        const auto block = [&](int i) -> int { return (turn + i) * WARPS + threadIdx.x / 32; };
-        const auto column = [&](int i, int half) -> int { return block(i) * 128 + half * 64 + threadIdx.x % 4 * 16; };
-        Words codes[STEP][2][2] = {};
-        float scale[STEP][2] = {};
-#pragma unroll
-        for (int i = 0; i < STEP; ++i) {
-#pragma unroll
-            for (int r = 0; r < 2; ++r) {
-#pragma unroll
-                for (int half = 0; half < 2; ++half) {
-                    if (column(i, half) < COLUMNS) {
-                        codes[i][half][r] = mirgen::load_once<Words>(weight + rows[r] * COLUMNS + column(i, half));
-                    }
-                }
-                if (block(i) < BLOCKS) scale[i][r] = scales[rows[r] * BLOCKS + block(i)];
-            }
-        }
-#pragma unroll
-        for (int i = 0; i < STEP; ++i) {
-            float part[4] = {};
-#pragma unroll
-            for (int half = 0; half < 2; ++half) {
-                const Words v[2] = {load_input<Aligned>(x, column(i, half)),
-                                    load_input<Aligned>(x, column(i, half) + 8)};
-#pragma unroll
-                for (int j = 0; j < 4; ++j) {
-                    const unsigned u = codes[i][half][0][j], l = codes[i][half][1][j];
-                    mirgen::mma_bf16(part, widen(u), widen(l), widen(u >> 16), widen(l >> 16),
-                                     v[j / 2][j % 2 * 2], v[j / 2][j % 2 * 2 + 1]);
-                }
-            }
-#pragma unroll
-            for (int j = 0; j < 4; ++j) sum[j] = fmaf(part[j], scale[i][j / 2], sum[j]);
-        }
-    }
-}
-
-// A block owns a tile of 16 rows and up to 8 tokens.
-#line 379 "block_fp8_linear.cu"
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_project_bf16)
 #define MIRGEN_ENTRY BlockFp8Linear_project_bf16
 using input_type = __nv_bfloat16;
 using weight_type = unsigned char;
 using scales_type = float;
 using output_type = __nv_bfloat16;
+using bias_type = __nv_bfloat16;
 #elif defined(MIRGEN_ENTRY_BlockFp8Linear_project_f32)
 #define MIRGEN_ENTRY BlockFp8Linear_project_f32
 using input_type = __nv_bfloat16;
 using weight_type = unsigned char;
 using scales_type = float;
 using output_type = float;
+using bias_type = __nv_bfloat16;
 #endif
 #ifdef MIRGEN_ENTRY
 extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
@@ -395,19 +625,13 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const weight_type* __restrict__ weight,
     const scales_type* __restrict__ scales,
     output_type* __restrict__ output,
+    const bias_type* __restrict__ bias,
     const long long tokens,
     const long long input_stride0) {
-#line 103 "templates/block_fp8_linear.cu.j2"
-    const Tile tile(tokens);
-    const __nv_bfloat16* x = tile.lane_input(input, input_stride0);
-    float sum[4] = {};
-    if (input_is_aligned(input, input_stride0)) {
-        multiply_fp8<true>(sum, weight, scales, tile.lane_row(0), tile.lane_row(1), x);
-    } else {
-        multiply_fp8<false>(sum, weight, scales, tile.lane_row(0), tile.lane_row(1), x);
-    }
-    tile.finish(sum, [&](long long index, float total) { output[index] = output_type(total); });
-#line 411 "block_fp8_linear.cu"
+#line 30 "templates/block_fp8_linear.cu.j2"
+    mirgen::allow_next_kernel();
+    Fp8Product<true, false, false>{weight, scales}.project(input, input_stride0, tokens, bias, output);
+#line 635 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -19,12 +19,21 @@ class BlockFp8Linear(rt.Family):
     """
 
     _source = rt.Source.beside(__file__, "block_fp8_linear.cu")
-    _fields = ("input_features", "output_features")
+    _fields = ("input_features", "output_features", "_tile_rows", "_batch", "_resident_warps")
     _kernel_names = ("quantize", "project")
+    _tunables = (
+        ("_tile_rows", (16, 32)),
+        ("_batch", (3, 2, 1, 4, 6)),
+        ("_resident_warps", (24, 32, 16, 8)),
+    )
+    _trials = "mirgen.tuning.head_trials:block_fp8"
 
     def __init__(self, *, input_features: int, output_features: int) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")
         self.output_features: Final = self._integer("output_features", output_features, "dim")
+        self._tile_rows: Final = self._tunable("_tile_rows")
+        self._batch: Final = self._tunable("_batch")
+        self._resident_warps: Final = self._tunable("_resident_warps")
         self._seal()
 
     @property
@@ -33,7 +42,10 @@ class BlockFp8Linear(rt.Family):
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
+        """The warps that share a tile. They take turns at 128-byte pieces of its rows.
+
+        This fixes the order of every sum, so it is not tunable.
+        """
         return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
 
     @property
@@ -41,16 +53,12 @@ class BlockFp8Linear(rt.Family):
         return rt.ceil_div(self._row_bytes, 128 * self._warps)
 
     @property
-    def _batch(self) -> int:
-        return min(4, self._turns)
-
-    @property
-    def _resident_warps(self) -> int:
-        return 32 if self._batch <= 2 else 16
+    def _load_registers(self) -> int:
+        return self._batch * self._tile_rows
 
     @property
     def blocks(self) -> int:
-        """The scales of one row. The last block may have 64 columns."""
+        """The blocks of 128 columns in a row. The last may have 64."""
         return rt.ceil_div(self.input_features, 128)
 
     @property
@@ -73,7 +81,7 @@ class BlockFp8Linear(rt.Family):
 
     @functools.cached_property
     def project(self) -> _BlockFp8Linear_project:
-        """Multiply the quantized weight by the bf16 input, with f32 sums."""
+        """Multiply the quantized weight by the bf16 input, with f32 sums, and add the bias."""
         return _BlockFp8Linear_project(self)
 
     @classmethod
@@ -96,6 +104,22 @@ class BlockFp8Linear(rt.Family):
             output_features=self.output_features,
         )
         self._rule(
+            self._batch <= self._turns
+            and (
+                2048 // self._resident_warps // 8 <= self._load_registers
+                and self._load_registers <= 2048 // self._resident_warps - 24
+            ),
+            "sound_tiles",
+            "The loads in flight must fit a row and the registers, and not leave most of them "
+            "idle.",
+            "_batch <= _turns and (2048 // _resident_warps // 8 <= _load_registers and "
+            "_load_registers <= 2048 // _resident_warps - 24)",
+            _batch=self._batch,
+            _turns=self._turns,
+            _resident_warps=self._resident_warps,
+            _load_registers=self._load_registers,
+        )
+        self._rule(
             self.input_features % 64 == 0,
             "whole_half_blocks",
             "A row is read 64 columns at a time.",
@@ -107,9 +131,10 @@ class BlockFp8Linear(rt.Family):
         return {
             "input_features": self.input_features,
             "output_features": self.output_features,
+            "tile_rows": self._tile_rows,
+            "batch": self._batch,
             "warps": self._warps,
             "turns": self._turns,
-            "batch": self._batch,
             "blocks": self.blocks,
             "scale_elements": self.scale_elements,
         }
@@ -183,6 +208,7 @@ class _BlockFp8Linear_project(rt.Kernel[BlockFp8Linear]):
         rt.Buffer("weight", "in", ("u8",), ("output_features", "input_features"), align=16),
         rt.Buffer("scales", "in", ("f32",), ("output_features", "blocks")),
         rt.Buffer("output", "out", ("bf16", "f32"), ("tokens", "output_features")),
+        rt.Buffer("bias", "in", ("bf16",), ("output_features",), optional=True),
     )
 
     def __call__(
@@ -191,22 +217,24 @@ class _BlockFp8Linear_project(rt.Kernel[BlockFp8Linear]):
         weight: rt.ArrayT,
         scales: rt.ArrayT,
         output: rt.ArrayT | None = None,
+        bias: rt.ArrayT | None = None,
         *,
         stream: rt.Stream | None = None,
     ) -> rt.ArrayT:
-        """Multiply the quantized weight by the bf16 input, with f32 sums.
+        """Multiply the quantized weight by the bf16 input, with f32 sums, and add the bias.
 
         Args:
             input: bf16[tokens, input_features], any stride on 1 leading axis.
             weight: u8[output_features, input_features], aligned to 16 bytes.
             scales: f32[output_features, blocks].
             output: bf16|f32[tokens, output_features], allocated when omitted.
+            bias: bf16[output_features], optional.
             stream: Defaults to the current stream of the arrays' library.
 
         Returns:
             output
         """
-        result: rt.ArrayT = self._run([input, weight, scales, output], (), stream)
+        result: rt.ArrayT = self._run([input, weight, scales, output, bias], (), stream)
         return result
 
     def bind(
@@ -215,11 +243,12 @@ class _BlockFp8Linear_project(rt.Kernel[BlockFp8Linear]):
         weight: rt.ArrayT,
         scales: rt.ArrayT,
         output: rt.ArrayT | None = None,
+        bias: rt.ArrayT | None = None,
         *,
         stream: rt.Stream | None = None,
     ) -> rt.Bound[rt.ArrayT]:
         """Check these arguments once, and return a cheap callable that launches on them."""
-        return self._bind([input, weight, scales, output], (), stream)
+        return self._bind([input, weight, scales, output, bias], (), stream)
 
     def _plan(self, spec: BlockFp8Linear, call: rt.Call) -> rt.Launch:
         tokens = call.infer("tokens", "input", 0, (None, spec.input_features))
@@ -227,8 +256,11 @@ class _BlockFp8Linear_project(rt.Kernel[BlockFp8Linear]):
         call.expect("weight", (spec.output_features, spec.input_features))
         call.expect("scales", (spec.output_features, spec.blocks))
         call.expect("output", (tokens, spec.output_features))
+        call.expect("bias", (spec.output_features,))
         return rt.Launch(
-            grid=(rt.ceil_div(spec.output_features, 16) * rt.ceil_div(tokens, 8), 1, 1),
+            grid=(
+                rt.ceil_div(spec.output_features, spec._tile_rows) * rt.ceil_div(tokens, 16), 1, 1
+            ),
             block=(32 * spec._warps, 1, 1),
             values=(("tokens", "i64", tokens), ("input_stride0", "i64", call.stride("input", 0))),
         )

@@ -59,26 +59,31 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
 // pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
 // rest of their 128-byte line at the same time.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return bit_cast<V>(load<uint4>(pointer));
+    return load<V>(pointer);
 #else
-#line 59 "mirgen/memory.cuh"
+#line 60 "mirgen/memory.cuh"
     uint4 word;
-    if (WholeLine) {
+    if (sizeof(V) == 8) {
+        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
+    } else if (WholeLine) {
         asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     } else {
         asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     }
-    return bit_cast<V>(word);
+    V value;
+    memcpy(&value, &word, sizeof(V));
+    return value;
 #endif
-#line 69 "mirgen/memory.cuh"
+#line 74 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -126,7 +131,7 @@ __device__ __forceinline__ void cast_block(
     }
 }
 
-#line 130 "dense_cast.cu"
+#line 135 "dense_cast.cu"
 #if defined(MIRGEN_ENTRY_DenseCast_f32_to_bf16)
 #define MIRGEN_ENTRY DenseCast_f32_to_bf16
 using input_type = float;
@@ -139,7 +144,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long elements) {
 #line 46 "templates/dense_cast.cu.j2"
     cast_block(input, output, elements);
-#line 143 "dense_cast.cu"
+#line 148 "dense_cast.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -156,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long elements) {
 #line 46 "templates/dense_cast.cu.j2"
     cast_block(input, output, elements);
-#line 160 "dense_cast.cu"
+#line 165 "dense_cast.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

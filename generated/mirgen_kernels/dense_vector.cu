@@ -4,23 +4,23 @@
 
 #include <cuda_bf16.h>
 
-[[maybe_unused]] constexpr long long TILE_ROWS = 16;
-[[maybe_unused]] constexpr long long TILE_TOKENS = 8;
+[[maybe_unused]] constexpr long long TILE_TOKENS = 16;
 [[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
 [[maybe_unused]] constexpr long long output_features = MIRGEN_output_features;
+[[maybe_unused]] constexpr long long tile_rows = MIRGEN_tile_rows;
+[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
 [[maybe_unused]] constexpr long long turns = MIRGEN_turns;
-[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
 
 #line 1 "templates/exact_product.cuh"
-// The exact product of a tile, from bf16 weights.
+// The exact product of a tile, from bf16 weights. No template argument changes the result's bits.
 #line 1 "templates/head_tile.cuh"
-// How a block multiplies a tile of 16 weight rows by up to 8 tokens.
+// How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
 // The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
 // once. Loads go straight into tensor-core operands: the order of the columns does not matter so
 // long as weights and input agree, so a lane simply takes 16 neighbouring bytes. Lanes 4g to 4g + 3
-// serve rows g and g + 8, and token g. The input is read through L1.
+// serve rows g, g + 8, ... and tokens g and g + 8. The input is read through L1.
 #line 1 "mirgen/memory.cuh"
 // Wide loads and stores.
 
@@ -72,26 +72,31 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
 // pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
 // rest of their 128-byte line at the same time.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return bit_cast<V>(load<uint4>(pointer));
+    return load<V>(pointer);
 #else
-#line 59 "mirgen/memory.cuh"
+#line 60 "mirgen/memory.cuh"
     uint4 word;
-    if (WholeLine) {
+    if (sizeof(V) == 8) {
+        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
+    } else if (WholeLine) {
         asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     } else {
         asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     }
-    return bit_cast<V>(word);
+    V value;
+    memcpy(&value, &word, sizeof(V));
+    return value;
 #endif
-#line 69 "mirgen/memory.cuh"
+#line 74 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -134,6 +139,36 @@ __device__ __forceinline__ void mma_bf16(
 #endif
 
 #line 37 "mirgen/mma.cuh"
+// The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
+//     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
+//     b0 = B[4t][g]    b1 = B[4t + 16][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Operands { unsigned a[2][2], b[2]; } lanes[32];
+    emulator::gather(Operands{{{a0, a2}, {a1, a3}}, {b0, b1}}, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int quarter = 0; quarter < 4; ++quarter) {
+            const auto* a = reinterpret_cast<const signed char*>(lanes[4 * g + quarter].a[i / 2]);
+            const auto* b = reinterpret_cast<const signed char*>(lanes[4 * (2 * t + i % 2) + quarter].b);
+            for (int k = 0; k < 8; ++k) sum[i] += a[k] * b[k];
+        }
+    }
+}
+#else
+#line 55 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 65 "mirgen/mma.cuh"
 // Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
 // give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
 // row g or, if Transposed, of column g: the layout of mma_bf16's operands.
@@ -153,13 +188,13 @@ MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
 }
 #endif
 
-#line 56 "mirgen/mma.cuh"
+#line 84 "mirgen/mma.cuh"
 template <bool Transposed = false>
 __device__ __forceinline__ uint4 load_matrices(const void* row) {
 #ifdef MIRGEN_EMULATOR
     return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
 #else
-#line 61 "mirgen/mma.cuh"
+#line 89 "mirgen/mma.cuh"
     const unsigned address = __cvta_generic_to_shared(row);
     uint4 words;
     if (Transposed) {
@@ -171,16 +206,80 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
     }
     return words;
 #endif
-#line 72 "mirgen/mma.cuh"
+#line 100 "mirgen/mma.cuh"
+}
+
+}  // namespace mirgen
+#line 1 "mirgen/pipeline.cuh"
+// Work that goes on in the background: copies into shared memory, and the launch of the next kernel.
+
+#line 4 "mirgen/pipeline.cuh"
+namespace mirgen {
+
+// Starts copying 16 aligned bytes from global to shared memory. Unless `valid`, it reads nothing and
+// writes zeros. The bytes are this thread's after `wait_for_copies`, and others' after a barrier too.
+__device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid = true) {
+#ifdef MIRGEN_EMULATOR
+    mirgen_copy_async(shared, valid ? global : nullptr);
+#else
+#line 12 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(valid ? 16 : 0) : "memory");
+#endif
+#line 15 "mirgen/pipeline.cuh"
+}
+
+// Makes a group of the copies that this thread has started since its last group.
+__device__ __forceinline__ void commit_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_commit_copies();
+#else
+#line 22 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+#line 24 "mirgen/pipeline.cuh"
+}
+
+// Waits for all but this thread's latest Pending groups.
+template <int Pending = 0>
+__device__ __forceinline__ void wait_for_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_copies(Pending);
+#else
+#line 32 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
+#endif
+#line 34 "mirgen/pipeline.cuh"
+}
+
+// In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
+// writes can be seen. Every block must call it.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+#line 42 "mirgen/pipeline.cuh"
+}
+
+// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+__device__ __forceinline__ void allow_next_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+#line 49 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
 
-#line 11 "templates/head_tile.cuh"
-static_assert(TILE_ROWS == 16 && TILE_TOKENS == 8, "the shape of one mma");
+#line 12 "templates/head_tile.cuh"
+static_assert(TILE_TOKENS == 16, "two mma wide");
 constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
 using Words = mirgen::Vec<unsigned>;
+
+// A lane's sums: for each 16 rows and each 8 tokens, those of one mma.
+template <int Rows, class T = float>
+using Sums = T[Rows / 16][2][4];
 
 // Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
 __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
@@ -205,129 +304,192 @@ __device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, lon
     return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
 }
 
+__device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = __uint_as_float(i % 2 ? words[i / 2] & 0xFFFF0000 : words[i / 2] << 16);
+}
+
+// The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+struct LaneInputs {
+    const __nv_bfloat16* token[2];
+    bool aligned, narrow;
+
+    __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
+        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+#pragma unroll
+        for (int group = 0; group < 2; ++group) {
+            const int own = 8 * group + threadIdx.x % 32 / 4;
+            token[group] = tokens >> own & 1 ? input + own * stride : nullptr;
+        }
+    }
+};
+
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
-template <class Write>
-__device__ __forceinline__ void finish_tile(const float (&sum)[4], int tokens, Write write) {
-    __shared__ float4 shares[WARPS * 32];
-    if (threadIdx.x < WARPS * 32) shares[threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+template <int Rows, int Warps = WARPS, class Write>
+__device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
+    __shared__ float4 shares[Rows / 16][2][Warps * 32];
+#pragma unroll
+    for (int i = 0; i < Rows / 8; ++i) {
+        const float (&sum)[4] = sums[i / 2][i % 2];
+        if (threadIdx.x < Warps * 32 && i % 2 * 8 < tokens) shares[i / 2][i % 2][threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+    }
     __syncthreads();
-    for (int i = threadIdx.x; i < tokens * 16; i += blockDim.x) {
-        const int row = i % 16, token = i / 16;
-        const float* share = &shares[row % 8 * 4 + token / 2].x + row / 8 * 2 + token % 2;
+    for (int i = threadIdx.x; i < tokens * Rows; i += blockDim.x) {
+        const int row = i % Rows, token = i / Rows;
+        const float* share = &shares[row / 16][token / 8][row % 8 * 4 + token % 8 / 2].x + row % 16 / 8 * 2 + token % 2;
         float total = 0.0f;
 #pragma unroll
-        for (int warp = 0; warp < WARPS; ++warp) total += share[warp * 128];
+        for (int warp = 0; warp < Warps; ++warp) total += share[warp * 128];
         write(row, token, total);
     }
 }
 
-// The tile of this block. Blocks that share rows are neighbours, so a batch reads them through L2.
+__device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bias, int row) {
+    return bias ? __fadd_rn(total, bias[row]) : total;
+}
+
+// The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
+template <int Rows>
 struct Tile {
     int first_row, tokens;
     long long first_token;
 
     __device__ __forceinline__ explicit Tile(long long count) {
         const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
-        first_row = blockIdx.x / groups * int(TILE_ROWS);
+        first_row = blockIdx.x / groups * Rows;
         first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
         tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
     }
 
-    // This lane's upper (0) or lower (1) row. Past the last row, the last row stands in.
-    __device__ __forceinline__ long long lane_row(int half) const {
-        return min(first_row + half * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+    // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
+    __device__ __forceinline__ long long lane_row(int i) const {
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
     }
 
-    __device__ __forceinline__ const __nv_bfloat16* lane_input(
-        const __nv_bfloat16* input, long long stride) const {
-        const int token = threadIdx.x % 32 / 4;
-        return token < tokens ? input + (first_token + token) * stride : nullptr;
+    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+        return {input + first_token * stride, stride, (1u << tokens) - 1};
     }
 
-    // Calls `write(index, total)` for each logit of the tile, with its index in the output.
+    // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
     template <class Write>
-    __device__ __forceinline__ void finish(const float (&sum)[4], Write write) const {
-        finish_tile(sum, tokens, [&](int row, int token, float total) {
+    __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
+        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
             if (first_row + row < output_features) {
-                write((first_token + token) * output_features + first_row + row, total);
+                write((first_token + token) * output_features + first_row + row, first_row + row, total);
             }
         });
     }
 };
 
 #line 5 "templates/exact_product.cuh"
-// Adds this warp's share of the products of two bf16 rows to `sum`, loading Batch pieces
-// at a time. The result's bits depend on neither template argument.
-template <bool Aligned, int Batch = batch>
-__device__ __forceinline__ void multiply_bf16(
-    float (&sum)[4], const __nv_bfloat16* upper, const __nv_bfloat16* lower, const __nv_bfloat16* x) {
-    constexpr int STEP = Aligned ? Batch : 1;
+// Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
+// times 8 tokens. With Gaps, a null row stands for zeros.
+template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
+__device__ __forceinline__ void multiply_pieces(
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
-        if constexpr (input_features % 8 == 0) {
-            return column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
-        } else {
-            return load_ragged(row, column);
-        }
+        if (Gaps && !row) return {};
+        return COLUMNS % 8 ? load_ragged(row, column)
+                           : column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
     };
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += STEP) {
+    for (int turn = 0; turn < TURNS; turn += Batch) {
         const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
-        Words u[2 * STEP], l[2 * STEP];
+        Words weights[2 * Batch][Rows / 8];
 #pragma unroll
-        for (int i = 0; i < 2 * STEP; ++i) {
-            u[i] = load_weights(upper, column(i));
-            l[i] = load_weights(lower, column(i));
+        for (int i = 0; i < 2 * Batch; ++i) {
+#pragma unroll
+            for (int r = 0; r < Rows / 8; ++r) weights[i][r] = load_weights(rows[r], column(i));
         }
 #pragma unroll
-        for (int i = 0; i < 2 * STEP; ++i) {
-            const Words v = load_input<Aligned>(x, column(i));
-            mirgen::mma_bf16(sum, u[i][0], l[i][0], u[i][1], l[i][1], v[0], v[1]);
-            mirgen::mma_bf16(sum, u[i][2], l[i][2], u[i][3], l[i][3], v[2], v[3]);
+        for (int i = 0; i < 2 * Batch; ++i) {
+#pragma unroll
+            for (int group = 0; group < Groups; ++group) {
+                const Words v = load_input<Aligned>(x.token[group], column(i));
+#pragma unroll
+                for (int r = 0; r < Rows / 16; ++r) {
+                    const Words &u = weights[i][2 * r], &l = weights[i][2 * r + 1];
+                    mirgen::mma_bf16(sums[r][group], u[0], l[0], u[1], l[1], v[0], v[1]);
+                    mirgen::mma_bf16(sums[r][group], u[2], l[2], u[3], l[3], v[2], v[3]);
+                }
+            }
         }
     }
 }
 
+template <int Rows, int Batch, bool Gaps = false>
+__device__ __forceinline__ void multiply_bf16(
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    if (!x.aligned) {
+        multiply_pieces<Rows, 1, 2, false, Gaps>(sums, rows, x);
+    } else if (x.narrow) {
+        multiply_pieces<Rows, Batch, 1, true, Gaps>(sums, rows, x);
+    } else {
+        multiply_pieces<Rows, Batch, 2, true, Gaps>(sums, rows, x);
+    }
+}
+
+// Calls `write(slot, token, logit)` with the logit that DenseVector gives, for each of 16 slots that
+// has a row and each token up to the last in the bit set `tokens`. `row_of(slot)` is negative for none.
+// The whole block must call it, and pass a barrier before it does so again.
+template <class RowOf, class Write>
+__device__ __forceinline__ void recompute(
+    const __nv_bfloat16* weight, const __nv_bfloat16* bias, const __nv_bfloat16* input, long long stride,
+    unsigned tokens, RowOf row_of, Write write) {
+    Sums<16> sums = {};
+    if (threadIdx.x < WARPS * 32) {
+        const int upper = row_of(threadIdx.x % 32 / 4), lower = row_of(threadIdx.x % 32 / 4 + 8);
+        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + upper * input_features,
+                                              lower < 0 ? nullptr : weight + lower * input_features};
+        // Few blocks run, so a warp must load as much at once as its registers hold.
+        multiply_bf16<16, (TURNS <= 6 ? TURNS : 4), true>(sums, rows, LaneInputs(input, stride, tokens));
+    }
+    finish_tile<16>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
+        if (const int row = row_of(slot); row >= 0) write(slot, token, with_bias(total, bias, row));
+    });
+}
+
 #line 3 "templates/dense_vector.cu.j2"
-// A block owns a tile of 16 rows and up to 8 tokens.
-#line 295 "dense_vector.cu"
+// A block owns a tile of rows and up to 16 tokens.
+#line 457 "dense_vector.cu"
 #if defined(MIRGEN_ENTRY_DenseVector_execute_bf16)
 #define MIRGEN_ENTRY DenseVector_execute_bf16
 using input_type = __nv_bfloat16;
 using weight_type = __nv_bfloat16;
 using output_type = __nv_bfloat16;
+using bias_type = __nv_bfloat16;
 #elif defined(MIRGEN_ENTRY_DenseVector_execute_f32)
 #define MIRGEN_ENTRY DenseVector_execute_f32
 using input_type = __nv_bfloat16;
 using weight_type = __nv_bfloat16;
 using output_type = float;
+using bias_type = __nv_bfloat16;
 #endif
 #ifdef MIRGEN_ENTRY
 extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
     const input_type* __restrict__ input,
     const weight_type* __restrict__ weight,
     output_type* __restrict__ output,
+    const bias_type* __restrict__ bias,
     const float alpha,
     const float beta,
     const long long tokens,
     const long long input_stride0) {
 #line 5 "templates/dense_vector.cu.j2"
-    const Tile tile(tokens);
-    const __nv_bfloat16* upper = weight + tile.lane_row(0) * input_features;
-    const __nv_bfloat16* lower = weight + tile.lane_row(1) * input_features;
-    const __nv_bfloat16* x = tile.lane_input(input, input_stride0);
-    float sum[4] = {};
-    if (input_is_aligned(input, input_stride0)) {
-        multiply_bf16<true>(sum, upper, lower, x);
-    } else {
-        multiply_bf16<false>(sum, upper, lower, x);
-    }
-    tile.finish(sum, [&](long long index, float total) {
-        const float scaled = alpha * total;
+    mirgen::allow_next_kernel();
+    const Tile<tile_rows> tile(tokens);
+    const __nv_bfloat16* rows[tile_rows / 8];
+#pragma unroll
+    for (int i = 0; i < tile_rows / 8; ++i) rows[i] = weight + tile.lane_row(i) * input_features;
+    Sums<tile_rows> sums = {};
+    multiply_bf16<tile_rows, batch>(sums, rows, tile.lane_inputs(input, input_stride0));
+    tile.finish(sums, [&](long long index, int row, float total) {
+        const float scaled = with_bias(alpha * total, bias, row);
         output[index] = output_type(beta == 0.0f ? scaled : fmaf(beta, output[index], scaled));
     });
-#line 331 "dense_vector.cu"
+#line 493 "dense_vector.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -16,12 +16,21 @@ class DenseVector(rt.Family):
     """Multiply a bf16 weight by one vector or a few, with f32 sums."""
 
     _source = rt.Source.beside(__file__, "dense_vector.cu")
-    _fields = ("input_features", "output_features")
+    _fields = ("input_features", "output_features", "_tile_rows", "_batch", "_resident_warps")
     _kernel_names = ("execute",)
+    _tunables = (
+        ("_tile_rows", (16, 32)),
+        ("_batch", (3, 2, 1, 4, 6)),
+        ("_resident_warps", (24, 32, 16, 8)),
+    )
+    _trials = "mirgen.tuning.head_trials:dense_vector"
 
     def __init__(self, *, input_features: int, output_features: int) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")
         self.output_features: Final = self._integer("output_features", output_features, "dim")
+        self._tile_rows: Final = self._tunable("_tile_rows")
+        self._batch: Final = self._tunable("_batch")
+        self._resident_warps: Final = self._tunable("_resident_warps")
         self._seal()
 
     @property
@@ -30,7 +39,10 @@ class DenseVector(rt.Family):
 
     @property
     def _warps(self) -> int:
-        """The warps that share a tile. They take turns at 128-byte pieces of its rows."""
+        """The warps that share a tile. They take turns at 128-byte pieces of its rows.
+
+        This fixes the order of every sum, so it is not tunable.
+        """
         return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
 
     @property
@@ -38,18 +50,12 @@ class DenseVector(rt.Family):
         return rt.ceil_div(self._row_bytes, 128 * self._warps)
 
     @property
-    def _batch(self) -> int:
-        """The pieces that a warp loads before it uses any. DRAM is fastest on whole rows."""
-        return min(3, self._turns)
-
-    @property
-    def _resident_warps(self) -> int:
-        """Sets the registers. Left alone, ptxas saves some by not starting all loads at once."""
-        return 32 if self._batch <= 2 else 24
+    def _load_registers(self) -> int:
+        return self._batch * self._tile_rows
 
     @functools.cached_property
     def execute(self) -> _DenseVector_execute:
-        """Write `alpha * weight @ input + beta * output`. With beta 0, output is not read."""
+        """Write `alpha * weight @ input + bias + beta * output`. Beta 0 leaves output unread."""
         return _DenseVector_execute(self)
 
     @classmethod
@@ -71,14 +77,31 @@ class DenseVector(rt.Family):
             input_features=self.input_features,
             output_features=self.output_features,
         )
+        self._rule(
+            self._batch <= self._turns
+            and (
+                2048 // self._resident_warps // 8 <= self._load_registers
+                and self._load_registers <= 2048 // self._resident_warps - 24
+            ),
+            "sound_tiles",
+            "The loads in flight must fit a row and the registers, and not leave most of them "
+            "idle.",
+            "_batch <= _turns and (2048 // _resident_warps // 8 <= _load_registers and "
+            "_load_registers <= 2048 // _resident_warps - 24)",
+            _batch=self._batch,
+            _turns=self._turns,
+            _resident_warps=self._resident_warps,
+            _load_registers=self._load_registers,
+        )
 
     def _constants(self) -> rt.Constants:
         return {
             "input_features": self.input_features,
             "output_features": self.output_features,
+            "tile_rows": self._tile_rows,
+            "batch": self._batch,
             "warps": self._warps,
             "turns": self._turns,
-            "batch": self._batch,
         }
 
 
@@ -90,6 +113,7 @@ class _DenseVector_execute(rt.Kernel[DenseVector]):
         rt.Buffer("input", "in", ("bf16",), ("tokens", "input_features"), strided=1),
         rt.Buffer("weight", "in", ("bf16",), ("output_features", "input_features"), align=16),
         rt.Buffer("output", "out", ("bf16", "f32"), ("tokens", "output_features")),
+        rt.Buffer("bias", "in", ("bf16",), ("output_features",), optional=True),
     )
     _scalars = (
         rt.Scalar("alpha", "f32"),
@@ -101,18 +125,20 @@ class _DenseVector_execute(rt.Kernel[DenseVector]):
         input: rt.ArrayT,
         weight: rt.ArrayT,
         output: rt.ArrayT | None = None,
+        bias: rt.ArrayT | None = None,
         *,
         alpha: float = 1.0,
         beta: float = 0.0,
         stream: rt.Stream | None = None,
     ) -> rt.ArrayT:
-        """Write `alpha * weight @ input + beta * output`. With beta 0, output is not read.
+        """Write `alpha * weight @ input + bias + beta * output`. Beta 0 leaves output unread.
 
         Args:
             input: bf16[tokens, input_features], any stride on 1 leading axis.
             weight: bf16[output_features, input_features], aligned to 16 bytes.
             output: bf16|f32[tokens, output_features], read too when beta != 0, allocated when
                 omitted.
+            bias: bf16[output_features], optional.
             alpha: f32. Defaults to 1.0.
             beta: f32. Defaults to 0.0.
             stream: Defaults to the current stream of the arrays' library.
@@ -120,7 +146,7 @@ class _DenseVector_execute(rt.Kernel[DenseVector]):
         Returns:
             output
         """
-        result: rt.ArrayT = self._run([input, weight, output], (alpha, beta), stream)
+        result: rt.ArrayT = self._run([input, weight, output, bias], (alpha, beta), stream)
         return result
 
     def bind(
@@ -128,13 +154,14 @@ class _DenseVector_execute(rt.Kernel[DenseVector]):
         input: rt.ArrayT,
         weight: rt.ArrayT,
         output: rt.ArrayT | None = None,
+        bias: rt.ArrayT | None = None,
         *,
         alpha: float = 1.0,
         beta: float = 0.0,
         stream: rt.Stream | None = None,
     ) -> rt.Bound[rt.ArrayT]:
         """Check these arguments once, and return a cheap callable that launches on them."""
-        return self._bind([input, weight, output], (alpha, beta), stream)
+        return self._bind([input, weight, output, bias], (alpha, beta), stream)
 
     def _plan(self, spec: DenseVector, call: rt.Call, beta: float) -> rt.Launch:
         tokens = call.infer("tokens", "input", 0, (None, spec.input_features))
@@ -143,8 +170,11 @@ class _DenseVector_execute(rt.Kernel[DenseVector]):
         call.expect(
             "output", (tokens, spec.output_features), needed="beta != 0" if beta != 0 else ""
         )
+        call.expect("bias", (spec.output_features,))
         return rt.Launch(
-            grid=(rt.ceil_div(spec.output_features, 16) * rt.ceil_div(tokens, 8), 1, 1),
+            grid=(
+                rt.ceil_div(spec.output_features, spec._tile_rows) * rt.ceil_div(tokens, 16), 1, 1
+            ),
             block=(32 * spec._warps, 1, 1),
             values=(("tokens", "i64", tokens), ("input_stride0", "i64", call.stride("input", 0))),
         )

@@ -113,26 +113,31 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
 // pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
 // rest of their 128-byte line at the same time.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return bit_cast<V>(load<uint4>(pointer));
+    return load<V>(pointer);
 #else
-#line 59 "mirgen/memory.cuh"
+#line 60 "mirgen/memory.cuh"
     uint4 word;
-    if (WholeLine) {
+    if (sizeof(V) == 8) {
+        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
+    } else if (WholeLine) {
         asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     } else {
         asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
     }
-    return bit_cast<V>(word);
+    V value;
+    memcpy(&value, &word, sizeof(V));
+    return value;
 #endif
-#line 69 "mirgen/memory.cuh"
+#line 74 "mirgen/memory.cuh"
 }
 
 }  // namespace mirgen
@@ -178,7 +183,7 @@ __device__ __forceinline__ mirgen::Vec<float, Width> block_dots(
 
 // A block owns some inner features of one assignment: a lane each where gate and up are paired in
 // memory, and otherwise a warp each.
-#line 182 "selected_dense_moe.cu"
+#line 187 "selected_dense_moe.cu"
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_gated_u32)
 #define MIRGEN_ENTRY SelectedDenseMoe_gated_u32
 using input_type = __nv_bfloat16;
@@ -245,7 +250,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         result = activate(round_to_bf16(gate), round_to_bf16(up), alpha, limit, up_shift);
     }
     output[slot * INNER + feature] = Bf16(result);
-#line 249 "selected_dense_moe.cu"
+#line 254 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -277,7 +282,7 @@ struct Down {
 };
 
 // A block owns some hidden features of one token, and takes its experts in turn.
-#line 281 "selected_dense_moe.cu"
+#line 286 "selected_dense_moe.cu"
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_reduce_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_reduce_u32_bf16
 using input_type = __nv_bfloat16;
@@ -348,14 +353,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         if (down_transposed) __syncthreads();
     }
     if (down.writes) output[blockIdx.y * input_features + down.first] = Bf16(total);
-#line 352 "selected_dense_moe.cu"
+#line 357 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 107 "templates/selected_dense_moe.cu.j2"
 // A block owns some hidden features of one assignment.
-#line 359 "selected_dense_moe.cu"
+#line 364 "selected_dense_moe.cu"
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_project_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_project_u32_bf16
 using input_type = __nv_bfloat16;
@@ -423,14 +428,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long slot = blockIdx.z * selected_count + blockIdx.y, expert = expert_of(selected[slot]);
     const auto terms = down.terms(input + slot * INNER, expert, routing[slot], down_weight, down_biases);
     for (int j = 0; j < WIDTH && down.writes; ++j) partials[slot * HIDDEN + down.first + j] = terms[j];
-#line 427 "selected_dense_moe.cu"
+#line 432 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 116 "templates/selected_dense_moe.cu.j2"
 // A thread owns one hidden feature of one token.
-#line 434 "selected_dense_moe.cu"
+#line 439 "selected_dense_moe.cu"
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_finalize)
 #define MIRGEN_ENTRY SelectedDenseMoe_finalize
 using partials_type = float;
@@ -450,7 +455,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     float total = 0.0f;
     for (int i = 0; i < SELECTED; ++i) total += partials[(blockIdx.y * selected_count + i) * HIDDEN + feature];
     output[blockIdx.y * input_features + feature] = Bf16(total);
-#line 454 "selected_dense_moe.cu"
+#line 459 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -108,13 +108,15 @@ class Bench:
 
     def _median(self, all_calls: Callable[[], object]) -> float:
         all_calls()
-        times = []
-        for _ in range(REPLAYS):
-            self._flush()
-            with mirgen.Timer() as timer:
-                all_calls()
-            times.append(timer.seconds * 1e6 / CALLS)
-        return statistics.median(times)
+        return statistics.median(self.time_once(all_calls) for _ in range(REPLAYS)) / CALLS
+
+    def time_once(self, call: Callable[[], object]) -> float:
+        """Flush L2, and return the microseconds of the work that `call` launches."""
+        timer = mirgen.Timer()
+        self._flush()
+        with timer:
+            call()
+        return timer.seconds * 1e6
 
     def read_rate(self) -> float:
         """Return the TB/s of a kernel that only reads: the limit for work bound by memory."""

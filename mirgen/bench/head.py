@@ -1,126 +1,165 @@
-"""The output head: exact, block FP8, refinement, and quantizing the weight."""
+"""The output head: every execution, at 1, 8 and 16 tokens."""
 
-import gc
-from collections.abc import Callable
+import functools
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from mirgen.bench.harness import CALLS, Bench, Result, Section, as_tensor, checking, torch
-from mirgen.ops import Fp8Refinement, OutputHead
+from mirgen.ops import Execution, OutputHead
+from mirgen.ops.head.engines import BOUNDED
 from mirgen.runtime.cuda import cupy
 from mirgen.testing import assert_close, assert_same_bits, references
-from mirgen_kernels import BlockFp8Linear, DenseVector
+from mirgen_kernels import BlockFp8Linear
 
-_CHECKED_ROWS = 4096
-_TOP_K = 50
+TOKENS = (1, 8, 16)
+TOP_K = 50
+_CHECKED_ROWS = 1024
+# Their `logits` are those of bf16.
+_EXACT_LOGITS = (Execution.auto_refined, *BOUNDED)
+
+Prepared = list[OutputHead[Any]]
 
 
-def run(bench: Bench, columns: int, rows: int) -> Section:
-    """Time one token through a head of `rows` by `columns`."""
-    shape = {"input_features": columns, "output_features": rows}
-    dense, linear, refinement = (
-        DenseVector(**shape),
-        BlockFp8Linear(**shape),
-        Fp8Refinement(**shape),
+class Heads:
+    """Random weights of one shape, enough of them that none stays in L2, and tokens."""
+
+    def __init__(self, bench: Bench, columns: int, rows: int) -> None:
+        self._bench, self.columns, self.rows = bench, columns, rows
+        copies = bench.copies(rows * columns // 2)
+        self.weights = [bench.normal((rows, columns), "bf16", 0.02) for _ in range(copies)]
+        self.x = bench.normal((CALLS, max(TOKENS), columns), "bf16")
+
+    def prepare(self, execution: Execution) -> Prepared:
+        return [OutputHead(weight, execution) for weight in self.weights]
+
+    def time_logits(self, heads: Prepared, tokens: int) -> float:
+        output = heads[0].logits(self.x[0, :tokens])
+        scratch = cupy().empty(heads[0].workspace_elements(tokens) + 1, np.uint32)
+        return self._time(heads, tokens, lambda head, x: head.logits(x, output, workspace=scratch))
+
+    def time_top_k(self, heads: Prepared, tokens: int, k: int) -> float:
+        k = min(k, self.rows)
+        results = heads[0].top_k(self.x[0, :tokens], k)
+        scratch = cupy().empty(heads[0].workspace_elements(tokens, k), np.uint32)
+        return self._time(
+            heads, tokens, lambda head, x: head.top_k(x, k, *results, workspace=scratch)
+        )
+
+    def time_sample(self, heads: Prepared) -> float:
+        generator, output = cupy().zeros(2, np.int64), cupy().empty(1, np.int64)
+        scratch = cupy().empty(heads[0].workspace_elements(1, TOP_K), np.uint32)
+        settings: dict[str, Any] = {"top_p": 0.9, "generator": generator, "workspace": scratch}
+        return self._time(heads, 1, lambda head, x: head.sample(x, output, **settings))
+
+    def _time(self, heads: Prepared, tokens: int, call: Callable[[Any, Any], object]) -> float:
+        return self._bench.time(lambda i: call(heads[i % len(heads)], self.x[i, :tokens]))
+
+    @functools.cache  # noqa: B019
+    def peer(self, tokens: int, k: int = 0) -> tuple[str, float | None]:
+        """Name and time `F.linear`, and then `argmax` or `topk` if k is given."""
+        name = "cuBLAS bf16" + {0: "", 1: " + argmax"}.get(k, " + topk")
+        if not torch():
+            return name, None
+        tensors, inputs = [as_tensor(weight) for weight in self.weights], as_tensor(self.x)
+
+        def call(i: int) -> Any:
+            logits = torch().nn.functional.linear(inputs[i, :tokens], tensors[i % len(tensors)])
+            return logits.argmax(-1) if k == 1 else logits.topk(min(k, self.rows)) if k else logits
+
+        return name, self._bench.time(call, peer=True)
+
+    def check(self, head: OutputHead[Any]) -> None:
+        """Check the first weight's head on evenly spaced rows, and on each row of a top k."""
+        x, k = self.x[0], min(TOP_K, self.rows)
+        picked = np.unique(np.linspace(0, self.rows - 1, _CHECKED_ROWS).astype(np.int64))
+        logits = head.logits(x, cupy().empty((len(x), self.rows), np.float32)).get()
+        values, ids = (part.get() for part in head.top_k(x, k))
+        model = "bf16" if head.execution in _EXACT_LOGITS else head.execution
+        if model == Execution.fp8_block_refined:
+            model, refined = "fp8_block_vectorized", np.argsort(-logits)[:, :256]
+            picked = np.setdiff1d(picked, refined)
+        expected, terms = references.head_logits(x.get(), self._rows(picked), model)
+        assert_close(logits[:, picked], expected, terms=terms)
+        assert_same_bits(ids, np.stack([references.largest(row, k) for row in logits]))
+        model = "bf16" if "refined" in head.execution else model
+        expected, terms = references.head_logits(x[-1:].get(), self._rows(ids[-1]), model)
+        assert_close(values[-1:], expected, terms=terms)
+
+    def _rows(self, ids: Any) -> Any:
+        weight = self.weights[0]
+        return weight.view(np.uint8)[cupy().asarray(ids)].get().view(weight.dtype)
+
+
+def run(bench: Bench, columns: int, rows: int) -> Iterator[Section]:
+    """Time a head of `rows` by `columns`."""
+    heads = Heads(bench, columns, rows)
+    logits, ranked, facts = list[Result](), list[Result](), dict[str, int]()
+    for execution in Execution:
+        prepared = heads.prepare(execution)
+        with checking(execution):
+            heads.check(prepared[0])
+        scanned = prepared[0].prepared_bytes or heads.weights[0].nbytes
+        facts[f"bytes that {execution} prepares"] = prepared[0].prepared_bytes
+        for tokens in TOKENS if execution not in _EXACT_LOGITS else ():
+            ours = heads.time_logits(prepared, tokens)
+            logits.append(Result(_name(execution, tokens), ours, scanned, *heads.peer(tokens)))
+        if execution in (Execution.bf16, *_EXACT_LOGITS):
+            for k in (1, TOP_K):
+                for tokens in TOKENS:
+                    ours, name = heads.time_top_k(prepared, tokens, k), _name(execution, tokens)
+                    ranked.append(Result(f"{name}, top {k}", ours, scanned, *heads.peer(tokens, k)))
+        if execution in BOUNDED:
+            ours = heads.time_sample(prepared)
+            ranked.append(Result(f"{execution}, 1 token, sample", ours, scanned))
+            ranked += _worst_case(heads, execution)
+            facts |= _bounded_facts(heads, prepared[0])
+    logits.append(_quantize(bench, heads))
+    yield Section(f"head {columns} -> {rows}, logits", logits)
+    yield Section(f"head {columns} -> {rows}, top k", ranked, facts)
+
+
+def _name(execution: Execution, tokens: int) -> str:
+    return f"{execution}, {tokens} token{'s' * (tokens > 1)}"
+
+
+def _worst_case(heads: Heads, execution: Execution) -> Iterator[Result]:
+    """Time a head whose rows are all equal, so that every one of them survives."""
+    first = heads.weights[0].view(np.uint16)[:1]
+    equal = [cupy().repeat(first, heads.rows, 0).view(w.dtype) for w in heads.weights]
+    prepared, k = [OutputHead(weight, execution) for weight in equal], min(TOP_K, heads.rows)
+    for tokens in (1, max(TOKENS)):
+        counts = cupy().empty(tokens, np.int32)
+        with checking("a head of equal rows"):
+            ids = prepared[0].top_k(heads.x[0, :tokens], k, recomputed=counts)[1]
+            assert_same_bits(ids, np.tile(np.arange(k), (tokens, 1)))
+            assert_close(counts, [heads.rows] * tokens)
+        ours = heads.time_top_k(prepared, tokens, k)
+        yield Result(f"{_name(execution, tokens)}, all rows equal", ours, 0, *heads.peer(tokens))
+
+
+def _bounded_facts(heads: Heads, head: OutputHead[Any]) -> dict[str, int]:
+    start = time.perf_counter()
+    OutputHead(heads.weights[0], head.execution, calibration=heads.x[0])
+    facts = {f"microseconds to prepare {head.execution}": int((time.perf_counter() - start) * 1e6)}
+    x = heads.x.reshape(-1, heads.columns)
+    counts = cupy().empty(len(x), np.int32)
+    for k in (1, min(TOP_K, heads.rows)):
+        head.top_k(x, k, recomputed=counts)
+        facts[f"median rows that {head.execution} recomputes, top {k}"] = int(
+            np.median(counts.get())
+        )
+    return facts
+
+
+def _quantize(bench: Bench, heads: Heads) -> Result:
+    linear = BlockFp8Linear(input_features=heads.columns, output_features=heads.rows)
+    weights = heads.weights
+    outputs: list[tuple[Any, Any]] = [linear.quantize(weight) for weight in weights]
+    moved = weights[0].nbytes + sum(part.nbytes for part in outputs[0])
+    ours = bench.time(
+        lambda i: linear.quantize(weights[i % len(weights)], *outputs[i % len(weights)])
     )
-    copies = bench.copies(rows * columns)
-    weights = [bench.normal((rows, columns), "bf16", 0.02) for _ in range(copies)]
-    quantized: list[tuple[Any, Any]] = [linear.quantize(weight) for weight in weights]
-    refined = [OutputHead(weight, "fp8_block_refined") for weight in weights]
-    x = bench.normal((CALLS, columns), "bf16")
-    k = min(_TOP_K, rows)
-    _check(x[0], weights[0], *quantized[0], refined[0], k)
-
-    logits = refined[0].logits(x)
-    values, ids = refined[0].top_k(x[0], k)
-    scratch = cupy().empty(refined[0].workspace_elements(1, k), np.uint32)
-    work: dict[str, Callable[[int, int], object]] = {
-        "exact bf16": lambda i, c: dense.execute(x[i], weights[c], logits[i]),
-        "block FP8": lambda i, c: linear.project(x[i], *quantized[c], output=logits[i]),
-        "refinement alone": lambda i, c: refinement.execute(x[i], weights[c], logits[i], scratch),
-        "block FP8 + refinement": lambda i, c: refined[c].logits(
-            x[i], logits[i], workspace=scratch
-        ),
-        f"the same + top {k}": lambda i, c: refined[c].top_k(
-            x[i], k, values, ids, workspace=scratch
-        ),
-        "quantize": lambda i, c: linear.quantize(weights[c], *quantized[c]),
-    }
-    exact, fp8, alone, both, ranked, quantize = (
-        (name, bench.time(_rotating(call, copies))) for name, call in work.items()
-    )
-
-    cublas = with_top_k = None
-    if torch():
-        tensors, inputs = [as_tensor(weight) for weight in weights], as_tensor(x)
-
-        def linear_peer(i: int) -> Any:
-            return torch().nn.functional.linear(inputs[i : i + 1], tensors[i % copies])
-
-        cublas = bench.time(linear_peer, peer=True)
-        with_top_k = bench.time(lambda i: linear_peer(i).topk(k), peer=True)
-
-    bf16_bytes, fp8_bytes = weights[0].nbytes, sum(part.nbytes for part in quantized[0])
-    results = [
-        Result(*exact, bf16_bytes, "cuBLAS bf16", cublas),
-        Result(*fp8, fp8_bytes, "cuBLAS bf16", cublas),
-        Result(*alone),
-        Result(*both, fp8_bytes, "cuBLAS bf16", cublas),
-        Result(*ranked, fp8_bytes, "cuBLAS bf16 + topk", with_top_k),
-        Result(*both, fp8_bytes, "our exact bf16", exact[1]),
-        Result(*quantize, bf16_bytes + fp8_bytes),
-    ]
-    facts = {
-        "bytes of FP8 weight and scales": fp8_bytes,
-        "bytes that the unrefined FP8 head holds": _held_bytes(bench, columns, rows),
-        "workspace bytes a token, logits": 4 * refined[0].workspace_elements(),
-        "workspace bytes a token, largest top k": 4 * refined[0].workspace_elements(1, 1024),
-    }
-    return Section(f"head {columns} -> {rows}, one token", results, facts)
-
-
-def _rotating(call: Callable[[int, int], object], copies: int) -> Callable[[int], object]:
-    return lambda index: call(index, index % copies)
-
-
-def _held_bytes(bench: Bench, columns: int, rows: int) -> int:
-    """Measure what an unrefined FP8 head keeps once its caller has let go of the weight."""
-    pool = cupy().get_default_memory_pool()
-    gc.collect()
-    before = pool.used_bytes()
-    head = OutputHead(bench.normal((rows, columns), "bf16"), "fp8_block_vectorized")
-    gc.collect()
-    held = pool.used_bytes() - before
-    del head
-    return int(held)
-
-
-def _check(x: Any, weight: Any, codes: Any, scales: Any, refined: OutputHead[Any], k: int) -> None:
-    """Check evenly spaced rows, the last among them, and every refined row."""
-    shape = {"input_features": weight.shape[1], "output_features": weight.shape[0]}
-    picked = np.unique(np.linspace(0, len(weight) - 1, _CHECKED_ROWS).astype(np.int64))
-
-    def host_rows(array: Any, ids: Any) -> Any:
-        return array.view(np.uint8)[cupy().asarray(ids)].get().view(array.dtype)
-
-    source, token = host_rows(weight, picked), x.get()
-    with checking("exact bf16"):
-        expected, terms = references.product(token, source)
-        assert_close(DenseVector(**shape).execute(x, weight).get()[picked], expected, terms=terms)
-    with checking("quantize"):
-        expected_codes, expected_scales = references.quantize_fp8(source)
-        assert_same_bits(host_rows(codes, picked), expected_codes)
-        assert_same_bits(host_rows(scales, picked), expected_scales)
-    with checking("block FP8"):
-        approximate = BlockFp8Linear(**shape).project(x, codes, scales).get()
-        model = references.dequantize_fp8(expected_codes, expected_scales)
-        expected, terms = references.product(token, model)
-        assert_close(approximate[picked], expected, terms=terms)
-    with checking("refinement"):
-        best, logits = references.shortlist(approximate), refined.logits(x).get()
-        expected, terms = references.product(token, host_rows(weight, best))
-        assert_close(logits[best], expected, terms=terms)
-        assert_same_bits(np.delete(logits, best), np.delete(approximate, best))
-    with checking("top k"):
-        assert_close(refined.top_k(x, k)[0], np.sort(expected)[::-1][:k], terms=terms.max())
+    return Result("quantizing to block FP8", ours, moved)

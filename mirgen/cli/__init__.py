@@ -8,10 +8,12 @@ from mirgen.cli.bench import bench
 from mirgen.cli.build import build
 from mirgen.cli.compile import compile_examples
 from mirgen.cli.demo import demo
+from mirgen.cli.plan import plan
+from mirgen.cli.tune import tune
 from mirgen.errors import MirgenError
 
 app = typer.Typer(
-    help="Build, compile, try and time CUDA kernels that are declared in Python.",
+    help="Build, compile, tune, try and time CUDA kernels that are declared in Python.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -19,6 +21,8 @@ app = typer.Typer(
 )
 app.command()(build)
 app.command("compile")(compile_examples)
+app.command()(tune)
+app.command()(plan)
 app.command()(demo)
 app.command()(bench)
 

@@ -2,7 +2,6 @@
 
 import enum
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import attrs
 import typer
 
+from mirgen.cli.shapes import GPT_OSS, parse_shape
 from mirgen.cli.tables import print_table
 from mirgen.errors import DeviceError, MirgenError
 
 if TYPE_CHECKING:
     from mirgen.bench.harness import Bench, Result, Section
 
-_GPT_OSS = "2880x201088"
 _JSON_VERSION = 1
 
 
@@ -35,7 +34,7 @@ def bench(
     shape: Annotated[
         list[str] | None,
         typer.Option(
-            help=f"The head's shape. Repeat it for more. Default: {_GPT_OSS}, GPT-OSS's.",
+            help=f"The head's shape. Repeat it for more. Default: {GPT_OSS}, GPT-OSS's.",
             metavar="HIDDENxVOCAB",
         ),
     ] = None,
@@ -44,12 +43,13 @@ def bench(
     ] = None,
 ) -> None:
     """Check mirgen's kernels on the GPU, then time them beside PyTorch and the card's read rate."""
-    shapes = [_parse_shape(text) for text in shape or [_GPT_OSS]]
+    shapes = [_parse_shape(text) for text in shape or [GPT_OSS]]
     if json_file and (json_file.is_dir() or not json_file.parent.is_dir()):
         raise MirgenError(f"--json: {json_file} must be a file in a folder that exists")
 
     from mirgen.bench.harness import Bench, torch
     from mirgen.runtime.cuda import cupy
+    from mirgen.runtime.files import replacing
 
     sections = []
     try:
@@ -71,17 +71,21 @@ def bench(
             "read_terabytes_per_second": rate,
             "sections": [attrs.asdict(section) for section in sections],
         }
-        _write(json_file, json.dumps(report, indent=2) + "\n")
+        try:
+            with replacing(json_file) as partial:
+                partial.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise MirgenError(f"--json: cannot write {json_file}: {error.strerror}") from None
 
 
 def _parse_shape(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)
-    if not match or int(match[1]) % 64:
+    columns, rows = parse_shape(text)
+    if columns % 64:
         raise MirgenError(
-            f"--shape must be like {_GPT_OSS}, with a hidden size that is a multiple of 64, "
+            f"--shape must be like {GPT_OSS}, with a hidden size that is a multiple of 64, "
             f"got {text!r}"
         )
-    return int(match[1]), int(match[2])
+    return columns, rows
 
 
 def _sections(
@@ -92,7 +96,8 @@ def _sections(
     others = {Family.cast: cast.run, Family.embedding: embedding.run, Family.launch: launch.run}
     for family in families:
         if family is Family.head:
-            yield from (head.run(run, *shape) for shape in shapes)
+            for shape in shapes:
+                yield from head.run(run, *shape)
         elif family is Family.moe:
             yield from moe.run(run)
         else:
@@ -119,12 +124,3 @@ def _row(result: "Result", read_rate: float) -> list[str]:
         *([f"{rate:.2f}", f"{rate / read_rate:.0%}"] if rate else ["", ""]),
         *([f"{peer:.1f}", f"{peer / result.microseconds:.2f}x"] if peer else ["", ""]),
     ]
-
-
-def _write(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    except OSError as error:
-        raise MirgenError(f"--json: cannot write {path}: {error.strerror}") from None

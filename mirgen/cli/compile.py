@@ -1,20 +1,17 @@
 """`mirgen compile`."""
 
-import importlib
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mirgen.cli.build import ProjectFolder
+from mirgen.cli.packages import Package, load_families
 from mirgen.cli.tables import print_table
-from mirgen.errors import MirgenError, SpecError
-
-if TYPE_CHECKING:
-    from mirgen.runtime import Family
+from mirgen.errors import MirgenError
 
 
 def compile_examples(
@@ -24,10 +21,7 @@ def compile_examples(
             help="An architecture such as sm_90. Repeat it for more. Default: this GPU's."
         ),
     ] = None,
-    package: Annotated[
-        str | None,
-        typer.Option(help="An installed generated package, in place of the project's."),
-    ] = None,
+    package: Package = None,
     folder: ProjectFolder = Path(),
 ) -> None:
     """Compile every example geometry, and show registers, spills and shared memory.
@@ -42,7 +36,7 @@ def compile_examples(
     for name in archs:
         nvrtc.check_arch(name)
     jobs = []
-    for family in _families(package, folder):
+    for family in load_families(package, folder):
         if not family.examples():
             print(f"{family.__name__} is left out: its spec has no EXAMPLES", file=sys.stderr)
         for example, geometry in family.examples().items():
@@ -58,22 +52,3 @@ def compile_examples(
         ],
         text_columns=3,
     )
-
-
-def _families(package: str | None, folder: Path) -> "tuple[type[Family], ...]":
-    from mirgen.compiler import output
-    from mirgen.compiler.build import generate
-    from mirgen.compiler.project import nearest_project
-
-    if package is None and (project := nearest_project(folder)):
-        if output.changes(project.package_folder, generate(project)):
-            raise SpecError(f"{project.package} is out of date: run `mirgen build` first")
-        sys.path.insert(0, str(project.generated))
-        package = project.package
-    try:
-        module = importlib.import_module(package or "mirgen_kernels")
-    except ModuleNotFoundError as error:
-        raise MirgenError(f"cannot import the package: {error}") from None
-    if not hasattr(module, "_FAMILIES"):
-        raise MirgenError(f"{package} is not a package that `mirgen build` wrote")
-    return tuple(module._FAMILIES)

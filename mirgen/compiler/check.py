@@ -5,10 +5,12 @@ import math
 from collections.abc import Iterable, Sequence
 
 from mirgen.compiler.diagnostics import Location, Problems, suggestion
+from mirgen.compiler.expressions import Expr
 from mirgen.compiler.model import Buffer, Family, Kernel, device_name
 
 _MAX_THREADS = 1024
 _MAX_ARGUMENTS = 512
+_MAX_COMBINATIONS = 4096
 
 _CUDA_WORDS = frozenset(
     """
@@ -34,7 +36,8 @@ _FAMILY_WORDS = frozenset(
     """
     examples property classmethod functools str dict _name _source _fields _kernel_names _sealed
     _seal _check_rules _constants _bound_constants _kernels _convert _integer _float _bool _choice
-    _rule _values
+    _rule _values candidates _tunables _trials _pinned _tunable _variant _geometry _tuned _settle
+    _combinations
     """.split()  # noqa: SIM905
 )
 
@@ -86,6 +89,39 @@ def _check_family(family: Family, problems: Problems) -> None:
             own += [(f"{b.name}_{suffix}", b.location) for suffix in suffixes]
         _check_unique([*dict(members).items(), *own], problems)
         _check_kernel(family, kernel, problems)
+    _check_tunables(family, problems)
+
+
+def _check_tunables(family: Family, problems: Problems) -> None:
+    """Tuning must not show to a caller."""
+    if math.prod(len(field.candidates) for field in family.tunables) > _MAX_COMBINATIONS:
+        problems.add(
+            family.location, f"the tunable fields have over {_MAX_COMBINATIONS} combinations"
+        )
+    # A property is listed after those that it uses.
+    tuned = {field.name: field.name for field in family.tunables}
+
+    def tunable_in(*values: Expr | None) -> str:
+        names = (used.name for value in values if value for used in value.names())
+        return next((tuned[name] for name in names if name in tuned), "")
+
+    for prop in family.properties:
+        if name := tunable_in(prop.value):
+            tuned[prop.name] = name
+    for kernel in family.kernels:
+        uses = [(p, tunable_in(p.default)) for p in kernel.parameters]
+        shapes = [
+            (b, tunable_in(b.when, b.read, *b.shape))
+            for b in kernel.buffers
+            if b.role != "workspace"
+        ]
+        for user, name in uses + shapes:
+            if name:
+                problems.add(
+                    user.location,
+                    f"`{user.name}` depends on the tunable `{name}`, so tuning would change the "
+                    "call. Only the launch, workspaces and the CUDA text may",
+                )
 
 
 def _check_name(name: str, where: Location, taken: Iterable[str], problems: Problems) -> None:

@@ -63,6 +63,8 @@ def _parameter(value: Value) -> str:
     annotation = _type(value)
     if value.optional:
         return f"{value.name}: {annotation} | None = None"
+    if value.candidates:
+        return f"{value.name}: Literal[{', '.join(map(str, value.candidates))}] | None = None"
     if value.choices:
         annotation = f"Literal[{', '.join(map(str, value.choices))}]"
     if isinstance(value.type, EnumType):
@@ -75,11 +77,23 @@ def _parameter(value: Value) -> str:
 def _conversion(field: Value) -> str:
     """Print the call that checks a field."""
     start = f"({string(field.name)}, {field.name}"
+    if field.name.startswith("_"):
+        return f"self._tunable({string(field.name)})"
+    if field.candidates:
+        return f"self._tunable{start})"
     if field.choices or isinstance(field.type, EnumType):
         return f"self._choice{start}, {_tuple(field.choices) if field.choices else _type(field)})"
     if field.type == "bool":
         return f"self._bool{start})"
     return f"self.{'_integer' if field.type == 'int' else '_float'}{start}, {string(field.kind)})"
+
+
+def _example(values: Sequence[tuple[str, Expr]]) -> str:
+    """Print the call that makes an example. Its private tunable fields are no keywords."""
+    words = [f"{name}={code(value, '')}" for name, value in values]
+    private = [word for word in words if word.startswith("_")]
+    made = f"cls({', '.join(word for word in words if word not in private)})"
+    return f"{made}._variant({', '.join(private)})" if private else made
 
 
 def _rule_arguments(rule: Rule, owner: str) -> str:
@@ -212,6 +226,7 @@ OWN_TEMPLATES.filters.update(
     conversion=_conversion,
     declaration=_declaration,
     docstring=python_text.docstring,
+    example=_example,
     expectation=_expectation,
     inference=_inference,
     kernel_doc=_kernel_doc,

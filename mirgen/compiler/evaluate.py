@@ -67,9 +67,11 @@ class Evaluator:
         self._member = member
         self._steps = self._nesting = 0
 
-    def run(self, body: Sequence[ast.stmt], frame: Frame) -> Symbol:
-        """Return what a function's body returns."""
+    def run(self, body: Sequence[ast.stmt], frame: Frame, *, may_be_none: bool = False) -> Symbol:
+        """Return what a function's body returns. A helper may hold nothing but rules."""
         result = self._block(body, frame)
+        if result is None and may_be_none and not any(map(_returns, body)):
+            return Static(None)
         if result is None:
             name = frame.function.__name__
             raise Problem(frame.location, f"`{name}` must return a value on every path")
@@ -100,7 +102,7 @@ class Evaluator:
                 if isinstance(node, ast.Return) and node.value:
                     return self.value(node.value, frame)
                 if isinstance(node, ast.If):
-                    returns = any(isinstance(inner, ast.Return) for inner in ast.walk(node))
+                    returns = _returns(node)
                     result = self._branch(node, body[index + 1 :] if returns else [], frame)
                     if returns:
                         return result
@@ -253,7 +255,7 @@ class Evaluator:
         builtin = function.__module__.startswith(dsl.__name__)
         inner = Frame(function, found[1], _bind(function, arguments, keywords), frame.conditions)
         try:
-            result = self.run(found[0].body, inner)
+            result = self.run(found[0].body, inner, may_be_none=True)
         except Problem as problem:
             raise Unsupported(problem.message) if builtin else problem from None
         if builtin and isinstance(result, Record):
@@ -266,6 +268,10 @@ class Evaluator:
             holds = apply("or", *(apply("not", test) for test in frame.conditions), holds)
         self.rules.append(Rule(name="", message=_text(arguments["message"]), holds=holds))
         return Static(None)
+
+
+def _returns(node: ast.stmt) -> bool:
+    return any(isinstance(inner, ast.Return) for inner in ast.walk(node))
 
 
 def _outside(node: ast.AST) -> Unsupported:

@@ -17,6 +17,7 @@ from mirgen.compiler.lift_kernel import lift_kernel
 from mirgen.compiler.operations import Unsupported
 from mirgen.compiler.symbols import Static, Symbol, from_python, own_doc
 from mirgen.dsl.markers import FAMILY_MARK, ROLE_MARK, FamilyOptions
+from mirgen.dsl.tunables import candidates_of
 
 
 def families_of(module: ModuleType) -> list[type]:
@@ -78,6 +79,7 @@ class _Lifter:
             template=options.template,
             options=options.options,
             internal=options.internal,
+            trials=options.trials,
             fields=tuple(self._fields.values()),
             properties=tuple(self._properties.values()),
             constants=tuple(self._constants()),
@@ -96,7 +98,9 @@ class _Lifter:
         hints = annotations.hints_of(self._cls, self._location)
         for field in attrs.fields(self._cls):
             where = load.location_of(self._cls, field.name)
-            if field.validator or field.converter or not field.init or field.name[0] == "_":
+            candidates = candidates_of(field)
+            private = field.name.startswith("_") and not candidates
+            if field.validator or field.converter or not field.init or private:
                 raise Problem(
                     where,
                     f"`{field.name}` must be a plain public field: use a @rule to check it and a "
@@ -106,7 +110,9 @@ class _Lifter:
             value = annotations.read_value(field.name, hints.get(field.name), default, where)
             if value.optional or value.kind == "multiprocessors":
                 raise Problem(where, f"`{field.name}`: only a kernel's parameter has this type")
-            yield value
+            if candidates and (value.type != "int" or value.choices):
+                raise Problem(where, f"`{field.name}` is tunable, so its type must be int or Dim")
+            yield attrs.evolve(value, candidates=candidates)
 
     def _member(self, name: str) -> Symbol:
         """Return the symbol for `self.<name>`."""
@@ -182,13 +188,15 @@ class _Lifter:
             for field in self._fields.values():
                 value = getattr(example, field.name)
                 values.append((field.name, annotations.read_constant(value, field.type)))
-                if (field.choices and value not in field.choices) or (
-                    field.kind == "dim" and value < 1
-                ):
+                allowed = field.choices or field.candidates
+                if (allowed and value not in allowed) or (field.kind == "dim" and value < 1):
                     raise Unsupported(f"{field.name} cannot be {value}")
             for rule in rules:
                 if not getattr(example, rule.name)():
                     raise Unsupported(f"it breaks the rule {rule.name}")
         except (Unsupported, ArithmeticError, ValueError) as error:
             raise Problem(Location(self._location.path), f"the example {name!r}: {error}") from None
-        return tuple(values)
+        # Unless it sets a tunable field, an example leaves them all to the profile.
+        fixed = [(name, value) for name, value in values if not self._fields[name].candidates]
+        untuned = self._cls(**{name: getattr(example, name) for name, _ in fixed})
+        return tuple(fixed if untuned == example else values)

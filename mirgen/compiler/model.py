@@ -26,6 +26,8 @@ class Value:
     default: Expr | None = None
     optional: bool = False
     """The caller may pass None, and `default` is then worked out at the call."""
+    candidates: tuple[int, ...] = ()
+    """The values that a tunable field may take."""
 
     @property
     def is_inferred(self) -> bool:
@@ -172,6 +174,7 @@ class Family:
     template: str
     options: tuple[str, ...]
     internal: bool
+    trials: str
     fields: tuple[Value, ...]
     properties: tuple[Property, ...]
     constants: tuple[tuple[str, Expr], ...]
@@ -180,6 +183,15 @@ class Family:
     kernels: tuple[Kernel, ...]
     examples: tuple[tuple[str, tuple[tuple[str, Expr], ...]], ...]
     enums: tuple[EnumType, ...]
+
+    @property
+    def tunables(self) -> list[Value]:
+        return [field for field in self.fields if field.candidates]
+
+    @property
+    def keywords(self) -> list[Value]:
+        """The fields that the constructor takes: all but the private tunable ones."""
+        return [field for field in self.fields if not field.name.startswith("_")]
 
     def members(self) -> list[Expr]:
         """Return a reference to each field and property."""

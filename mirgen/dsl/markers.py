@@ -1,11 +1,13 @@
 """The decorators that tell the compiler what a class or a method is, and call-time rules."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import attrs
 
 from mirgen.dsl.kernels import Kernel
+from mirgen.dsl.tunables import default_by_rules
 from mirgen.errors import ArgumentError
 
 FAMILY_MARK = "__mirgen_family__"
@@ -23,10 +25,11 @@ class FamilyOptions:
     template: str
     options: tuple[str, ...]
     internal: bool
+    trials: str
 
 
 def family(
-    *, template: str, options: Sequence[str] = (), internal: bool = False
+    *, template: str, options: Sequence[str] = (), internal: bool = False, trials: str = ""
 ) -> Callable[[_Class], _Class]:
     """Declare an attrs class as a family of kernels.
 
@@ -34,12 +37,17 @@ def family(
         template: The file, in the templates folder, that holds the kernels' bodies.
         options: NVRTC options for this family, such as `--use_fast_math`.
         internal: Generate a private module, and leave the class out of the package's exports.
+        trials: The function, as `module:name`, that gives `mirgen tune` its inputs and references.
     """
     if isinstance(options, str):
         raise TypeError(f"options must be a list of strings: write options=[{options!r}]")
+    if trials and not (isinstance(trials, str) and re.fullmatch(r"\w+(\.\w+)*:\w+", trials)):
+        raise TypeError(f'trials must name a function, as in "trials.scale:trials", got {trials!r}')
 
     def mark(cls: _Class) -> _Class:
-        setattr(cls, FAMILY_MARK, FamilyOptions(template, tuple(options), internal))
+        setattr(cls, FAMILY_MARK, FamilyOptions(template, tuple(options), internal, trials))
+        members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
+        default_by_rules(cls, [m for m in members.values() if getattr(m, ROLE_MARK, "") == "rule"])
         return cls
 
     return mark

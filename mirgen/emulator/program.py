@@ -67,6 +67,8 @@ class Emulator:
     """A device with an H100's limits. Its few multiprocessors make grid-stride loops loop."""
 
     check_races: bool
+    card: str = "emulator"
+    compute_capability: tuple[int, int] = (9, 0)
     multiprocessors: int = 3
     max_shared: int = 227 * 1024
 
@@ -86,8 +88,14 @@ class Emulator:
     def zero(self, pointer: int, size: int, stream: int) -> None:
         ctypes.memset(pointer, 0, size)
 
+    def capturing(self, stream: int) -> bool:
+        return False
+
     def synchronize(self, stream: int) -> None:
         """A launch has ended by the time that it returns."""
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        ctypes.memmove(target, source, size)
 
 
 def _open(path: Path) -> ctypes.CDLL:

@@ -28,7 +28,8 @@ _KERNEL = [
     "-gdwarf-4",
     "-g1",
     "-w",
-    "-fvisibility-inlines-hidden",
+    # Else g++ makes all libraries use one copy of an inline function's shared variables.
+    "-fvisibility=hidden",
     # As on a GPU: type punning works, integers wrap, and a*b+c is not fused behind one's back.
     "-fno-strict-aliasing",
     "-fwrapv",

@@ -25,7 +25,8 @@ def host_text(unit: Unit) -> str:
     return (
         "".join(f"#undef {name}\n" for name in names)
         + f'#line 1 "{unit.source.name}"\n{text}\n'
-        + 'extern "C" MIRGEN_UNCHECKED void mirgen_kernel(void** arguments) {\n'
+        + 'extern "C" __attribute__((visibility("default"))) MIRGEN_UNCHECKED\n'
+        + "void mirgen_kernel(void** arguments) {\n"
         + f"    mirgen::emulator::call({unit.entry}, arguments);\n}}\n"
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  (It teaches NumPy, and so safetensors, about bfloat16.)
 import numpy.typing as npt
+import safetensors
 
 from mirgen.errors import MirgenError
 
@@ -64,10 +65,6 @@ def _locate(model: str, name: str) -> Path | None:
 
 
 def _open(path: Path) -> Any:
-    try:
-        import safetensors
-    except ImportError:
-        raise MirgenError(f"to read a checkpoint, {_HINT}") from None
     try:
         return safetensors.safe_open(path, framework="numpy")
     except (safetensors.SafetensorError, OSError) as error:

@@ -20,4 +20,9 @@ def token_rows(arrays: Sequence[Any], tokens: int, first: int, count: int) -> Se
     """View `count` tokens, from `first` on, of arrays that hold `tokens` each and may be flat."""
     if count == tokens:
         return arrays
-    return [array.reshape(tokens, -1)[first : first + count] for array in arrays]
+
+    def rows(array: Any) -> Any:
+        each = len(array) // tokens
+        return array[first * each : (first + count) * each]
+
+    return [None if array is None else rows(array) for array in arrays]

@@ -39,6 +39,12 @@ class Backend(Protocol):
     """A device that loads and runs kernels."""
 
     @property
+    def card(self) -> str: ...
+
+    @property
+    def compute_capability(self) -> tuple[int, int]: ...
+
+    @property
     def multiprocessors(self) -> int: ...
 
     @property
@@ -48,7 +54,12 @@ class Backend(Protocol):
 
     def zero(self, pointer: int, size: int, stream: int) -> None: ...
 
+    def capturing(self, stream: int) -> bool: ...
+
     def synchronize(self, stream: int) -> None: ...
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Copy between the device and the host, after the stream's work, and wait for it."""
 
 
 EMULATOR: contextvars.ContextVar[Backend | None] = contextvars.ContextVar("emulator", default=None)
@@ -83,6 +94,7 @@ class Gpu:
 
     def __init__(self, index: int) -> None:
         self._info = device_info(index)
+        self.card, self.compute_capability = self._info.name, self._info.compute_capability
         self.multiprocessors = self._info.multiprocessors
         self.max_shared = self._info.max_shared_memory
         self._functions: dict[tuple[str, bytes], _GpuFunction] = {}
@@ -109,11 +121,19 @@ class Gpu:
         with driver_errors("zeroing a buffer"), on_device(self._info.index):
             cupy().cuda.runtime.memsetAsync(pointer, 0, size, stream)
 
+    def capturing(self, stream: int) -> bool:
+        with driver_errors("asking about a stream"), on_device(self._info.index):
+            return bool(stream and cupy().cuda.runtime.streamIsCapturing(stream))
+
     def synchronize(self, stream: int) -> None:
-        runtime = cupy().cuda.runtime
         with driver_errors("waiting for a stream"), on_device(self._info.index):
-            if not (stream and runtime.streamIsCapturing(stream)):
-                runtime.streamSynchronize(stream)
+            cupy().cuda.runtime.streamSynchronize(stream)
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        runtime = cupy().cuda.runtime
+        with driver_errors("copying an array"), on_device(self._info.index):
+            runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream)
+            runtime.streamSynchronize(stream)
 
 
 @attrs.frozen

@@ -5,14 +5,13 @@ therefore need no lock: at worst two of them compile the same thing, and a damag
 compiled again.
 """
 
-import contextlib
 import hashlib
 import threading
-import uuid
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from mirgen.runtime.files import replacing
 from mirgen.runtime.settings import cache_dir
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -50,14 +49,11 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, payload: bytes) -> None:
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(hashlib.sha256(payload).digest() + payload)
-        partial.replace(path)
+        with replacing(path) as partial:
+            partial.write_bytes(hashlib.sha256(payload).digest() + payload)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
         if path.parent not in _unwritable:
             _unwritable.add(path.parent)
             warnings.warn(

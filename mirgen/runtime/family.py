@@ -1,15 +1,16 @@
 """The base of every generated family: one geometry, checked once and then immutable."""
 
+import contextlib
 import enum
-import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, overload
 
 from mirgen.errors import ArgumentError
-from mirgen.runtime import scalars
+from mirgen.runtime import profile, scalars
 from mirgen.runtime.call import broken_rule
 from mirgen.runtime.checker import refuse_missing_arguments
-from mirgen.runtime.kernel import Kernel
+from mirgen.runtime.kernel import FamilyT, Kernel
 from mirgen.runtime.source import Source
 
 Constants: TypeAlias = dict[str, int | enum.Enum]
@@ -24,6 +25,10 @@ class Family:
     _source: ClassVar[Source]
     _fields: ClassVar[tuple[str, ...]] = ()
     _kernel_names: ClassVar[tuple[str, ...]]
+    _tunables: ClassVar[tuple[tuple[str, tuple[int, ...]], ...]] = ()
+    _trials: ClassVar[str] = ""
+    _pinned: frozenset[str] = frozenset()
+    """The tunable fields that were given. With any, no profile applies."""
     _sealed = False
 
     def __init_subclass__(cls) -> None:
@@ -36,6 +41,40 @@ class Family:
         """Return the spec's example geometries, by name."""
         return {}
 
+    def candidates(self) -> list[Self]:
+        """Return this geometry with each combination of tunable values that the rules allow."""
+        allowed = []
+        for values in self._combinations():
+            with contextlib.suppress(ArgumentError):
+                allowed.append(self._variant(**values))
+        return allowed
+
+    def _combinations(self) -> Iterator[dict[str, int]]:
+        free = {name: values for name, values in self._tunables if name not in self._pinned}
+        return (dict(zip(free, v, strict=True)) for v in itertools.product(*free.values()))
+
+    def _variant(self, **values: int) -> Self:
+        """Return this geometry with some tunable fields pinned."""
+        return _restore(type(self), self._values() | values)
+
+    def _geometry(self) -> profile.Geometry:
+        """Return the fields that a profile is keyed by. Floats change no code."""
+        return {
+            name: getattr(value, "value", value)
+            for name, value in self._values().items()
+            if name not in self._pinned and not isinstance(value, float)
+        }
+
+    def _tuned(self, kernel: str, card: str) -> Self | None:
+        """Return the variant that a profile has for one of the kernels on a card, if any."""
+        if not self._tunables or self._pinned:
+            return None
+        entry = profile.find(card, kernel, self._geometry(), self._source.digest)
+        with contextlib.suppress(ArgumentError):
+            if entry and set(entry.values) == set(dict(self._tunables)):
+                return self._variant(**entry.values)
+        return None
+
     def _check_rules(self) -> None:
         """Refuse fields that break a rule of the spec."""
 
@@ -44,7 +83,20 @@ class Family:
         return {}
 
     def _seal(self) -> None:
-        """End construction: check the rules, and that every constant can be worked out."""
+        """End construction, with the first combination of tunable values that the rules allow."""
+        refusals = []
+        for values in self._combinations():
+            vars(self).update(values)
+            try:
+                self._settle()
+            except ArgumentError as refusal:
+                refusals.append(refusal)
+            else:
+                return
+        raise refusals[0]
+
+    def _settle(self) -> None:
+        """Check the rules, and that every constant can be worked out."""
         try:
             self._check_rules()
             self._bound_constants()
@@ -72,6 +124,13 @@ class Family:
     def _float(self, name: str, value: object, kind: str) -> float:
         return float(self._convert(name, value, kind))
 
+    def _tunable(self, name: str, value: object = None) -> int:
+        candidates = dict(self._tunables)[name]
+        if value is None:
+            return int(getattr(self, name, candidates[0]))
+        self._pinned |= {name}
+        return self._choice(name, value, candidates)
+
     def _bool(self, name: str, value: object) -> bool:
         return bool(self._convert(name, value, "bool"))
 
@@ -90,7 +149,8 @@ class Family:
             raise broken_rule(type(self).__name__, rule, expected, values)
 
     def _values(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in self._fields}
+        free = set(dict(self._tunables)) - self._pinned
+        return {name: getattr(self, name) for name in self._fields if name not in free}
 
     def __setattr__(self, name: str, value: object) -> None:
         if self._sealed and name in self._fields:
@@ -106,11 +166,21 @@ class Family:
         return hash((type(self), *self._values().values()))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return functools.partial(type(self), **self._values()), ()
+        return _restore, (type(self), self._values())
 
     def __repr__(self) -> str:
         fields = (f"{name}={getattr(v, 'value', v)!r}" for name, v in self._values().items())
         return f"{type(self).__name__}({', '.join(fields)})"
+
+
+def _restore(cls: type[FamilyT], values: dict[str, Any]) -> FamilyT:
+    """Construct a family from its fields, the private tunable ones included."""
+    family = cls.__new__(cls)
+    private = {name: value for name, value in values.items() if name.startswith("_")}
+    for name, value in private.items():
+        vars(family)[name] = family._tunable(name, value)
+    cls.__init__(family, **{name: value for name, value in values.items() if name not in private})
+    return family
 
 
 def _ordinal(value: int | enum.Enum) -> int:

@@ -1,10 +1,12 @@
 """The base of every generated kernel."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
+from mirgen.errors import ArgumentError
 from mirgen.runtime import libraries, scalars
 from mirgen.runtime.backend import Backend, Function, Launcher
 from mirgen.runtime.call import Call
@@ -77,6 +79,7 @@ class Kernel(Generic[FamilyT]):
         self._checker = Checker(self._owner, self._buffers, self._scalars, self._work)
         self._run: FastPath = self._checker.dispatcher(LAUNCH, self, "_run")
         self._functions: dict[tuple[Backend, tuple[str, ...]], Function] = {}
+        self._tuned: dict[str, FamilyT | None] = {}
         self._choices = [
             b for b in self._buffers if isinstance(b.dtypes, tuple) and len(b.dtypes) > 1
         ]
@@ -96,6 +99,13 @@ class Kernel(Generic[FamilyT]):
 
     def _work(self, call: Call, *planned: float | None) -> _Work:
         owner, backend = self._owner, call.backend
+        if backend.card not in self._tuned:
+            self._tuned[backend.card] = self._family._tuned(owner, backend.card)
+        if tuned := self._tuned[backend.card]:
+            # A call that the tuned values cannot serve still has the defaults.
+            with contextlib.suppress(ArgumentError):
+                work: _Work = getattr(tuned, self._name)._work(call, *planned)
+                return work
         launch = self._plan(self._family, call, *planned)
         launch.check_geometry(owner)
         values = [scalars.converter(owner, name, kind)(v) for name, kind, v in launch.values]

@@ -1,12 +1,11 @@
 """Checks and converts single values: a family's fields and a call's scalars."""
 
-import enum
 import math
 import numbers
 import operator
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from mirgen.errors import ArgumentError
@@ -106,7 +105,7 @@ def _is_real(value: object) -> bool:
     return isinstance(value, (numbers.Real, bf16)) and not isinstance(value, bool)
 
 
-def choose(owner: str, name: str, value: object, choices: tuple[int, ...] | type[enum.Enum]) -> Any:
+def choose(owner: str, name: str, value: object, choices: Iterable[object]) -> Any:
     """Return the choice that `value` is. An enum member may be given by its value."""
     if isinstance(value, str) or _is_integer(value):
         for choice in choices:

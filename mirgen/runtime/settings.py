@@ -1,4 +1,4 @@
-"""Process-wide settings for compiling kernels."""
+"""Process-wide settings for compiling and tuning kernels."""
 
 import os
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ class Settings:
     cache_dir: Path | None = None
     compile_options: tuple[str, ...] = ()
     include_paths: tuple[Path, ...] = ()
+    profile: Path | None = None
 
 
 SETTINGS = Settings()
@@ -26,6 +27,7 @@ def configure(
     cache_dir: str | os.PathLike[str] | None = None,
     compile_options: Sequence[str] | None = None,
     include_paths: Sequence[str | os.PathLike[str]] | None = None,
+    profile: str | os.PathLike[str] | None = None,
 ) -> None:
     """Change how kernels are compiled from now on. A setting left out keeps its value.
 
@@ -33,6 +35,7 @@ def configure(
         cache_dir: Where compiled kernels are kept. It overrides `MIRGEN_CACHE_DIR`.
         compile_options: NVRTC options added to every compile, such as `-lineinfo`.
         include_paths: Folders searched for headers that the build did not inline.
+        profile: The file of `mirgen tune`'s results. It overrides `MIRGEN_PROFILE`.
     """
     for name, value in (("compile_options", compile_options), ("include_paths", include_paths)):
         if isinstance(value, str | os.PathLike):
@@ -47,14 +50,22 @@ def configure(
         SETTINGS.compile_options = tuple(compile_options)
     if cache_dir is not None:
         SETTINGS.cache_dir = Path(cache_dir).absolute()
+    if profile is not None:
+        SETTINGS.profile = Path(profile).absolute()
 
 
 def cache_dir() -> Path:
     """Return the folder of the compile cache."""
-    if SETTINGS.cache_dir is not None:
-        return SETTINGS.cache_dir
-    if chosen := os.environ.get("MIRGEN_CACHE_DIR"):
-        return Path(chosen)
+    chosen = SETTINGS.cache_dir or os.environ.get("MIRGEN_CACHE_DIR")
+    return Path(chosen or _user_folder("XDG_CACHE_HOME", "~/.cache"))
+
+
+def profile_path() -> Path:
+    """Return the user's tuning profile. It is not in the cache, which may be deleted."""
+    chosen = SETTINGS.profile or os.environ.get("MIRGEN_PROFILE")
+    return Path(chosen or _user_folder("XDG_CONFIG_HOME", "~/.config") / "profile.json")
+
+
+def _user_folder(variable: str, default: str) -> Path:
     # Unlike Path.expanduser, this does not raise for a user who has no home.
-    default = os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "mirgen"
+    return Path(os.environ.get(variable) or os.path.expanduser(default)) / "mirgen"  # noqa: PTH111

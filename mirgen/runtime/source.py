@@ -1,13 +1,16 @@
 """Generated CUDA text, and one entry point of it with its constants bound."""
 
+import functools
 import re
 from pathlib import Path
 
 import attrs
 
+from mirgen.runtime import cache
 from mirgen.runtime.settings import SETTINGS
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
+_REMARK = re.compile(r'("(?:[^"\\\n]|\\.)*")|//.*|^#line .*', re.MULTILINE)
 
 
 @attrs.frozen
@@ -22,6 +25,11 @@ class Source:
     def beside(cls, module_file: str, name: str, options: tuple[str, ...] = ()) -> "Source":
         """Read the file now, so that a rebuild cannot pair this wrapper with other CUDA text."""
         return cls(name, Path(module_file).with_name(name).read_text(encoding="utf-8"), options)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Tells this code from any other. Line comments and layout do not count."""
+        return cache.digest(_REMARK.sub(r"\1", self.text).split(), self.options)[:16]
 
 
 @attrs.frozen

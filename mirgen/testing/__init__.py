@@ -5,5 +5,6 @@ For the `device` fixture, put `pytest_plugins = ["mirgen.testing.plugin"]` in th
 
 from mirgen.testing.compare import assert_close, assert_same_bits
 from mirgen.testing.devices import Device
+from mirgen.testing.trial import Trial
 
-__all__ = ["Device", "assert_close", "assert_same_bits"]
+__all__ = ["Device", "Trial", "assert_close", "assert_same_bits"]

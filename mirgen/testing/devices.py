@@ -90,6 +90,10 @@ class Device:
                 if count := np.count_nonzero(to_numpy(band) != _GUARD):
                     raise AssertionError(f"{count} bytes were written {side} of {label}")
 
+    def _mend_guards(self) -> None:
+        for _, before, after in self._guarded:
+            before[...] = after[...] = _GUARD
+
     def __repr__(self) -> str:
         return f"Device({self.name!r})"
 

@@ -42,7 +42,7 @@ def compute(name, windows):
 
 
 @functools.cache
-def load(name, windows=len(TOPICS)):
+def load(name, windows=8):
     """Return the weight, the calibration and 256 other hidden states for each window, in bf16."""
     if "MIRGEN_TEST_HEADS" not in os.environ:
         return compute(name, windows)

@@ -34,6 +34,34 @@ __device__ __forceinline__ void mma_bf16(
 }
 #endif
 
+// The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
+//     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
+//     b0 = B[4t][g]    b1 = B[4t + 16][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Operands { unsigned a[2][2], b[2]; } lanes[32];
+    emulator::gather(Operands{{{a0, a2}, {a1, a3}}, {b0, b1}}, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int quarter = 0; quarter < 4; ++quarter) {
+            const auto* a = reinterpret_cast<const signed char*>(lanes[4 * g + quarter].a[i / 2]);
+            const auto* b = reinterpret_cast<const signed char*>(lanes[4 * (2 * t + i % 2) + quarter].b);
+            for (int k = 0; k < 8; ++k) sum[i] += a[k] * b[k];
+        }
+    }
+}
+#else
+__device__ __forceinline__ void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
 // Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
 // give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
 // row g or, if Transposed, of column g: the layout of mma_bf16's operands.

@@ -5,13 +5,11 @@ from mirgen.runtime import ArrayT, Buffer, Call, Stream
 from mirgen.runtime.checker import Checker
 from mirgen_kernels._shortlist import Shortlist
 
-WORKSPACE = Buffer("workspace", "workspace", ("u32",), ("",), align=8, at_least=True)
-
 _BUFFERS = (
     Buffer("input", "in", ("bf16",), ("tokens", "input_features"), strided=1),
     Buffer("exact_weight", "in", ("bf16",), ("output_features", "input_features"), align=16),
     Buffer("logits", "inout", ("bf16", "f32"), ("tokens", "output_features")),
-    WORKSPACE,
+    Buffer("workspace", "workspace", ("u32",), ("",), align=8, at_least=True),
 )
 
 

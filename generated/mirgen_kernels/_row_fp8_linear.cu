@@ -1,0 +1,714 @@
+// _row_fp8_linear.cu: written by `mirgen build`. Do not edit.
+// Its spec is specs/row_fp8_linear.py
+// Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
+
+#include <cuda_bf16.h>
+
+[[maybe_unused]] constexpr long long TILE_TOKENS = 16;
+[[maybe_unused]] constexpr long long QUANTIZE_THREADS = 128;
+[[maybe_unused]] constexpr long long input_features = MIRGEN_input_features;
+[[maybe_unused]] constexpr long long output_features = MIRGEN_output_features;
+[[maybe_unused]] constexpr long long tile_rows = MIRGEN_tile_rows;
+[[maybe_unused]] constexpr long long batch = MIRGEN_batch;
+[[maybe_unused]] constexpr bool has_residual = MIRGEN_has_residual;
+[[maybe_unused]] constexpr bool rounds_input = MIRGEN_rounds_input;
+[[maybe_unused]] constexpr long long warps = MIRGEN_warps;
+[[maybe_unused]] constexpr long long turns = MIRGEN_turns;
+[[maybe_unused]] constexpr long long blocks = MIRGEN_blocks;
+
+#line 1 "templates/block_reduce.cuh"
+// Combines one value of each thread of a block, in a fixed order.
+
+#line 4 "templates/block_reduce.cuh"
+// Gives every thread the result. Each `Combine` has its own shared memory, so a lambda that is
+// written at the call needs no barrier after it.
+template <int Threads, class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    __shared__ T shares[Threads / 32];
+#pragma unroll
+    for (int step = 16; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
+    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = shares[0];
+#pragma unroll
+    for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, shares[warp]);
+    return value;
+}
+#line 1 "templates/fp8_product.cuh"
+// The product of a tile, from E4M3 weights. A piece of a row is one block of 128 columns.
+#line 1 "templates/fp8_codes.cuh"
+// Rounding to E4M3 and back, eight values to a lane.
+#line 3 "templates/fp8_codes.cuh"
+#include <cuda_fp8.h>
+
+#line 1 "templates/head_tile.cuh"
+// How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
+//
+// The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
+// once. Loads go straight into tensor-core operands: the order of the columns does not matter so
+// long as weights and input agree, so a lane simply takes 16 neighbouring bytes. Lanes 4g to 4g + 3
+// serve rows g, g + 8, ... and tokens g and g + 8. The input is read through L1.
+#line 1 "mirgen/memory.cuh"
+// Wide loads and stores.
+
+#line 4 "mirgen/memory.cuh"
+namespace mirgen {
+
+// N elements that move as one access of up to 16 bytes.
+template <class T, int N = 16 / sizeof(T)>
+struct alignas(sizeof(T) * N) Vec {
+    static_assert(sizeof(T) * N <= 16, "one access moves at most 16 bytes");
+    T item[N];
+    __device__ __forceinline__ T& operator[](int index) { return item[index]; }
+    __device__ __forceinline__ const T& operator[](int index) const { return item[index]; }
+};
+
+__device__ __forceinline__ bool is_aligned(const void* pointer, unsigned bytes = 16) {
+    return reinterpret_cast<unsigned long long>(pointer) % bytes == 0;
+}
+
+// The same bits as another type of the same size.
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+    static_assert(sizeof(To) == sizeof(From), "bit_cast keeps the size");
+    To to;
+    memcpy(&to, &from, sizeof(To));
+    return to;
+}
+
+namespace detail {
+template <int Bytes> struct Word;
+template <> struct Word<1> { using type = unsigned char; };
+template <> struct Word<2> { using type = unsigned short; };
+template <> struct Word<4> { using type = unsigned; };
+template <> struct Word<8> { using type = uint2; };
+template <> struct Word<16> { using type = uint4; };
+}  // namespace detail
+
+// Loads a V, such as a Vec, from an address that is aligned to V's size.
+template <class V>
+__device__ __forceinline__ V load(const void* pointer) {
+    using Word = typename detail::Word<sizeof(V)>::type;
+    const Word word = *static_cast<const Word*>(pointer);
+    return bit_cast<V>(word);
+}
+
+template <class V>
+__device__ __forceinline__ void store(void* pointer, const V& value) {
+    using Word = typename detail::Word<sizeof(V)>::type;
+    *static_cast<Word*>(pointer) = bit_cast<Word>(value);
+}
+
+// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
+// rest of their 128-byte line at the same time.
+template <class V, bool WholeLine = false>
+__device__ __forceinline__ V load_once(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
+#ifdef MIRGEN_EMULATOR
+    return load<V>(pointer);
+#else
+#line 60 "mirgen/memory.cuh"
+    uint4 word;
+    if (sizeof(V) == 8) {
+        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
+    } else if (WholeLine) {
+        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    } else {
+        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    }
+    V value;
+    memcpy(&value, &word, sizeof(V));
+    return value;
+#endif
+#line 74 "mirgen/memory.cuh"
+}
+
+}  // namespace mirgen
+#line 1 "mirgen/mma.cuh"
+// Matrix products on the tensor cores.
+
+#line 4 "mirgen/mma.cuh"
+namespace mirgen {
+
+// sum += A B for one warp, with A 16x16 and B 16x8 in bf16, and the sum 16x8 in f32. All 32 lanes
+// must call it. A word holds two neighbours along k. With g = lane / 4 and t = lane % 4, a lane has
+//     a0 = A[g][2t]    a1 = A[g + 8][2t]    a2 = A[g][2t + 8]    a3 = A[g + 8][2t + 8]
+//     b0 = B[2t][g]    b1 = B[2t + 8][g]
+//     sum = {C[g][2t], C[g][2t + 1], C[g + 8][2t], C[g + 8][2t + 1]}
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_bf16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Operands { unsigned a[2][2], b[2]; } lanes[32];
+    emulator::gather(Operands{{{a0, a1}, {a2, a3}}, {b0, b1}}, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int k = 0; k < 8; ++k) {
+            const unsigned a = lanes[4 * g + k % 4].a[k / 4][i / 2];
+            const unsigned b = lanes[4 * (2 * t + i % 2) + k % 4].b[k / 4];
+            sum[i] += __uint_as_float(a << 16) * __uint_as_float(b << 16) +
+                      __uint_as_float(a & 0xFFFF0000) * __uint_as_float(b & 0xFFFF0000);
+        }
+    }
+}
+#else
+#line 27 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_bf16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 37 "mirgen/mma.cuh"
+// The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
+//     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
+//     b0 = B[4t][g]    b1 = B[4t + 16][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    struct Operands { unsigned a[2][2], b[2]; } lanes[32];
+    emulator::gather(Operands{{{a0, a2}, {a1, a3}}, {b0, b1}}, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int quarter = 0; quarter < 4; ++quarter) {
+            const auto* a = reinterpret_cast<const signed char*>(lanes[4 * g + quarter].a[i / 2]);
+            const auto* b = reinterpret_cast<const signed char*>(lanes[4 * (2 * t + i % 2) + quarter].b);
+            for (int k = 0; k < 8; ++k) sum[i] += a[k] * b[k];
+        }
+    }
+}
+#else
+#line 55 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_i8(
+    int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 65 "mirgen/mma.cuh"
+// Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
+// give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
+// row g or, if Transposed, of column g: the layout of mma_bf16's operands.
+#ifdef MIRGEN_EMULATOR
+template <bool Transposed>
+MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
+    struct Row { unsigned short item[8]; } rows[32];
+    emulator::gather(__builtin_bit_cast(Row, own_row), rows);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    unsigned words[4];
+    for (int i = 0; i < 4; ++i) {
+        const Row* matrix = rows + 8 * i;
+        words[i] = Transposed ? matrix[2 * t].item[g] | matrix[2 * t + 1].item[g] << 16
+                              : matrix[g].item[2 * t] | matrix[g].item[2 * t + 1] << 16;
+    }
+    return {words[0], words[1], words[2], words[3]};
+}
+#endif
+
+#line 84 "mirgen/mma.cuh"
+template <bool Transposed = false>
+__device__ __forceinline__ uint4 load_matrices(const void* row) {
+#ifdef MIRGEN_EMULATOR
+    return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
+#else
+#line 89 "mirgen/mma.cuh"
+    const unsigned address = __cvta_generic_to_shared(row);
+    uint4 words;
+    if (Transposed) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(address) : "memory");
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(address) : "memory");
+    }
+    return words;
+#endif
+#line 100 "mirgen/mma.cuh"
+}
+
+}  // namespace mirgen
+#line 1 "mirgen/pipeline.cuh"
+// Work that goes on in the background: copies into shared memory, and the launch of the next kernel.
+
+#line 4 "mirgen/pipeline.cuh"
+namespace mirgen {
+
+// Starts copying 16 aligned bytes from global to shared memory. Unless `valid`, it reads nothing and
+// writes zeros. The bytes are this thread's after `wait_for_copies`, and others' after a barrier too.
+__device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid = true) {
+#ifdef MIRGEN_EMULATOR
+    mirgen_copy_async(shared, valid ? global : nullptr);
+#else
+#line 12 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(valid ? 16 : 0) : "memory");
+#endif
+#line 15 "mirgen/pipeline.cuh"
+}
+
+// Makes a group of the copies that this thread has started since its last group.
+__device__ __forceinline__ void commit_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_commit_copies();
+#else
+#line 22 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+#line 24 "mirgen/pipeline.cuh"
+}
+
+// Waits for all but this thread's latest Pending groups.
+template <int Pending = 0>
+__device__ __forceinline__ void wait_for_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_copies(Pending);
+#else
+#line 32 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
+#endif
+#line 34 "mirgen/pipeline.cuh"
+}
+
+// In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
+// writes can be seen. Every block must call it.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+#line 42 "mirgen/pipeline.cuh"
+}
+
+// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+__device__ __forceinline__ void allow_next_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+#line 49 "mirgen/pipeline.cuh"
+}
+
+}  // namespace mirgen
+
+#line 12 "templates/head_tile.cuh"
+static_assert(TILE_TOKENS == 16, "two mma wide");
+constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
+
+using Words = mirgen::Vec<unsigned>;
+
+// A lane's sums: for each 16 rows and each 8 tokens, those of one mma.
+template <int Rows, class T = float>
+using Sums = T[Rows / 16][2][4];
+
+// Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
+__device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
+    Words words = {};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+        if (column + i < COLUMNS) {
+            words[i / 2] |= unsigned(__bfloat16_as_ushort(row[column + i])) << (i % 2 * 16);
+        }
+    }
+    return words;
+}
+
+// The same for a token's input. A lane with no token has a null row, and gets zeros.
+template <bool Aligned>
+__device__ __forceinline__ Words load_input(const __nv_bfloat16* row, int column) {
+    if (!row || column >= COLUMNS) return {};
+    return Aligned ? mirgen::load<Words>(row + column) : load_ragged(row, column);
+}
+
+__device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, long long stride) {
+    return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
+}
+
+__device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = __uint_as_float(i % 2 ? words[i / 2] & 0xFFFF0000 : words[i / 2] << 16);
+}
+
+// The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+struct LaneInputs {
+    const __nv_bfloat16* token[2];
+    bool aligned, narrow;
+
+    __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
+        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+#pragma unroll
+        for (int group = 0; group < 2; ++group) {
+            const int own = 8 * group + threadIdx.x % 32 / 4;
+            token[group] = tokens >> own & 1 ? input + own * stride : nullptr;
+        }
+    }
+};
+
+// Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
+// tile and each of its first `tokens` tokens. The whole block must call it.
+template <int Rows, int Warps = WARPS, class Write>
+__device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
+    __shared__ float4 shares[Rows / 16][2][Warps * 32];
+#pragma unroll
+    for (int i = 0; i < Rows / 8; ++i) {
+        const float (&sum)[4] = sums[i / 2][i % 2];
+        if (threadIdx.x < Warps * 32 && i % 2 * 8 < tokens) shares[i / 2][i % 2][threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < tokens * Rows; i += blockDim.x) {
+        const int row = i % Rows, token = i / Rows;
+        const float* share = &shares[row / 16][token / 8][row % 8 * 4 + token % 8 / 2].x + row % 16 / 8 * 2 + token % 2;
+        float total = 0.0f;
+#pragma unroll
+        for (int warp = 0; warp < Warps; ++warp) total += share[warp * 128];
+        write(row, token, total);
+    }
+}
+
+__device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bias, int row) {
+    return bias ? __fadd_rn(total, bias[row]) : total;
+}
+
+// The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
+template <int Rows>
+struct Tile {
+    int first_row, tokens;
+    long long first_token;
+
+    __device__ __forceinline__ explicit Tile(long long count) {
+        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
+        first_row = blockIdx.x / groups * Rows;
+        first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
+        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
+    }
+
+    // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
+    __device__ __forceinline__ long long lane_row(int i) const {
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+    }
+
+    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+        return {input + first_token * stride, stride, (1u << tokens) - 1};
+    }
+
+    // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
+    template <class Write>
+    __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
+        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
+            if (first_row + row < output_features) {
+                write((first_token + token) * output_features + first_row + row, first_row + row, total);
+            }
+        });
+    }
+};
+
+#line 7 "templates/fp8_codes.cuh"
+constexpr int BLOCKS = blocks;
+
+using Codes = mirgen::Vec<__nv_fp8x2_storage_t, 4>;
+
+// The bits of the largest magnitude. They are compared as integers, so a NaN wins and reaches the scale.
+__device__ __forceinline__ unsigned largest_bits(const float (&values)[8]) {
+    unsigned largest = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) largest = max(largest, __float_as_uint(values[i]) & 0x7FFFFFFF);
+    return largest;
+}
+
+__device__ __forceinline__ float scale_for(unsigned largest, float top) {
+    return largest ? __fdiv_rn(__uint_as_float(largest), top) : 1.0f;
+}
+
+// The scale that takes a block of 128 values, held by 16 neighbouring lanes, up to `top`.
+__device__ __forceinline__ float block_scale(const float (&values)[8], float top) {
+    unsigned largest = largest_bits(values);
+#pragma unroll
+    for (int step = 8; step > 0; step /= 2) largest = max(largest, __shfl_xor_sync(~0u, largest, step));
+    return scale_for(largest, top);
+}
+
+__device__ __forceinline__ Codes round_to_codes(const float (&values)[8], float scale) {
+    Codes codes;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        const float2 pair = {__fdiv_rn(values[2 * i], scale), __fdiv_rn(values[2 * i + 1], scale)};
+        codes[i] = __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
+    }
+    return codes;
+}
+
+// Two E4M3 codes as two bf16, which hold every one of them exactly.
+__device__ __forceinline__ unsigned widen(__nv_fp8x2_storage_t codes) {
+    const float2 pair = __half22float2(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
+    return __byte_perm(__float_as_uint(pair.x), __float_as_uint(pair.y), 0x7632);
+}
+
+__device__ __forceinline__ Words widen(const Codes& codes) {
+    return { {widen(codes[0]), widen(codes[1]), widen(codes[2]), widen(codes[3])} };
+}
+
+#line 5 "templates/fp8_product.cuh"
+// One scale for each block of a row if BlockScales, else for each row.
+template <bool BlockScales, bool Residual, bool InputScales>
+struct Fp8Product {
+    static constexpr int ROWS = tile_rows;
+    using Nibbles = mirgen::Vec<unsigned, 2>;
+
+    const unsigned char* weight;
+    const float* scales;
+    const unsigned char* residual;
+    const float *residual_scales, *input_scales;
+
+    // A lane's share of one block of one row: 16 columns of each half.
+    struct Piece {
+        Words codes[2];
+        Nibbles nibbles[2];
+        float scale, residual_scale;
+    };
+
+    static __device__ __forceinline__ int column(int block, int half) {
+        return block * 128 + half * 64 + threadIdx.x % 4 * 16;
+    }
+
+    // The two signed nibbles of one byte of a word, as two bf16. 0x4300 is 128, whose last place is 1.
+    static __device__ __forceinline__ unsigned widen_nibbles(unsigned word, int byte) {
+        const unsigned biased = (__byte_perm(word, word >> 4, byte * 0x101 + 0x400) & 0x000F000F) ^ 0x43084308;
+        return mirgen::bit_cast<unsigned>(
+            __hsub2(mirgen::bit_cast<__nv_bfloat162>(biased), mirgen::bit_cast<__nv_bfloat162>(0x43084308u)));
+    }
+
+    __device__ __forceinline__ Piece load(long long row, int block) const {
+        Piece piece = {};
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const long long offset = row * COLUMNS + column(block, half);
+            if (column(block, half) < COLUMNS) {
+                piece.codes[half] = mirgen::load_once<Words>(weight + offset);
+                if (Residual) piece.nibbles[half] = mirgen::load_once<Nibbles>(residual + offset / 2);
+            }
+        }
+        if (block < BLOCKS) {
+            piece.scale = scales[BlockScales ? row * BLOCKS + block : row];
+            if (Residual) piece.residual_scale = residual_scales[row * BLOCKS + block];
+        }
+        return piece;
+    }
+
+    // Adds the products of one block to `sums`.
+    template <int Groups, bool Aligned>
+    __device__ __forceinline__ void add(
+        Sums<ROWS>& sums, const Piece (&pieces)[ROWS / 8], int block, const Tile<ROWS>& tile, const LaneInputs& x) const {
+        Sums<ROWS> coarse = {}, fine = {};
+#pragma unroll
+        for (int eighth = 0; eighth < 4; ++eighth) {
+            const int half = eighth / 2, part = eighth % 2;
+            Words v[Groups];
+#pragma unroll
+            for (int g = 0; g < Groups; ++g) v[g] = load_input<Aligned>(x.token[g], column(block, half) + 8 * part);
+#pragma unroll
+            for (int i = 0; i < ROWS / 8; ++i) {
+                const int r = i / 2, j = i % 2;
+                const Piece &upper = pieces[2 * r], &lower = pieces[2 * r + 1];
+                const unsigned u = upper.codes[half][2 * part + j], l = lower.codes[half][2 * part + j];
+                const unsigned un = upper.nibbles[half][part], ln = lower.nibbles[half][part];
+#pragma unroll
+                for (int g = 0; g < Groups; ++g) {
+                    mirgen::mma_bf16(coarse[r][g], widen(u), widen(l), widen(u >> 16), widen(l >> 16),
+                                     v[g][2 * j], v[g][2 * j + 1]);
+                    if (Residual) {
+                        mirgen::mma_bf16(fine[r][g], widen_nibbles(un, 2 * j), widen_nibbles(ln, 2 * j),
+                                         widen_nibbles(un, 2 * j + 1), widen_nibbles(ln, 2 * j + 1),
+                                         v[g][2 * j], v[g][2 * j + 1]);
+                    }
+                }
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < 4 * Groups; ++i) {
+            const int g = i / 4, j = i % 4, token = 8 * g + threadIdx.x % 4 * 2 + j % 2;
+            const bool scaled = InputScales && token < tile.tokens && block < BLOCKS;
+            const float input_scale = scaled ? input_scales[(tile.first_token + token) * BLOCKS + block] : 1.0f;
+#pragma unroll
+            for (int r = 0; r < ROWS / 16; ++r) {
+                const Piece& piece = pieces[2 * r + j / 2];
+                float& sum = sums[r][g][j];
+                sum = fmaf(coarse[r][g][j] * input_scale, piece.scale, sum);
+                if (Residual) sum = fmaf(fine[r][g][j] * input_scale, piece.residual_scale, sum);
+            }
+        }
+    }
+
+    // Adds this warp's share of the products to `sums`, loading Batch pieces at a time.
+    template <int Batch, int Groups, bool Aligned>
+    __device__ __forceinline__ void multiply(Sums<ROWS>& sums, const Tile<ROWS>& tile, const LaneInputs& x) const {
+#pragma unroll 1
+        for (int turn = 0; turn < TURNS; turn += Batch) {
+            const auto block = [&](int i) -> int { return (turn + i) * WARPS + threadIdx.x / 32; };
+            Piece pieces[Batch][ROWS / 8];
+#pragma unroll
+            for (int i = 0; i < Batch; ++i) {
+#pragma unroll
+                for (int r = 0; r < ROWS / 8; ++r) pieces[i][r] = load(tile.lane_row(r), block(i));
+            }
+#pragma unroll
+            for (int i = 0; i < Batch; ++i) add<Groups, Aligned>(sums, pieces[i], block(i), tile, x);
+        }
+    }
+
+    // A block owns a tile of rows and up to 16 tokens.
+    template <class Logit>
+    __device__ __forceinline__ void project(
+        const __nv_bfloat16* input, long long stride, long long tokens, const __nv_bfloat16* bias, Logit* output) const {
+        const Tile<ROWS> tile(tokens);
+        const LaneInputs x = tile.lane_inputs(input, stride);
+        Sums<ROWS> sums = {};
+        if (!x.aligned) {
+            multiply<1, 2, false>(sums, tile, x);
+        } else if (x.narrow) {
+            multiply<batch, 1, true>(sums, tile, x);
+        } else {
+            multiply<batch, 2, true>(sums, tile, x);
+        }
+        tile.finish(sums, [&](long long index, int row, float total) { output[index] = Logit(with_bias(total, bias, row)); });
+    }
+};
+
+#line 4 "templates/row_fp8_linear.cu.j2"
+// A block owns a row, and reads it twice. Sixteen lanes own a block of 128 columns at a time.
+#line 586 "_row_fp8_linear.cu"
+#if defined(MIRGEN_ENTRY_RowFp8Linear_quantize)
+#define MIRGEN_ENTRY RowFp8Linear_quantize
+using source_type = __nv_bfloat16;
+using weight_type = unsigned char;
+using scales_type = float;
+using residual_type = unsigned char;
+using residual_scales_type = float;
+#endif
+#ifdef MIRGEN_ENTRY
+extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
+    const source_type* __restrict__ source,
+    weight_type* __restrict__ weight,
+    scales_type* __restrict__ scales,
+    residual_type* __restrict__ residual,
+    residual_scales_type* __restrict__ residual_scales) {
+#line 6 "templates/row_fp8_linear.cu.j2"
+    const long long row = blockIdx.x;
+    const auto load = [&](int column, float (&values)[8]) {
+        unpack(load_input<true>(source + row * COLUMNS, column), values);
+    };
+    float values[8];
+    unsigned largest = 0;
+    for (int column = 8 * threadIdx.x; column < COLUMNS; column += 8 * QUANTIZE_THREADS) {
+        load(column, values);
+        largest = max(largest, largest_bits(values));
+    }
+    largest = block_reduce<QUANTIZE_THREADS>(largest, [](unsigned a, unsigned b) { return max(a, b); });
+    const float scale = scale_for(largest, 448.0f);
+    if (threadIdx.x == 0) scales[row] = scale;
+
+    for (int first = 0; first < COLUMNS; first += 8 * QUANTIZE_THREADS) {
+        const int column = first + 8 * threadIdx.x;
+        load(column, values);
+        const Codes codes = round_to_codes(values, scale);
+        if (column < COLUMNS) mirgen::store(weight + row * COLUMNS + column, codes);
+        if constexpr (has_residual) {
+            float kept[8];
+            unpack(widen(codes), kept);
+#pragma unroll
+            for (int i = 0; i < 8; ++i) values[i] = __fsub_rn(values[i], __fmul_rn(kept[i], scale));
+            const float step = block_scale(values, 7.0f);
+            unsigned nibbles = 0;
+#pragma unroll
+            for (int i = 0; i < 8; ++i) {
+                nibbles |= (max(-7, min(7, __float2int_rn(__fdiv_rn(values[i], step)))) & 15u) << 4 * i;
+            }
+            if (column >= COLUMNS) continue;
+            mirgen::store(residual + (row * COLUMNS + column) / 2, nibbles);
+            if (column % 128 == 0) residual_scales[row * BLOCKS + column / 128] = step;
+        }
+    }
+#line 638 "_row_fp8_linear.cu"
+}
+#undef MIRGEN_ENTRY
+#endif
+
+#line 43 "templates/row_fp8_linear.cu.j2"
+// Sixteen lanes own one block of one token.
+#line 645 "_row_fp8_linear.cu"
+#if defined(MIRGEN_ENTRY_RowFp8Linear_round_input)
+#define MIRGEN_ENTRY RowFp8Linear_round_input
+using input_type = __nv_bfloat16;
+using levels_type = __nv_bfloat16;
+using input_scales_type = float;
+#endif
+#ifdef MIRGEN_ENTRY
+extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
+    const input_type* __restrict__ input,
+    levels_type* __restrict__ levels,
+    input_scales_type* __restrict__ input_scales,
+    const long long tokens,
+    const long long input_stride0) {
+#line 45 "templates/row_fp8_linear.cu.j2"
+    mirgen::allow_next_kernel();
+    const long long block = blockIdx.x * (QUANTIZE_THREADS / 16) + threadIdx.x / 16, token = block / BLOCKS;
+    const int column = block % BLOCKS * 128 + threadIdx.x % 16 * 8;
+    float values[8];
+    unpack(load_input<false>(token < tokens ? input + token * input_stride0 : nullptr, column), values);
+    const float scale = block_scale(values, 448.0f);
+    if (token >= tokens || column >= COLUMNS) return;
+    mirgen::store(levels + token * COLUMNS + column, widen(round_to_codes(values, scale)));
+    if (column % 128 == 0) input_scales[block] = scale;
+#line 669 "_row_fp8_linear.cu"
+}
+#undef MIRGEN_ENTRY
+#endif
+
+#if defined(MIRGEN_ENTRY_RowFp8Linear_project_bf16)
+#define MIRGEN_ENTRY RowFp8Linear_project_bf16
+using input_type = __nv_bfloat16;
+using weight_type = unsigned char;
+using scales_type = float;
+using output_type = __nv_bfloat16;
+using bias_type = __nv_bfloat16;
+using residual_type = unsigned char;
+using residual_scales_type = float;
+using input_scales_type = float;
+#elif defined(MIRGEN_ENTRY_RowFp8Linear_project_f32)
+#define MIRGEN_ENTRY RowFp8Linear_project_f32
+using input_type = __nv_bfloat16;
+using weight_type = unsigned char;
+using scales_type = float;
+using output_type = float;
+using bias_type = __nv_bfloat16;
+using residual_type = unsigned char;
+using residual_scales_type = float;
+using input_scales_type = float;
+#endif
+#ifdef MIRGEN_ENTRY
+extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
+    const input_type* input,
+    const weight_type* weight,
+    const scales_type* scales,
+    output_type* output,
+    const bias_type* bias,
+    const residual_type* residual,
+    const residual_scales_type* residual_scales,
+    const input_scales_type* input_scales,
+    const long long tokens,
+    const long long input_stride0) {
+#line 57 "templates/row_fp8_linear.cu.j2"
+    mirgen::wait_for_previous_kernel();
+    mirgen::allow_next_kernel();
+    Fp8Product<false, has_residual, rounds_input>{weight, scales, residual, residual_scales, input_scales}
+        .project(input, input_stride0, tokens, bias, output);
+#line 712 "_row_fp8_linear.cu"
+}
+#undef MIRGEN_ENTRY
+#endif

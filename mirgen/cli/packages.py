@@ -1,0 +1,40 @@
+"""Finds the generated package that a command works on."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mirgen.errors import MirgenError, SpecError
+
+if TYPE_CHECKING:
+    from mirgen.runtime import Family
+
+OWN_PACKAGE = "mirgen_kernels"
+
+Package = Annotated[
+    str | None, typer.Option(help="An installed generated package, in place of the project's.")
+]
+
+
+def load_families(package: str | None, folder: Path) -> "tuple[type[Family], ...]":
+    """Import the named package, else the project's, else mirgen's own."""
+    from mirgen.compiler import output
+    from mirgen.compiler.build import generate
+    from mirgen.compiler.project import nearest_project
+
+    if package is None and (project := nearest_project(folder)):
+        if output.changes(project.package_folder, generate(project)):
+            raise SpecError(f"{project.package} is out of date: run `mirgen build` first")
+        # The root is where a family's trials are looked for.
+        sys.path[:0] = [str(project.generated), str(project.root)]
+        package = project.package
+    try:
+        module = importlib.import_module(package or OWN_PACKAGE)
+    except ModuleNotFoundError as error:
+        raise MirgenError(f"cannot import the package: {error}") from None
+    if not hasattr(module, "_FAMILIES"):
+        raise MirgenError(f"{package} is not a package that `mirgen build` wrote")
+    return tuple(module._FAMILIES)

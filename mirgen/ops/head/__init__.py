@@ -1,0 +1,1 @@
+"""A language model's output head: its executions, its planner and its files."""

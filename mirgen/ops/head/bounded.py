@@ -1,0 +1,98 @@
+"""The executions that scan a low-bit copy, and recompute what its error bound cannot rule out."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from mirgen.ops.head.engine import Engine, Work
+from mirgen.ops.head.survey import Survey
+from mirgen.runtime.place import Place
+from mirgen_kernels._bounded_head import BoundedHead
+
+# The Cauchy-Schwarz inequality, with room for the rounding of the norms.
+WORST_CASE = 1 + 2**-10
+
+_ROUNDS = 3
+_SCALE_RANGE = 2.0**10
+# A column that was quiet during calibration may not stay so.
+_QUIETEST_INPUT = 0.05
+
+
+class Bounded(Engine):
+    """Its logits are exact, and its top k comes from `BoundedHead`."""
+
+    pass_tokens = 16
+
+    def __init__(self, columns: int, rows: int, *, bits: Literal[4, 8]) -> None:
+        super().__init__(columns, rows)
+        self._kernels = kernels = BoundedHead(**self.shape, bits=bits)
+        self._spread = WORST_CASE
+        self.layout = {
+            "codes": ((kernels.padded_rows * kernels.code_bytes,), "u8"),
+            "row_facts": ((kernels.padded_rows, 3), "f32"),
+            "balance": ((2, columns), "f32"),
+            "input_sizes": ((columns,), "f32"),
+        }
+        if bits == 4:
+            self.layout["rotation"] = (_ROUNDS, columns), "u16"
+
+    def allow(self, sigmas: float) -> None:
+        """Set how many standard deviations the statistical bound spans."""
+        if self._kernels.bits == 4:
+            self._spread = min(WORST_CASE, sigmas / math.sqrt(self.columns - 1))
+
+    def choose(self, calibration: Survey | None, seed: int, place: Place) -> None:
+        """Fill the arrays that do not depend on the weight."""
+        sizes = np.ones(self.columns) if calibration is None else calibration.root_mean_square
+        place.upload(self.arrays["input_sizes"], sizes.astype(np.float32))
+        if "rotation" in self.arrays:
+            place.upload(self.arrays["rotation"], random_rotation(self.columns, seed))
+
+    def prepare(self, weight: Any, survey: Survey, place: Place) -> None:
+        held = self.arrays
+        scales = column_scales(place.download(held["input_sizes"]), survey.deviation)
+        place.upload(held["balance"], np.stack([survey.mean, scales]).astype(np.float32))
+        self._kernels.quantize(
+            weight,
+            held["balance"],
+            held.get("rotation"),
+            held["codes"],
+            held["row_facts"],
+            stream=place.stream,
+        )
+
+    def top_k_words(self, tokens: int, k: int) -> int:
+        return tokens * self._kernels.record_words
+
+    def top_k(self, work: Work, k: int, mask: Any, values: Any, ids: Any, recomputed: Any) -> None:
+        tokens, x, weight, bias, records, stream = work
+        kernels, held, rotation = self._kernels, self.arrays, self.arrays.get("rotation")
+        kernels.encode(x, held["balance"], records, rotation, spread=self._spread, stream=stream)
+        codes, facts = held["codes"], held["row_facts"]
+        kernels.scan(codes, facts, records, bias, mask, tokens=tokens, stream=stream)
+        kernels.seed(x, weight, records, bias, k=k, stream=stream)
+        kernels.sift(x, weight, records, bias, k=k, stream=stream)
+        kernels.rank(records, values, ids, recomputed, tokens=tokens, k=k, stream=stream)
+
+
+def random_rotation(columns: int, seed: int) -> npt.NDArray[np.uint16]:
+    """Return, for each round, a random order of the columns, with a random sign in bit 15."""
+    random = np.random.default_rng(seed)
+    orders = np.stack([random.permutation(columns) for _ in range(_ROUNDS)])
+    return np.asarray(orders | random.integers(0, 2, orders.shape) << 15, np.uint16)
+
+
+def column_scales(inputs: npt.NDArray[Any], weights: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """Return the scales that make the product of a token's and a row's norms smallest.
+
+    `inputs` and `weights` are each column's typical size. Any positive scales give the same top k.
+    """
+    squared = _relative(inputs, _QUIETEST_INPUT) / _relative(weights, _SCALE_RANGE**-2)
+    return np.asarray(np.clip(np.sqrt(squared), 1 / _SCALE_RANGE, _SCALE_RANGE))
+
+
+def _relative(sizes: npt.NDArray[Any], least: float) -> npt.NDArray[Any]:
+    typical = np.median(sizes[sizes > 0].astype(float)) if sizes.any() else 1.0
+    return np.asarray(np.maximum(sizes.astype(float) / typical, least))

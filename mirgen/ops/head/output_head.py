@@ -1,0 +1,340 @@
+"""A language model's output head."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, Self
+
+from mirgen.errors import ArgumentError, FileError
+from mirgen.ops.common import token_rows
+from mirgen.ops.head import storage
+from mirgen.ops.head.bounded import Bounded
+from mirgen.ops.head.calls import Calls, check_weight, number_or_array, place_of, positive
+from mirgen.ops.head.engine import Work
+from mirgen.ops.head.engines import ENGINES, misfit
+from mirgen.ops.head.execution import Execution, ExecutionName
+from mirgen.ops.head.planner import Hardware, HeadPlan, Planner, Policy
+from mirgen.ops.head.survey import survey
+from mirgen.runtime import ArrayT, Stream, libraries, scalars
+from mirgen.runtime.place import Place
+from mirgen_kernels._sampler import Sampler
+
+
+class OutputHead(Generic[ArrayT]):
+    """Computes `weight @ x + bias`, preparing the weight once. Any thread or stream may call it.
+
+    Args:
+        weight: bf16[output_features, input_features]. It is not copied: after changing it, call
+            `refresh`.
+        execution: An `Execution` or its name. None asks the planner.
+        policy: What the planner may choose. By default, only what is validated for the card.
+        bias: bf16[output_features], used in place.
+        calibration: bf16[tokens, input_features], typical hidden states. They make a bounded
+            execution faster, and change no result.
+        sigmas: How many standard deviations the bound of `int4_bounded` spans.
+        seed: Picks the random rotation of `int4_bounded`.
+        logit_scale: `sample` multiplies the logits by this.
+        softcap: `sample` then takes `softcap * tanh(logits / softcap)`.
+    """
+
+    def __init__(
+        self,
+        weight: ArrayT,
+        execution: Execution | ExecutionName | None = None,
+        policy: Policy | None = None,
+        *,
+        bias: ArrayT | None = None,
+        calibration: ArrayT | None = None,
+        sigmas: float = 6.0,
+        seed: int = 0,
+        logit_scale: float = 1.0,
+        softcap: float | None = None,
+    ) -> None:
+        columns, rows, place = check_weight("OutputHead", weight, bias, calibration)
+        seed = scalars.converter("OutputHead", "seed", "u64")(seed)
+        if not isinstance(policy, Policy | None):
+            raise ArgumentError(f"OutputHead: policy must be a mirgen.ops.Policy, got {policy!r}")
+        if execution is None:
+            hardware = Hardware(place.backend.compute_capability, place.backend.card)
+            plan = Planner(hardware, policy or Policy()).plan_output_head(columns, rows)
+        else:
+            named = scalars.choose("OutputHead", "execution", execution, Execution)
+            plan = HeadPlan(named, "explicit_policy", f"the caller named {named}")
+        self._assemble(plan, (columns, rows), place, bias, sigmas, logit_scale, softcap)
+        if isinstance(self._engine, Bounded):
+            typical = None if calibration is None else survey(calibration, columns, place)
+            self._engine.choose(typical, seed, place)
+        self._prepare(weight, place)
+
+    def _assemble(
+        self,
+        plan: HeadPlan,
+        shape: tuple[int, int],
+        place: Place,
+        bias: ArrayT | None,
+        sigmas: float,
+        logit_scale: float,
+        softcap: float | None,
+    ) -> None:
+        """Do all but fill the prepared arrays."""
+        if why := misfit(plan.execution, shape[0]):
+            raise ArgumentError(f"OutputHead: {why}")
+        self._plan, self._bias, self._device = plan, bias, place.device
+        self._sigmas = positive("OutputHead", "sigmas", sigmas)
+        self._sampler = Sampler(
+            logit_scale=positive("OutputHead", "logit_scale", logit_scale),
+            softcap=0 if softcap is None else positive("OutputHead", "softcap", softcap),
+        )
+        self._engine = engine = ENGINES[plan.execution](*shape)
+        self._calls = Calls(engine)
+        if isinstance(engine, Bounded):
+            engine.allow(self._sigmas)
+        if engine.layout:
+            _refuse_capture("OutputHead", place)
+        engine.arrays = {name: place.empty(*form) for name, form in engine.layout.items()}
+
+    def _prepare(self, weight: ArrayT, place: Place) -> None:
+        fingerprint = ""
+        if self._engine.layout:
+            found = survey(weight, self.input_features, place)
+            self._engine.prepare(weight, found, place)
+            fingerprint = found.fingerprint
+            # Calls may come on any stream.
+            place.backend.synchronize(place.stream)
+        self._hold(weight, fingerprint)
+
+    def _hold(self, weight: ArrayT, fingerprint: str) -> None:
+        self._held: Any = weight if self._engine.keeps_weight else self._engine.arrays["weight"]
+        self._fingerprint = fingerprint
+
+    @property
+    def plan(self) -> HeadPlan:
+        """The execution, and why it was chosen."""
+        return self._plan
+
+    @property
+    def execution(self) -> Execution:
+        return self._plan.execution
+
+    @property
+    def input_features(self) -> int:
+        return self._engine.columns
+
+    @property
+    def output_features(self) -> int:
+        return self._engine.rows
+
+    @property
+    def prepared_bytes(self) -> int:
+        """The device memory that the head has allocated for itself."""
+        return sum(int(array.nbytes) for array in self._engine.arrays.values())
+
+    def workspace_elements(self, tokens: int = 1, k: int | None = None) -> int:
+        """Return the u32 elements of workspace for `logits` or, given k, `top_k` and `sample`.
+
+        It serves fewer tokens and a smaller k too.
+        """
+        owner = "OutputHead.workspace_elements"
+        tokens = scalars.converter(owner, "tokens", "dim")(tokens)
+        if k is None:
+            return self._engine.logits_words(tokens)
+        return self._calls.workspace_words(tokens, scalars.converter(owner, "k", "dim")(k))
+
+    def logits(
+        self,
+        x: ArrayT,
+        output: ArrayT | None = None,
+        *,
+        workspace: ArrayT | None = None,
+        stream: Stream | None = None,
+    ) -> ArrayT:
+        """Return the logits of each token.
+
+        Args:
+            x: bf16[tokens, input_features], or one flat token.
+            output: bf16|f32[tokens, output_features]. When omitted, it is allocated as bf16.
+            workspace: At least `workspace_elements(tokens)` u32, allocated when omitted.
+            stream: Defaults to the current stream of the arrays' library.
+        """
+        arrays: list[Any] = [x, self._held, self._bias, workspace, output]
+        plan, usable, _, _ = self._calls.logits.check(arrays, (), stream)
+        self._engine.logits(Work._make([plan.work, *usable[:4], stream]), usable[4])
+        logits: ArrayT = arrays[4]
+        return logits
+
+    def top_k(
+        self,
+        x: ArrayT,
+        k: int,
+        values: ArrayT | None = None,
+        ids: ArrayT | None = None,
+        *,
+        mask: ArrayT | None = None,
+        recomputed: ArrayT | None = None,
+        workspace: ArrayT | None = None,
+        stream: Stream | None = None,
+    ) -> tuple[ArrayT, ArrayT]:
+        """Return each token's k largest logits and their ids, descending.
+
+        They are ranked on the f32 sums. Ties go to the lower id, and NaN comes after every number.
+
+        Args:
+            x: bf16[tokens, input_features], or one flat token.
+            k: At most 1024, and at most `output_features`.
+            values: f32[tokens, k], allocated when omitted.
+            ids: i64|i32|u32[tokens, k]. When omitted, it is allocated as i64.
+            mask: bool[tokens, output_features], true where an id is allowed. With fewer than k
+                allowed, the lowest of the other ids come last, with the value -inf.
+            recomputed: i32[tokens], where a bounded execution writes how many rows its bound
+                could not rule out.
+            workspace: At least `workspace_elements(tokens, k)` u32, allocated when omitted.
+            stream: Defaults to the current stream of the arrays' library.
+        """
+        arrays: list[Any] = [x, self._held, self._bias, workspace, mask, values, ids, recomputed]
+        plan, usable, (*_, k), _ = self._calls.top_k.check(arrays, (k,), stream)
+        for work, (allowed, *results) in self._passes(plan.work, usable[:4], usable[4:], stream):
+            self._engine.top_k(work, k, allowed, *results)
+        return arrays[5], arrays[6]
+
+    def sample(
+        self,
+        x: ArrayT,
+        output: ArrayT | None = None,
+        *,
+        temperature: float | ArrayT = 1.0,
+        top_k: int = 50,
+        top_p: float | ArrayT = 1.0,
+        generator: ArrayT | None = None,
+        mask: ArrayT | None = None,
+        workspace: ArrayT | None = None,
+        stream: Stream | None = None,
+    ) -> ArrayT:
+        """Draw an id for each token: -1 where no allowed id has a logit above -inf.
+
+        Args:
+            x: bf16[tokens, input_features], or one flat token.
+            output: i64|i32[tokens]. When omitted, it is allocated as i64.
+            temperature: A number, or f32[tokens]. 0 is greedy.
+            top_k: The draw is among this many best ids, at most 1024.
+            top_p: A number, or f32[tokens]. The draw is among the fewest best ids that have this
+                share of the top k's probability.
+            generator: i64|u64[2], a seed and a counter. Each token adds 1 to the counter, on the
+                device. It may be omitted if temperature is the number 0.
+            mask: bool[tokens, output_features], true where an id is allowed.
+            workspace: At least `workspace_elements(tokens, top_k)` u32, allocated when omitted.
+            stream: Defaults to the current stream of the arrays' library.
+        """
+        most = sys.float_info.max
+        heat, heats = number_or_array("temperature", temperature, most, "finite and not negative")
+        share, shares = number_or_array("top_p", top_p, 1, "from 0 to 1")
+        arrays: list[Any] = [x, self._held, self._bias, workspace]
+        arrays += [mask, output, heats, shares, generator]
+        plan, usable, _, _ = self._calls.sample.check(arrays, (top_k, heat == 0), stream)
+        tokens, k = plan.work
+        for work, (allowed, drawn, *rows) in self._passes(tokens, usable[:4], usable[4:8], stream):
+            values, work = work.split(work.tokens * k, "f32")
+            ids, work = work.split(work.tokens * k, "u32")
+            self._engine.top_k(work, k, allowed, values, ids, None)
+            buffers = values.reshape(-1, k), ids, drawn, usable[8], *rows
+            self._sampler.execute(*buffers, temperature=heat, top_p=share, stream=stream)
+        drawn_ids: ArrayT = arrays[5]
+        return drawn_ids
+
+    def _passes(
+        self, tokens: int, common: list[Any], by_token: list[Any], stream: Stream | None
+    ) -> Iterator[tuple[Work, Sequence[Any]]]:
+        """Yield the work of each pass, and its rows of the arrays that have one for each token."""
+        step = self._engine.pass_tokens
+        for first in range(0, tokens, step):
+            count = min(step, tokens - first)
+            x, *rows = token_rows([common[0], *by_token], tokens, first, count)
+            yield Work._make([count, x, *common[1:], stream]), rows
+
+    def refresh(self, weight: ArrayT | None = None) -> None:
+        """Prepare again after the weight has changed, in place, so captured graphs stay valid.
+
+        No call may be running meanwhile.
+
+        Args:
+            weight: Takes the place of the earlier one, which captured graphs go on reading. An
+                execution that keeps no bf16 weight needs it.
+        """
+        owner = "OutputHead.refresh"
+        if weight is None and not self._engine.keeps_weight:
+            raise ArgumentError(f"{owner}: {self.execution} keeps no bf16 weight, so give it")
+        source = self._held if weight is None else weight
+        columns, rows, place = check_weight(owner, source, None)
+        if (columns, rows) != (self.input_features, self.output_features):
+            raise ArgumentError(
+                f"{owner}: weight must be bf16[output_features={self.output_features}, "
+                f"input_features={self.input_features}], got bf16[{rows}, {columns}]"
+            )
+        if (place.library, place.device) != (libraries.library_of(self._held), self._device):
+            raise ArgumentError(
+                f"{owner}: weight must be of the same library and on the same device"
+            )
+        _refuse_capture(owner, place)
+        self._prepare(source, place)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write what was prepared, and the settings, as safetensors: not the weight or bias."""
+        file = storage.as_path("OutputHead.save", path)
+        place = place_of("OutputHead.save", self._held)
+        _refuse_capture("OutputHead.save", place)
+        description = storage.Description(
+            execution=self.execution.value,
+            input_features=self.input_features,
+            output_features=self.output_features,
+            fingerprint=self._fingerprint
+            or survey(self._held, self.input_features, place).fingerprint,
+            has_bias=self._bias is not None,
+            sigmas=self._sigmas,
+            logit_scale=self._sampler.logit_scale,
+            softcap=self._sampler.softcap or None,
+        )
+        arrays = {name: place.download(array) for name, array in self._engine.arrays.items()}
+        storage.write(file, description, arrays)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], weight: ArrayT, *, bias: ArrayT | None = None
+    ) -> Self:
+        """Return the head that `save` wrote, refusing any weight but the one it came from."""
+        owner, file = "OutputHead.load", storage.as_path("OutputHead.load", path)
+        columns, rows, place = check_weight(owner, weight, bias)
+        _refuse_capture(owner, place)
+        saved, arrays = storage.read(file)
+        if (saved.input_features, saved.output_features) != (columns, rows):
+            raise FileError(
+                f"{owner}: {file} was prepared from a weight of [{saved.output_features}, "
+                f"{saved.input_features}], but this one is [{rows}, {columns}]"
+            )
+        if saved.fingerprint != survey(weight, columns, place).fingerprint:
+            raise FileError(
+                f"{owner}: {file} was prepared from a weight with other values. Prepare this one "
+                "with OutputHead(weight)"
+            )
+        if saved.has_bias != (bias is not None):
+            raise ArgumentError(
+                f"{owner}: the head in {file} has {'a' if saved.has_bias else 'no'} bias, so bias "
+                f"must be {'given' if saved.has_bias else 'omitted'}"
+            )
+        head = cls.__new__(cls)
+        plan = HeadPlan(Execution(saved.execution), "explicit_policy", f"it was loaded from {file}")
+        settings = saved.sigmas, saved.logit_scale, saved.softcap
+        head._assemble(plan, (columns, rows), place, bias, *settings)
+        storage.check_layout(file, arrays, head._engine.layout)
+        for name, array in head._engine.arrays.items():
+            place.upload(array, arrays[name])
+        head._hold(weight, saved.fingerprint if arrays else "")
+        return head
+
+    def __repr__(self) -> str:
+        return f"<OutputHead {self.input_features} -> {self.output_features}, {self.execution}>"
+
+
+def _refuse_capture(owner: str, place: Place) -> None:
+    if place.backend.capturing(place.stream):
+        raise ArgumentError(
+            f"{owner}: this waits for the device, so do it before the CUDA graph's capture"
+        )

@@ -1,0 +1,1 @@
+"""`mirgen tune`: times the candidates of kernels, and the executions of heads."""
