@@ -12,6 +12,6 @@ def parse_shape(text: str, name: str = "--shape") -> tuple[int, int]:
     match = re.fullmatch(r"([1-9][0-9]{0,17})[xX]([1-9][0-9]{0,17})", text)
     if not match:
         raise MirgenError(
-            f"{name} must be like {GPT_OSS}, the hidden size and then the vocabulary's, got {text!r}"
+            f"{name} must be like {GPT_OSS}, hidden size by vocabulary size, got {text!r}"
         )
     return int(match[1]), int(match[2])

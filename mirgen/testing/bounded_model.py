@@ -18,7 +18,7 @@ def random_levels(random: np.random.Generator, shape: tuple[int, int], bits: int
 
 def pack_codes(levels: Array, bits: int) -> Array:
     """Lay out a multiple of 16 rows in tiles. At 4 bits, a byte holds columns c and c + 4."""
-    own = levels.astype(np.int8).view(np.uint8)
+    own: Array = levels.astype(np.int8).view(np.uint8)
     if bits == 4:
         fours = own.reshape(len(own), -1, 2, 4)
         own = fours[:, :, 0] >> 4 | fours[:, :, 1] & 0xF0

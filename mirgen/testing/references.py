@@ -47,7 +47,7 @@ def _scales(values: Array, width: int, top: int) -> Array:
 def _round_to_e4m3(values: Array) -> Array:
     # ml_dtypes gives NaN past the range, where the kernel saturates.
     clipped: Array = np.clip(values, -_E4M3_MAX, _E4M3_MAX)
-    return clipped.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)
+    return np.asarray(clipped.astype(ml_dtypes.float8_e4m3fn)).view(np.uint8)
 
 
 def e4m3(codes: Array) -> Array:

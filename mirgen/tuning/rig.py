@@ -77,7 +77,7 @@ class Rig:
                 if not callable(expected):
                     assert_close(result, expected)
                 elif (verdict := expected(self._device.numpy(result))) is not None:
-                    assert np.all(verdict), "its check returned False"
+                    assert np.asarray(verdict).all(), "its check returned False"
             except AssertionError as error:
                 raise AssertionError(f"{name}: {error}") from None
             accepted.append(_bytes(result).copy())
