@@ -12,6 +12,7 @@ from mirgen.ops import Execution, OutputHead
 from mirgen.ops.head.engines import BOUNDED
 from mirgen.runtime.cuda import cupy
 from mirgen.testing import assert_close, assert_same_bits, references
+from mirgen.testing.compare import to_numpy
 from mirgen_kernels import BlockFp8Linear
 
 TOKENS = (1, 8, 16)
@@ -37,7 +38,7 @@ class Heads:
 
     def time_logits(self, heads: Prepared, tokens: int) -> float:
         output = heads[0].logits(self.x[0, :tokens])
-        scratch = cupy().empty(heads[0].workspace_elements(tokens) + 1, np.uint32)
+        scratch = cupy().empty(heads[0].workspace_elements(tokens), np.uint32)
         return self._time(heads, tokens, lambda head, x: head.logits(x, output, workspace=scratch))
 
     def time_top_k(self, heads: Prepared, tokens: int, k: int) -> float:
@@ -75,22 +76,22 @@ class Heads:
         """Check the first weight's head on evenly spaced rows, and on each row of a top k."""
         x, k = self.x[0], min(TOP_K, self.rows)
         picked = np.unique(np.linspace(0, self.rows - 1, _CHECKED_ROWS).astype(np.int64))
-        logits = head.logits(x, cupy().empty((len(x), self.rows), np.float32)).get()
-        values, ids = (part.get() for part in head.top_k(x, k))
+        logits = to_numpy(head.logits(x, cupy().empty((len(x), self.rows), np.float32)))
+        values, ids = map(to_numpy, head.top_k(x, k))
         model = "bf16" if head.execution in _EXACT_LOGITS else head.execution
         if model == Execution.fp8_block_refined:
             model, refined = "fp8_block_vectorized", np.argsort(-logits)[:, :256]
             picked = np.setdiff1d(picked, refined)
-        expected, terms = references.head_logits(x.get(), self._rows(picked), model)
+        expected, terms = references.head_logits(to_numpy(x), self._rows(picked), model)
         assert_close(logits[:, picked], expected, terms=terms)
         assert_same_bits(ids, np.stack([references.largest(row, k) for row in logits]))
         model = "bf16" if "refined" in head.execution else model
-        expected, terms = references.head_logits(x[-1:].get(), self._rows(ids[-1]), model)
+        expected, terms = references.head_logits(to_numpy(x[-1:]), self._rows(ids[-1]), model)
         assert_close(values[-1:], expected, terms=terms)
 
     def _rows(self, ids: Any) -> Any:
         weight = self.weights[0]
-        return weight.view(np.uint8)[cupy().asarray(ids)].get().view(weight.dtype)
+        return to_numpy(weight.view(np.uint8)[cupy().asarray(ids)]).view(weight.dtype)
 
 
 def run(bench: Bench, columns: int, rows: int) -> Iterator[Section]:
@@ -148,9 +149,8 @@ def _bounded_facts(heads: Heads, head: OutputHead[Any]) -> dict[str, int]:
     counts = cupy().empty(len(x), np.int32)
     for k in (1, min(TOP_K, heads.rows)):
         head.top_k(x, k, recomputed=counts)
-        facts[f"median rows that {head.execution} recomputes, top {k}"] = int(
-            np.median(counts.get())
-        )
+        median = int(np.median(to_numpy(counts)))
+        facts[f"median rows that {head.execution} recomputes, top {k}"] = median
     return facts
 
 

@@ -47,12 +47,12 @@ def _scales(values: Array, width: int, top: int) -> Array:
 def _round_to_e4m3(values: Array) -> Array:
     # ml_dtypes gives NaN past the range, where the kernel saturates.
     clipped: Array = np.clip(values, -_E4M3_MAX, _E4M3_MAX)
-    return np.asarray(clipped.astype(ml_dtypes.float8_e4m3fn)).view(np.uint8)
+    return clipped.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)
 
 
 def e4m3(codes: Array) -> Array:
     """Return the values of E4M3 codes, in f32."""
-    return codes.view(ml_dtypes.float8_e4m3fn).astype(np.float32)
+    return np.asarray(codes.view(ml_dtypes.float8_e4m3fn), np.float32)
 
 
 def quantize_rows(source: Array, has_residual: bool) -> dict[str, Array]:

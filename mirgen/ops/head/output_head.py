@@ -156,7 +156,8 @@ class OutputHead(Generic[ArrayT]):
             workspace: At least `workspace_elements(tokens)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        arrays: list[Any] = [x, self._held, self._bias, workspace, output]
+        scratch = workspace if self._engine.logits_words(1) else None
+        arrays: list[Any] = [x, self._held, self._bias, scratch, output]
         plan, usable, _, _ = self._calls.logits.check(arrays, (), stream)
         self._engine.logits(Work._make([plan.work, *usable[:4], stream]), usable[4])
         logits: ArrayT = arrays[4]
