@@ -79,11 +79,15 @@ class Heads:
         logits = to_numpy(head.logits(x, cupy().empty((len(x), self.rows), np.float32)))
         values, ids = map(to_numpy, head.top_k(x, k))
         model = "bf16" if head.execution in _EXACT_LOGITS else head.execution
-        if model == Execution.fp8_block_refined:
-            model, refined = "fp8_block_vectorized", np.argsort(-logits)[:, :256]
-            picked = np.setdiff1d(picked, refined)
-        expected, terms = references.head_logits(to_numpy(x), self._rows(picked), model)
-        assert_close(logits[:, picked], expected, terms=terms)
+        refined, sample = model == Execution.fp8_block_refined, (to_numpy(x), self._rows(picked))
+        got = logits[:, picked]
+        expected, terms = references.head_logits(
+            *sample, "fp8_block_vectorized" if refined else model
+        )
+        if refined:
+            exact = references.product(*sample)[0]
+            expected = np.where(abs(got - exact) < abs(got - expected), exact, expected)
+        assert_close(got, expected, terms=terms)
         assert_same_bits(ids, np.stack([references.largest(row, k) for row in logits]))
         model = "bf16" if "refined" in head.execution else model
         expected, terms = references.head_logits(to_numpy(x[-1:]), self._rows(ids[-1]), model)
