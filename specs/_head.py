@@ -2,7 +2,7 @@
 
 import attrs
 
-from mirgen.dsl import Dim, In, Launch, bf16, bool_, ceil_div, rule, tunable
+from mirgen.dsl import Dim, In, Launch, bf16, bool_, ceil_div, round_up, rule, tunable
 
 TILE_TOKENS = 16
 MAX_WARPS = 8
@@ -55,9 +55,9 @@ class TiledHead(Head):
     """A head whose blocks each multiply a tile of rows by up to 16 tokens."""
 
     _tile_rows: int = tunable(16, 32)
-    _batch: int = tunable(3, 2, 1, 4, 6)
+    _batch: int = tunable(3, 2, 4, 5, 6, 1)
     """The pieces that a warp loads before it uses any. DRAM is fastest on whole rows."""
-    _resident_warps: int = tunable(24, 32, 16, 8)
+    _resident_warps: int = tunable(16, 24, 32, 8)
     """Sets the registers. Left alone, ptxas saves some by not starting all loads at once."""
 
     @property
@@ -66,10 +66,10 @@ class TiledHead(Head):
 
     @rule
     def sound_tiles(self) -> bool:
-        """The loads in flight must fit a row and the registers, and not leave most of them idle."""
+        """Batches must nearly fill a row, fit the registers, and not leave most of them idle."""
         registers = 2048 // self._resident_warps
-        fits = registers // 8 <= self._load_registers <= registers - 24
-        return self._batch <= self._turns and fits
+        fits = registers // 7 <= self._load_registers <= registers - 24
+        return fits and round_up(self._turns, self._batch) <= self._turns + self._turns // 6
 
     def _tile_launch(self, tokens: int, overlap: bool) -> Launch:
         """One block for each tile of rows and tokens."""

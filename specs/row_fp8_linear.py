@@ -24,7 +24,7 @@ class RowFp8Linear(Fp8Head):
 
     @property
     def _load_registers(self) -> int:
-        return self._batch * self._tile_rows * (3 if self.has_residual else 2) // 2
+        return self._batch * self._tile_rows * (7 if self.has_residual else 4) // 4
 
     @kernel
     def quantize(self) -> Kernel:

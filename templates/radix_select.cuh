@@ -73,7 +73,8 @@ __device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach fo
 // The whole block must call it, once.
 template <int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
-    __shared__ Key best[MaxK];
+    constexpr int FEW = 256;
+    __shared__ Key best[MaxK > FEW ? MaxK : FEW];
     const auto for_each = [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
             Key own[16];
@@ -93,9 +94,9 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
         return;
     }
     // A few keys are sorted sooner than they are selected.
-    static_assert(MaxK >= 128 && THREADS >= 128);
-    const int kept = count <= 128 ? count : k;
-    if (count > 128) {
+    static_assert(THREADS >= FEW);
+    const int kept = count <= FEW ? count : k;
+    if (count > FEW) {
         select_largest(best, k, for_each);
     } else if (threadIdx.x < count) {
         best[threadIdx.x] = keys[threadIdx.x];

@@ -655,7 +655,8 @@ __device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach fo
 // The whole block must call it, once.
 template <int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
-    __shared__ Key best[MaxK];
+    constexpr int FEW = 256;
+    __shared__ Key best[MaxK > FEW ? MaxK : FEW];
     const auto for_each = [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
             Key own[16];
@@ -675,9 +676,9 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
         return;
     }
     // A few keys are sorted sooner than they are selected.
-    static_assert(MaxK >= 128 && THREADS >= 128);
-    const int kept = count <= 128 ? count : k;
-    if (count > 128) {
+    static_assert(THREADS >= FEW);
+    const int kept = count <= FEW ? count : k;
+    if (count > FEW) {
         select_largest(best, k, for_each);
     } else if (threadIdx.x < count) {
         best[threadIdx.x] = keys[threadIdx.x];
@@ -771,7 +772,7 @@ __device__ __forceinline__ unsigned pack(const int* levels, int add = 0, int shi
 }
 
 // A block owns a row. The rows that pad the last tile are zeros.
-#line 775 "_bounded_head.cu"
+#line 776 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_quantize)
 #define MIRGEN_ENTRY BoundedHead_quantize
 using source_type = __nv_bfloat16;
@@ -843,14 +844,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             mirgen::store(place, words);
         }
     }
-#line 847 "_bounded_head.cu"
+#line 848 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 105 "templates/bounded_head.cu.j2"
 // A block owns a token. The scan starts loading weights meanwhile, so this takes almost no time.
-#line 854 "_bounded_head.cu"
+#line 855 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_encode)
 #define MIRGEN_ENTRY BoundedHead_encode
 using input_type = __nv_bfloat16;
@@ -918,7 +919,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float terms = Row::sum([&](int i, int j) { return fabsf(along_mean[i][j]); });
     // Four times the terms' magnitudes overflows, and so keeps the row, wherever the exact sum might.
     if (threadIdx.x == 0) record.header() = {scale, shift, spread * norm, spread * error, 4 * (norm + error), 4 * terms};
-#line 922 "_bounded_head.cu"
+#line 923 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -969,7 +970,7 @@ __device__ __forceinline__ void multiply_codes(
 }
 
 // A block owns a tile of rows, whose steps its warps take in turn. A thread then finishes one row.
-#line 973 "_bounded_head.cu"
+#line 974 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_scan)
 #define MIRGEN_ENTRY BoundedHead_scan
 using codes_type = unsigned char;
@@ -1016,7 +1017,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const bool allowed = !mask || mask[token * mask_stride0 + row];
         record.ceilings()[row] = !allowed ? MASKED : ceiling != ceiling ? ~0u : ordered(ceiling);
     });
-#line 1020 "_bounded_head.cu"
+#line 1021 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1025,7 +1026,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 // Rows are dealt into as many groups as there are seeds, like cards, since likely tokens have neighbouring
 // ids. A block owns eight groups of one token, and takes the row of each with the highest ceiling. The
 // last block to finish finds the threshold.
-#line 1029 "_bounded_head.cu"
+#line 1030 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_seed)
 #define MIRGEN_ENTRY BoundedHead_seed
 using input_type = __nv_bfloat16;
@@ -1097,7 +1098,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     sort_largest<MAX_K>(record.seeds(), groups, k, [&](int position, Key key) {
         if (position == k - 1) record.header().threshold = key;
     });
-#line 1101 "_bounded_head.cu"
+#line 1102 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1105,7 +1106,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 295 "templates/bounded_head.cu.j2"
 // Rows are dealt to the blocks in runs of eight. A block lists those of its rows that survive for any token,
 // and computes 16 of them at a time, for all those tokens at once.
-#line 1109 "_bounded_head.cu"
+#line 1110 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_sift)
 #define MIRGEN_ENTRY BoundedHead_sift
 using input_type = __nv_bfloat16;
@@ -1191,14 +1192,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (threadIdx.x < tokens && counts[threadIdx.x]) {
         atomicAdd(&Record(records, threadIdx.x).header().recomputed, counts[threadIdx.x]);
     }
-#line 1195 "_bounded_head.cu"
+#line 1196 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 368 "templates/bounded_head.cu.j2"
 // A block owns a token.
-#line 1202 "_bounded_head.cu"
+#line 1203 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_rank_i64)
 #define MIRGEN_ENTRY BoundedHead_rank_i64
 using records_type = unsigned;
@@ -1232,7 +1233,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::wait_for_previous_kernel();
     if (recomputed && threadIdx.x == 0) recomputed[blockIdx.x] = record.header().recomputed;
     write_top(record.candidates(), record.header().candidates, k, values + blockIdx.x * k, ids + blockIdx.x * k);
-#line 1236 "_bounded_head.cu"
+#line 1237 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

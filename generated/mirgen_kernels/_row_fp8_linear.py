@@ -33,8 +33,8 @@ class RowFp8Linear(rt.Family):
     _kernel_names = ("quantize", "round_input", "project")
     _tunables = (
         ("_tile_rows", (16, 32)),
-        ("_batch", (3, 2, 1, 4, 6)),
-        ("_resident_warps", (24, 32, 16, 8)),
+        ("_batch", (3, 2, 4, 5, 6, 1)),
+        ("_resident_warps", (16, 24, 32, 8)),
     )
     _trials = "mirgen.tuning.head_trials:row_fp8"
 
@@ -73,7 +73,7 @@ class RowFp8Linear(rt.Family):
 
     @property
     def _load_registers(self) -> int:
-        return self._batch * self._tile_rows * (3 if self.has_residual else 2) // 2
+        return self._batch * self._tile_rows * (7 if self.has_residual else 4) // 4
 
     @property
     def blocks(self) -> int:
@@ -123,20 +123,19 @@ class RowFp8Linear(rt.Family):
             output_features=self.output_features,
         )
         self._rule(
-            self._batch <= self._turns
-            and (
-                2048 // self._resident_warps // 8 <= self._load_registers
+            (
+                2048 // self._resident_warps // 7 <= self._load_registers
                 and self._load_registers <= 2048 // self._resident_warps - 24
-            ),
+            )
+            and rt.round_up(self._turns, self._batch) <= self._turns + self._turns // 6,
             "sound_tiles",
-            "The loads in flight must fit a row and the registers, and not leave most of them "
-            "idle.",
-            "_batch <= _turns and (2048 // _resident_warps // 8 <= _load_registers and "
-            "_load_registers <= 2048 // _resident_warps - 24)",
-            _batch=self._batch,
-            _turns=self._turns,
+            "Batches must nearly fill a row, fit the registers, and not leave most of them idle.",
+            "(2048 // _resident_warps // 7 <= _load_registers and _load_registers <= 2048 // "
+            "_resident_warps - 24) and round_up(_turns, _batch) <= _turns + _turns // 6",
             _resident_warps=self._resident_warps,
             _load_registers=self._load_registers,
+            _turns=self._turns,
+            _batch=self._batch,
         )
         self._rule(
             self.input_features % 64 == 0,

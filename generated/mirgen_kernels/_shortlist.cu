@@ -548,7 +548,8 @@ __device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach fo
 // The whole block must call it, once.
 template <int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
-    __shared__ Key best[MaxK];
+    constexpr int FEW = 256;
+    __shared__ Key best[MaxK > FEW ? MaxK : FEW];
     const auto for_each = [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
             Key own[16];
@@ -568,9 +569,9 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
         return;
     }
     // A few keys are sorted sooner than they are selected.
-    static_assert(MaxK >= 128 && THREADS >= 128);
-    const int kept = count <= 128 ? count : k;
-    if (count > 128) {
+    static_assert(THREADS >= FEW);
+    const int kept = count <= FEW ? count : k;
+    if (count > FEW) {
         select_largest(best, k, for_each);
     } else if (threadIdx.x < count) {
         best[threadIdx.x] = keys[threadIdx.x];
@@ -628,7 +629,7 @@ __device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k
 constexpr int CHUNKS = chunks;
 
 // A block owns one chunk of one token's logits, held in registers.
-#line 632 "_shortlist.cu"
+#line 633 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
 using logits_type = __nv_bfloat16;
@@ -673,7 +674,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 677 "_shortlist.cu"
+#line 678 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -690,7 +691,7 @@ __device__ __forceinline__ const Key* own_shortlist(const unsigned* workspace) {
     return shortlist + blockIdx.x % REFINE_BLOCKS * 16;
 }
 
-#line 694 "_shortlist.cu"
+#line 695 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
 using input_type = __nv_bfloat16;
@@ -723,7 +724,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         logits[token * output_features + row_of(slot)] = logits_type(logit);
     });
-#line 727 "_shortlist.cu"
+#line 728 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -754,14 +755,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         exact[slot] = Keys<>::make(ordered(logit), row_of(slot));
     });
-#line 758 "_shortlist.cu"
+#line 759 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 65 "templates/shortlist.cu.j2"
 // A block owns one token.
-#line 765 "_shortlist.cu"
+#line 766 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
 using candidates_type = unsigned;
@@ -791,7 +792,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     write_top(reinterpret_cast<const Key*>(candidates) + token * count, count, k, values + token * k, ids + token * k);
-#line 795 "_shortlist.cu"
+#line 796 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
