@@ -10,11 +10,12 @@ from tests.projects import Sandbox
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compile_cache(tmp_path_factory):
-    """Keep the tests out of the user's cache, unless MIRGEN_CACHE_DIR asks for one."""
+def user_folders(tmp_path_factory):
+    """Keep the tests from the user's profile, and cache unless MIRGEN_CACHE_DIR asks for one."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ.setdefault("MIRGEN_CACHE_DIR", str(shared / "cache"))
+    os.environ["MIRGEN_PROFILE"] = str(base / "profile.json")
 
 
 @pytest.fixture
@@ -64,3 +65,10 @@ def cuda_torch(torch):
 @pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def user_profile(tmp_path, monkeypatch):
+    """The path of a tuning profile that this test alone uses."""
+    monkeypatch.setenv("MIRGEN_PROFILE", str(tmp_path / "profile.json"))
+    return tmp_path / "profile.json"

@@ -127,7 +127,18 @@ def test_bench_refuses_before_it_measures(tmp_path):
 def test_bench_prints_and_saves_a_head_s_results(tmp_path):
     result = command("bench", "head", "--shape", "576x49152", "--json", tmp_path / "out.json")
     assert result.stdout.startswith(mirgen.device_info().name), result.stderr
-    (section,) = json.loads((tmp_path / "out.json").read_text())["sections"]
-    names = [row["name"] for row in section["results"]]
-    assert names[:4] == ["exact bf16", "block FP8", "refinement alone", "block FP8 + refinement"]
+    sections = json.loads((tmp_path / "out.json").read_text())["sections"]
+    names = [row["name"] for section in sections for row in section["results"]]
+    assert {name.partition(",")[0] for name in names} > set(mirgen.ops.Execution)
     assert all(name in result.stdout for name in names)
+
+
+def test_plan_needs_no_gpu():
+    shape = "2880x201088"
+    result = command("plan", shape, "--arch", "sm_90", CUDA_VISIBLE_DEVICES="")
+    assert result.stdout.startswith("execution: int8_bounded\nsource:    tuned\nreason:    int8")
+    result = command("plan", shape, "--arch", "sm_120", "--output-head", "fp8_residual")
+    assert 'also needs numerical="throughput" and admission="experimental"' in result.stdout
+    assert "name an architecture" in refusal("plan", shape, CUDA_VISIBLE_DEVICES="")
+    assert "the shape must be like" in refusal("plan", "0x5", "--arch", "sm_90")
+    assert "numerical must be one of" in refusal("plan", shape, "--numerical", "fast")

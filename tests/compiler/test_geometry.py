@@ -43,8 +43,18 @@ STRATEGIES = {
     "selected_count": st.integers(1, 4),
     "batch_slots": st.sampled_from([1, 16, 64, 128]),
     **dict.fromkeys(("tile_rows", "tile_depth"), st.sampled_from([64, 128])),
-    **dict.fromkeys(("finite_only", "transposed", *FLAGS), st.booleans()),
+    **dict.fromkeys(("finite_only", "has_residual", "rounds_input"), st.booleans()),
+    **dict.fromkeys(("transposed", *FLAGS), st.booleans()),
+    **dict.fromkeys(("spread", "temperature", "top_p", "softcap"), st.sampled_from([0.0, 0.5])),
+    "logit_scale": st.just(1.0),
+    "Sampler.k": sizes,
+    "BoundedHead.bits": st.sampled_from([4, 8]),
+    "BoundedHead.tokens": st.integers(1, 17),
 }
+
+
+def strategy_of(family, name):
+    return STRATEGIES.get(f"{family._name}.{name}", STRATEGIES.get(name, sizes))
 
 
 def members(spec, role):
@@ -54,9 +64,8 @@ def members(spec, role):
 
 
 def compare(data, spec_class, generated_class, enums=None):
-    fields = {
-        name: data.draw(STRATEGIES.get(name, sizes), name) for name in generated_class._fields
-    }
+    given = inspect.signature(generated_class).parameters
+    fields = {name: data.draw(strategy_of(generated_class, name), name) for name in given}
     spec = spec_class(**fields | {name: kind(fields[name]) for name, kind in (enums or {}).items()})
     if not all(getattr(spec, rule)() for rule in members(spec, "rule")):
         with pytest.raises(mirgen.ArgumentError, match="is broken"):
@@ -72,7 +81,7 @@ def compare(data, spec_class, generated_class, enums=None):
 def compare_kernel(data, method, family, kernel):
     values = {}
     for name, parameter in inspect.signature(method).parameters.items():
-        strategy = STRATEGIES.get(name, sizes)
+        strategy = strategy_of(family, name)
         values[name] = data.draw(
             st.none() | strategy if parameter.default is None else strategy, name
         )
@@ -97,7 +106,9 @@ def plan(family, kernel, buffers, values):
     """Give the generated checks the inputs that the spec describes. No memory is needed."""
     views = {}
     for name, buffer in buffers.items():
-        if buffer.when and (buffer.read or isinstance(buffer, dsl.In | dsl.InOut)):
+        if buffer.when and (
+            buffer.read or buffer.optional or not isinstance(buffer, dsl.Out | dsl.Workspace)
+        ):
             dtype = (
                 buffers[buffer.dtype.buffer].dtype
                 if isinstance(buffer.dtype, dsl.SameAs)

@@ -5,7 +5,7 @@ import pytest
 from mirgen.testing import Device, assert_close, assert_same_bits, references
 from mirgen_kernels import AffineEmbedding, BlockFp8Linear, DenseCast, DenseVector
 from tests.kernels import checks
-from tests.kernels.data import normal
+from tests.kernels.data import head_weight, normal
 
 pytestmark = pytest.mark.gpu
 
@@ -40,7 +40,7 @@ def test_quantize_has_the_same_bits(random):
 def test_sums_agree_within_rounding(random):
     dense, linear = DenseVector.examples()["wide"], BlockFp8Linear.examples()["wide"]
     for family, kernel in ((dense, dense.execute), (linear, linear.project)):
-        weight, x = checks.head_weight(family, random), normal(random, (3, family.input_features))
+        weight, x = head_weight(family, random), normal(random, (3, family.input_features))
         weights = references.quantize_fp8(weight) if family is linear else [weight]
         results = on_both(kernel, x, *weights, normal(random, (3, 35), "f32"))
         assert_close(*results, terms=references.product(x, weight)[1])

@@ -46,13 +46,14 @@ def test_matches_its_reference(device, random, family, example, name, dtypes):
 @pytest.mark.parametrize("device", ["gpu"], indirect=True)
 @pytest.mark.parametrize(
     ("geometry", "name"),
-    [
-        pytest.param(geometry, kernel._name, id=f"{kernel._owner}-{example}")
+    {
+        # Kernels that share a check run once.
+        CHECKS[kernel._owner]: pytest.param(geometry, kernel._name, id=f"{kernel._owner}-{example}")
         for family in FAMILIES
         for example, geometry in family.examples().items()
         if example in FULL_SIZE
         for kernel in geometry._kernels()
-    ],
+    }.values(),
 )
 def test_matches_its_reference_at_full_size(device, random, geometry, name):
     CHECKS[getattr(geometry, name)._owner](device, geometry, random)

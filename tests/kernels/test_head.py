@@ -5,8 +5,8 @@ import pytest
 import mirgen
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen_kernels import BlockFp8Linear, DenseVector
-from tests.kernels import checks
-from tests.kernels.data import BF16, normal
+from tests.kernels import head_checks
+from tests.kernels.data import BF16, head_weight, normal
 
 DENSE = DenseVector.examples()["one_warp"]
 LINEAR = BlockFp8Linear.examples()["whole_blocks"]
@@ -14,12 +14,12 @@ LINEAR = BlockFp8Linear.examples()["whole_blocks"]
 
 @pytest.mark.parametrize("tokens", [1, 2, 8, 9, 16, 17])
 def test_any_number_of_tokens(device, random, tokens):
-    checks.dense_vector(device, DENSE, random, "f32", tokens=tokens)
-    checks.project(device, LINEAR, random, "f32", tokens=tokens)
+    head_checks.dense_vector(device, DENSE, random, "f32", tokens=tokens)
+    head_checks.project(device, LINEAR, random, "f32", tokens=tokens)
 
 
 def test_one_flat_token_gives_flat_logits(device, random):
-    weight, x = checks.head_weight(DENSE, random), normal(random, 40)
+    weight, x = head_weight(DENSE, random), normal(random, 40)
     expected, terms = references.product(x, weight)
     assert_close(DENSE.execute(device.array(x), device.array(weight)), expected, terms=terms)
     assert DENSE.execute(device.array(x[None]), device.array(weight)).shape == (1, 50)
@@ -27,7 +27,7 @@ def test_one_flat_token_gives_flat_logits(device, random):
 
 @pytest.mark.parametrize("dtype", ["bf16", "f32"])
 def test_alpha_and_beta(device, random, dtype):
-    weight, x = checks.head_weight(DENSE, random), normal(random, (3, 40))
+    weight, x = head_weight(DENSE, random), normal(random, (3, 40))
     before = normal(random, (3, 50), dtype, 30)
     output = device.array(before)
     DENSE.execute(device.array(x), device.array(weight), output, alpha=-0.5, beta=3)
@@ -37,7 +37,7 @@ def test_alpha_and_beta(device, random, dtype):
 
 @pytest.mark.parametrize("padding", [0, 1])
 def test_the_last_position_of_each_sequence(device, random, padding):
-    weight, states = checks.head_weight(DENSE, random), normal(random, (3, 5, 40 + padding))
+    weight, states = head_weight(DENSE, random), normal(random, (3, 5, 40 + padding))
     logits = DENSE.execute(device.array(states)[:, -1, padding:], device.array(weight))
     expected, terms = references.product(states[:, -1, padding:], weight)
     assert_close(logits, expected, terms=terms)
@@ -45,14 +45,14 @@ def test_the_last_position_of_each_sequence(device, random, padding):
 
 def test_a_token_has_the_same_bits_alone_in_a_batch_and_misaligned(device, random):
     family = DenseVector.examples()["wide"]
-    weight, x = device.array(checks.head_weight(family, random)), normal(random, (10, 2888))
+    weight, x = device.array(head_weight(family, random)), normal(random, (10, 2888))
     batch = family.execute(device.array(x), weight, device.poisoned((10, 35), "f32"))
     alone = family.execute(device.array(x[9], offset=3), weight, device.poisoned(35, "f32"))
     assert_same_bits(alone, batch[9])
 
 
 def test_a_nan_spoils_only_its_own_row_and_token(device, random):
-    weight, x = checks.head_weight(DENSE, random), normal(random, (3, 40))
+    weight, x = head_weight(DENSE, random), normal(random, (3, 40))
     weight[49, 39], x[1, 0] = np.nan, np.nan
     expected, terms = references.product(x, weight)
     assert np.isnan(expected).sum() == 50 + 2

@@ -38,7 +38,7 @@ def test_an_embedding_whose_table_and_output_pass_2_to_the_31(cupy, random):
     assert_same_bits(output[-3:], references.affine_embedding(*last, np.arange(3), 8))
 
 
-@pytest.mark.parametrize("execution", ["bf16", "fp8_block_refined"])
+@pytest.mark.parametrize("execution", ["bf16", "fp8_block_refined", "int8_bounded", "int4_bounded"])
 def test_the_last_rows_of_a_weight_past_2_to_the_31(cupy, random, execution):
     rows, last, x = 513 * 2048, normal(random, (16, 2048)), normal(random, 2048)
     weight = cupy.zeros((rows, 2048), BF16)
@@ -50,9 +50,10 @@ def test_the_last_rows_of_a_weight_past_2_to_the_31(cupy, random, execution):
     assert_close(values, expected[best], terms=terms[best])
 
 
-def test_70000_tokens_through_a_head(cupy, random):
+@pytest.mark.parametrize("execution", ["fp8_block_refined", "int8_bounded"])
+def test_70000_tokens_through_a_head(cupy, random, execution):
     weight, x = normal(random, (100, 64)), normal(random, (70_000, 64))
-    head = OutputHead(cupy.asarray(weight), "fp8_block_refined")
+    head = OutputHead(cupy.asarray(weight), execution)
     expected, terms = references.product(x, weight)
     assert_close(head.logits(cupy.asarray(x)), expected, terms=terms)
     assert_close(head.top_k(cupy.asarray(x), 1)[0][:, 0], expected.max(1), terms=terms.max(1))

@@ -106,8 +106,11 @@ def test_given_outputs_mean_no_allocation(cupy, random, weight):
 
 
 @pytest.mark.parametrize("captured_by", ["mirgen", "cupy"])
-def test_a_graph_sees_new_input_and_keeps_its_workspace(cupy, random, weight, captured_by):
-    head, x = OutputHead(cupy.asarray(weight), "fp8_block_refined"), cupy.asarray(weight[0])
+@pytest.mark.parametrize("execution", ["fp8_block_refined", "int8_bounded", "int4_bounded"])
+def test_a_graph_sees_new_input_and_keeps_its_workspace(
+    cupy, random, weight, execution, captured_by
+):
+    head, x = OutputHead(cupy.asarray(weight), execution), cupy.asarray(weight[0])
     if captured_by == "mirgen":
         with mirgen.capture() as graph:
             stream = cupy.cuda.get_current_stream()
@@ -183,8 +186,9 @@ def test_a_failed_capture_leaves_the_gpu_usable(cupy):
     assert_same_bits(CAST.f32_to_bf16(values), VALUES.astype(BF16))
 
 
-def test_eight_threads_share_one_head(cupy, random, weight):
-    head = OutputHead(cupy.asarray(weight), "fp8_block_refined")
+@pytest.mark.parametrize("execution", ["fp8_block_refined", "int4_bounded"])
+def test_eight_threads_share_one_head(cupy, random, weight, execution):
+    head = OutputHead(cupy.asarray(weight), execution)
     tokens = [cupy.asarray(weight[row]) for row in range(8)]
     cupy.cuda.runtime.deviceSynchronize()
 

@@ -1,7 +1,7 @@
 """The heads of real models, with their hidden states on real text.
 
 The text is Python's own reference, as `help()` shows it, and its licence is the calibration. For a
-machine without a network, `python -m tests.kernels.real_heads FOLDER` writes them elsewhere, and
+machine without a network, `python -m tests.head.real_heads FOLDER` writes them elsewhere, and
 MIRGEN_TEST_HEADS=FOLDER makes the tests read that.
 """
 

@@ -8,12 +8,10 @@ import mirgen
 from mirgen.ops import Execution, Fp8Refinement, OutputHead
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen_kernels import DenseVector
+from tests.head.common import COLUMNS, ROWS, every_execution
 from tests.kernels.data import BF16, normal
 
-ROWS, COLUMNS = 301, 64
 SHAPE = {"input_features": COLUMNS, "output_features": ROWS}
-
-every_execution = pytest.mark.parametrize("execution", list(Execution))
 
 
 def column_weight(first_column):
@@ -39,19 +37,51 @@ def test_logits_and_top_k(device, random, execution):
     assert_close(values, np.take_along_axis(expected, best, 1), terms=terms.max())
 
 
+@every_execution
+def test_a_bias_and_a_mask(device, random, execution):
+    weight, x = normal(random, (ROWS, COLUMNS)), normal(random, (3, COLUMNS))
+    bias = normal(random, ROWS, scale=10)
+    mask = np.zeros((3, ROWS + 1), bool)
+    mask[0, :-1], mask[1, [2, 300]] = random.random(ROWS) < 0.3, True
+    head = OutputHead(device.array(weight), execution, bias=device.array(bias))
+    values, ids = map(device.numpy, head.top_k(device.array(x), 4, mask=device.array(mask)[:, :-1]))
+
+    model = "bf16" if "refined" in execution else execution
+    logits, terms = references.head_logits(x, weight, model)
+    logits = np.where(mask[:, :-1], logits + bias.astype(float), -np.inf)
+    best = np.stack([references.largest(row, 4) for row in logits])
+    assert best[1, 2:].tolist() == [0, 1] and best[2].tolist() == [0, 1, 2, 3]
+    assert_same_bits(ids, best)
+    assert_close(values, np.take_along_axis(logits, best, 1), terms=terms.max())
+
+
+@every_execution
+def test_a_workspace_of_the_stated_size_serves_and_may_hold_garbage(device, random, execution):
+    head = OutputHead(device.array(normal(random, (ROWS, COLUMNS))), execution)
+    x = device.array(normal(random, (18, COLUMNS)))
+    scratch = device.poisoned(head.workspace_elements(18), "u32")
+    assert_same_bits(head.logits(x, workspace=scratch), head.logits(x))
+    scratch = device.poisoned(head.workspace_elements(18, 70), "u32")
+    values, ids = map(device.numpy, head.top_k(x, 70, workspace=scratch))
+    alone = head.top_k(x[17], 70, workspace=scratch)
+    assert_same_bits(alone[0], values[17])
+    assert_same_bits(alone[1], ids[17])
+
+
 def test_the_default_is_exact(emulator, random):
     head = OutputHead(normal(random, (ROWS, COLUMNS)))
     assert head.execution is Execution.bf16
     assert (head.input_features, head.output_features) == (COLUMNS, ROWS)
 
 
-def test_a_k_past_the_shortlist_runs_exact(device, random):
-    weight, x = (device.array(normal(random, shape)) for shape in ((ROWS, COLUMNS), COLUMNS))
-    refined, exact = (
-        OutputHead(weight, name).top_k(x, ROWS) for name in ("fp8_block_refined", "bf16")
-    )
-    assert_same_bits(refined[0], exact[0])
-    assert_same_bits(refined[1], exact[1])
+@pytest.mark.parametrize(("execution", "k"), [("fp8_block_refined", 128), ("auto_refined", 64)])
+def test_a_shortlist_can_miss_and_a_k_past_it_runs_exact(device, execution, k):
+    """In FP8, every row is the same."""
+    weight, x = column_weight([1] * (ROWS - 1) + [1 + 2**-7])
+    weight[:, 1] = 448
+    head, x = OutputHead(device.array(weight), execution), device.array(x)
+    assert device.numpy(head.top_k(x, k)[1]).tolist() == list(range(k))
+    assert device.numpy(head.top_k(x, k + 1)[1]).tolist() == [ROWS - 1, *range(k)]
 
 
 @every_execution
@@ -140,8 +170,35 @@ WEIGHT, X = np.ones((ROWS, COLUMNS), BF16), np.ones(COLUMNS, BF16)
     [
         (
             lambda: OutputHead(WEIGHT, "fp4"),
-            "OutputHead: execution must be one of 'bf16', 'fp8_block_vectorized', "
-            "'fp8_block_refined', got 'fp4'",
+            "OutputHead: execution must be one of "
+            f"{', '.join(repr(execution.value) for execution in Execution)}, got 'fp4'",
+        ),
+        (
+            lambda: OutputHead(WEIGHT, policy="throughput"),
+            "OutputHead: policy must be a mirgen.ops.Policy, got 'throughput'",
+        ),
+        (
+            lambda: OutputHead(WEIGHT, bias=X),
+            "OutputHead: bias must be bf16[output_features=301], got bf16[64]: "
+            "it needs 301 elements",
+        ),
+        (
+            lambda: OutputHead(WEIGHT, "int4_bounded", calibration=WEIGHT[:, :40]),
+            "OutputHead: calibration must be bf16[tokens=301, input_features=64], "
+            "got bf16[301, 40]",
+        ),
+        (
+            lambda: OutputHead(WEIGHT, "int4_bounded", sigmas=0),
+            "OutputHead: sigmas must be finite and positive, got 0",
+        ),
+        (
+            lambda: OutputHead(WEIGHT).top_k(X, 1, mask=np.ones(ROWS, "u1")),
+            "OutputHead.top_k: mask must be bool[tokens=1, output_features=301], got u8[301]",
+        ),
+        (
+            lambda: OutputHead(WEIGHT).top_k(X, 1, recomputed=np.ones(1, "i4")),
+            "OutputHead.top_k: recomputed must be omitted: it is used only when the execution is "
+            "bounded",
         ),
         (
             lambda: OutputHead(X),
@@ -185,6 +242,6 @@ def test_a_refusal_comes_before_the_first_kernel_of_the_chain(emulator):
     head, output = OutputHead(WEIGHT, "fp8_block_refined"), np.zeros(ROWS, "f4")
     with pytest.raises(mirgen.ArgumentError, match="it needs at least 256 elements"):
         head.logits(X, output, workspace=np.zeros(255, "u4"))
-    with pytest.raises(mirgen.ArgumentError, match=r"workspace is written .* overlaps output"):
+    with pytest.raises(mirgen.ArgumentError, match=r"output is written .* overlaps workspace"):
         head.logits(X, output, workspace=output.view("u4"))
     assert not output.any()
