@@ -93,3 +93,14 @@ def python(*arguments, cwd=ROOT, paths=(), **variables):
         text=True,
         timeout=280,
     )
+
+
+def command(*arguments, **options):
+    return python("-m", "mirgen", *arguments, **options)
+
+
+def refusal(*arguments, **options):
+    result = command(*arguments, **options)
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr
+    return result.stderr

@@ -9,7 +9,7 @@ import pytest
 
 import mirgen
 from tests.kernels.data import BF16, normal
-from tests.projects import ROOT, SCALE_TEMPLATE, python
+from tests.projects import ROOT, SCALE_TEMPLATE, command, python, refusal
 
 BUILD_AND_LIST_MODULES = """
 import runpy, sys
@@ -19,17 +19,6 @@ try:
 finally:
     print(sorted({"cupy", "mirgen_kernels", "mirgen.runtime", "numpy"} & set(sys.modules)))
 """
-
-
-def command(*arguments, **options):
-    return python("-m", "mirgen", *arguments, **options)
-
-
-def refusal(*arguments, **options):
-    result = command(*arguments, **options)
-    assert result.returncode == 1
-    assert "Traceback" not in result.stderr
-    return result.stderr
 
 
 def test_check_shows_drift_and_writes_nothing(sandbox):

@@ -61,6 +61,23 @@ def test_ptx_with_a_twin_runs(sandbox, device):
     assert_same_bits(sandbox.scale(template=template).load().Scale().run(device.array(-X)), X)
 
 
+def test_two_kernels_do_not_share_the_shared_memory_of_a_function(sandbox, emulator):
+    template = """
+        inline __device__ float mirrored(float value) {
+            __shared__ float row[width];
+            row[threadIdx.x] = value;
+            __syncthreads();
+            return row[width - 1 - threadIdx.x];
+        }
+        {% kernel run %}
+            y[threadIdx.x] = mirrored(x[threadIdx.x]);
+        {% endkernel %}
+    """
+    scale = sandbox.scale(template=template).load().Scale
+    for x in (X, np.arange(512, dtype=np.float32)):
+        assert_same_bits(scale(width=len(x)).run(x), x[::-1])
+
+
 def test_more_static_shared_memory_than_cuda_allows(sandbox, emulator):
     with pytest.raises(mirgen.CompileError, match="65536 bytes of static shared memory"):
         run(sandbox, "__shared__ float s[16384]; s[threadIdx.x] = 1; __syncthreads(); y[0] = s[3];")
