@@ -23,12 +23,12 @@ class _Generation:
     """What is known of the cards of one major compute capability."""
 
     shapes: Mapping[tuple[int, int], Execution] = attrs.Factory(dict)
-    bounded_from: Mapping[Execution, int] = attrs.Factory(dict)
-    """The number of weights from which a bounded execution gains, the fastest first."""
+    bounded_from: int | None = None
+    """The number of weights from which the bounded executions gain."""
 
 
 _GENERATIONS = {
-    9: _Generation(bounded_from={Execution.int4_bounded: 2**24, Execution.int8_bounded: 2**24}),
+    9: _Generation(bounded_from=25_000_000),
     # From libmir-cuda 0.3.0, and not measured here.
     12: _Generation(dict.fromkeys([(2816, 262144), (4096, 151936)], Execution.auto_refined)),
 }
@@ -134,7 +134,7 @@ class Planner:
 
     @property
     def _bounded(self) -> list[Execution]:
-        """The bounded executions that `auto` may give."""
+        """The bounded executions that `auto` may give, the fastest last."""
         return [Execution.int8_bounded] + [Execution.int4_bounded] * (not self.policy._lacks)
 
     def _explicit(self, execution: Execution, columns: int) -> HeadPlan:
@@ -166,21 +166,20 @@ class Planner:
         cards = f"compute capability {self._major}"
         if execution := self._generation.shapes.get((columns, rows)):
             return HeadPlan(execution, "tuned", f"it is validated for this shape on {cards}")
-        why = (
-            f"nothing faster is validated for this shape on {cards}: "
-            f"`mirgen tune --shape {columns}x{rows}` measures it on your card"
-        )
-        for execution, least in self._generation.bounded_from.items():
-            if execution not in self._bounded:
-                continue
-            gain = f"{execution} gains on {cards} from {least:,} weights on"
-            why = misfit(execution, columns)
-            if not why and columns * rows >= least:
-                exact = execution is Execution.int8_bounded
-                kind = "its top k is exact" if exact else "the policy accepts a statistical bound"
-                return HeadPlan(execution, "tuned", f"{gain}, and {kind}")
-            why = why or f"{gain}, and this head has {columns * rows:,}"
-        return _fallback(why)
+        execution, least = self._bounded[-1], self._generation.bounded_from
+        if why := misfit(execution, columns):
+            return _fallback(why)
+        if least is None:
+            return _fallback(
+                f"nothing faster is validated for this shape on {cards}: "
+                f"`mirgen tune --shape {columns}x{rows}` measures it on your card"
+            )
+        gain = f"{execution} gains on {cards} from {least:,} weights on"
+        if columns * rows < least:
+            return _fallback(f"{gain}, and this head has {columns * rows:,}")
+        exact = execution is Execution.int8_bounded
+        kind = "its top k is exact" if exact else "the policy accepts a statistical bound"
+        return HeadPlan(execution, "tuned", f"{gain}, and {kind}")
 
 
 def _fallback(reason: str) -> HeadPlan:
