@@ -587,17 +587,42 @@ __device__ __forceinline__ void recompute(
 #line 6 "templates/radix_select.cuh"
 using Key = unsigned long long;
 
+// For one warp: the last of 256 bins that has fewer than k keys before it, packed as the bin (8 bits), the
+// keys wanted from it (23), and whether those are all that it has (1).
+__device__ __forceinline__ unsigned find_bin(const unsigned* counts, unsigned k) {
+    const int lane = threadIdx.x;
+    const mirgen::Vec<unsigned> own[2] = {mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane),
+                                          mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane + 4)};
+    unsigned total = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) total += own[i / 4][i % 4];
+    unsigned running = total;
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) {
+        const unsigned earlier = __shfl_up_sync(~0u, running, step);
+        if (lane >= step) running += earlier;
+    }
+    running -= total;
+    unsigned found = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+        const unsigned count = own[i / 4][i % 4];
+        if (running < k) found = (8 * lane + i) << 24 | (k - running) << 1 | (k - running == count);
+        running += count;
+    }
+    return __reduce_max_sync(~0u, found);
+}
+
 // Returns a threshold that exactly k keys reach. `for_each(visit)` visits this thread's keys, and is
 // called once for each byte that has to be looked at. The keys must all differ, there must be at
 // least k, and the whole block must call this, once.
 template <class ForEach>
 __device__ __forceinline__ Key kth_largest(unsigned k, ForEach for_each) {
-    // A histogram for each byte, so that a pass needs one barrier.
     __shared__ uint4 histograms[8][64];
+    __shared__ unsigned found;
     for (int i = threadIdx.x; i < 8 * 64; i += blockDim.x) histograms[i / 64][i % 64] = {0, 0, 0, 0};
     __syncthreads();
 
-    const int lane = threadIdx.x % 32;
     Key threshold = 0, settled = 0;
 #pragma unroll 1
     for (int pass = 0; pass < 8; ++pass) {
@@ -608,30 +633,12 @@ __device__ __forceinline__ Key kth_largest(unsigned k, ForEach for_each) {
             if ((key & settled) == threshold) atomicAdd(counts + (~key >> shift & 255), 1u);
         });
         __syncthreads();
-
-        // Every warp finds, for itself, the bin where the running count reaches k.
-        const mirgen::Vec<unsigned> own[2] = {mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane),
-                                              mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane + 4)};
-        unsigned total = 0;
-#pragma unroll
-        for (int i = 0; i < 8; ++i) total += own[i / 4][i % 4];
-        unsigned running = total;
-#pragma unroll
-        for (int step = 1; step < 32; step *= 2) {
-            const unsigned earlier = __shfl_up_sync(~0u, running, step);
-            if (lane >= step) running += earlier;
+        // The block is bound by its instructions, so a barrier costs less than every warp searching.
+        if (threadIdx.x < 32) {
+            const unsigned bin = find_bin(counts, k);
+            if (threadIdx.x == 0) found = bin;
         }
-        running -= total;
-        // The last bin with fewer than k keys before it, as (bin, keys wanted from it, all of them?).
-        unsigned found = 0;
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-            const unsigned count = own[i / 4][i % 4];
-            if (running < k) found = (8 * lane + i) << 24 | (k - running) << 1 | (k - running == count);
-            running += count;
-        }
-        found = __reduce_max_sync(~0u, found);
-
+        __syncthreads();
         threshold |= Key(~found >> 24) << shift;
         settled |= Key(255) << shift;
         k = found >> 1 & 0x7FFFFF;
@@ -657,11 +664,15 @@ template <int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
     constexpr int FEW = 256;
     __shared__ Key best[MaxK > FEW ? MaxK : FEW];
+    Key own[16];
+    bool held = false;
     const auto for_each = [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
-            Key own[16];
+            if (!held) {
 #pragma unroll
-            for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+                for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+            }
+            held = count <= 16 * THREADS;
 #pragma unroll
             for (int i = 0; i < 16; ++i) {
                 if (first + i * THREADS < count) visit(own[i]);
@@ -772,7 +783,7 @@ __device__ __forceinline__ unsigned pack(const int* levels, int add = 0, int shi
 }
 
 // A block owns a row. The rows that pad the last tile are zeros.
-#line 776 "_bounded_head.cu"
+#line 787 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_quantize)
 #define MIRGEN_ENTRY BoundedHead_quantize
 using source_type = __nv_bfloat16;
@@ -844,14 +855,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             mirgen::store(place, words);
         }
     }
-#line 848 "_bounded_head.cu"
+#line 859 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 105 "templates/bounded_head.cu.j2"
 // A block owns a token. The scan starts loading weights meanwhile, so this takes almost no time.
-#line 855 "_bounded_head.cu"
+#line 866 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_encode)
 #define MIRGEN_ENTRY BoundedHead_encode
 using input_type = __nv_bfloat16;
@@ -919,7 +930,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float terms = Row::sum([&](int i, int j) { return fabsf(along_mean[i][j]); });
     // Four times the terms' magnitudes overflows, and so keeps the row, wherever the exact sum might.
     if (threadIdx.x == 0) record.header() = {scale, shift, spread * norm, spread * error, 4 * (norm + error), 4 * terms};
-#line 923 "_bounded_head.cu"
+#line 934 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -970,7 +981,7 @@ __device__ __forceinline__ void multiply_codes(
 }
 
 // A block owns a tile of rows, whose steps its warps take in turn. A thread then finishes one row.
-#line 974 "_bounded_head.cu"
+#line 985 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_scan)
 #define MIRGEN_ENTRY BoundedHead_scan
 using codes_type = unsigned char;
@@ -1017,7 +1028,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const bool allowed = !mask || mask[token * mask_stride0 + row];
         record.ceilings()[row] = !allowed ? MASKED : ceiling != ceiling ? ~0u : ordered(ceiling);
     });
-#line 1021 "_bounded_head.cu"
+#line 1032 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1026,7 +1037,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 // Rows are dealt into as many groups as there are seeds, like cards, since likely tokens have neighbouring
 // ids. A block owns eight groups of one token, and takes the row of each with the highest ceiling. The
 // last block to finish finds the threshold.
-#line 1030 "_bounded_head.cu"
+#line 1041 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_seed)
 #define MIRGEN_ENTRY BoundedHead_seed
 using input_type = __nv_bfloat16;
@@ -1098,7 +1109,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     sort_largest<MAX_K>(record.seeds(), groups, k, [&](int position, Key key) {
         if (position == k - 1) record.header().threshold = key;
     });
-#line 1102 "_bounded_head.cu"
+#line 1113 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1106,7 +1117,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 295 "templates/bounded_head.cu.j2"
 // Rows are dealt to the blocks in runs of eight. A block lists those of its rows that survive for any token,
 // and computes 16 of them at a time, for all those tokens at once.
-#line 1110 "_bounded_head.cu"
+#line 1121 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_sift)
 #define MIRGEN_ENTRY BoundedHead_sift
 using input_type = __nv_bfloat16;
@@ -1192,14 +1203,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (threadIdx.x < tokens && counts[threadIdx.x]) {
         atomicAdd(&Record(records, threadIdx.x).header().recomputed, counts[threadIdx.x]);
     }
-#line 1196 "_bounded_head.cu"
+#line 1207 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 368 "templates/bounded_head.cu.j2"
 // A block owns a token.
-#line 1203 "_bounded_head.cu"
+#line 1214 "_bounded_head.cu"
 #if defined(MIRGEN_ENTRY_BoundedHead_rank_i64)
 #define MIRGEN_ENTRY BoundedHead_rank_i64
 using records_type = unsigned;
@@ -1233,7 +1244,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::wait_for_previous_kernel();
     if (recomputed && threadIdx.x == 0) recomputed[blockIdx.x] = record.header().recomputed;
     write_top(record.candidates(), record.header().candidates, k, values + blockIdx.x * k, ids + blockIdx.x * k);
-#line 1237 "_bounded_head.cu"
+#line 1248 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -480,17 +480,42 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
 #line 6 "templates/radix_select.cuh"
 using Key = unsigned long long;
 
+// For one warp: the last of 256 bins that has fewer than k keys before it, packed as the bin (8 bits), the
+// keys wanted from it (23), and whether those are all that it has (1).
+__device__ __forceinline__ unsigned find_bin(const unsigned* counts, unsigned k) {
+    const int lane = threadIdx.x;
+    const mirgen::Vec<unsigned> own[2] = {mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane),
+                                          mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane + 4)};
+    unsigned total = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) total += own[i / 4][i % 4];
+    unsigned running = total;
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) {
+        const unsigned earlier = __shfl_up_sync(~0u, running, step);
+        if (lane >= step) running += earlier;
+    }
+    running -= total;
+    unsigned found = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+        const unsigned count = own[i / 4][i % 4];
+        if (running < k) found = (8 * lane + i) << 24 | (k - running) << 1 | (k - running == count);
+        running += count;
+    }
+    return __reduce_max_sync(~0u, found);
+}
+
 // Returns a threshold that exactly k keys reach. `for_each(visit)` visits this thread's keys, and is
 // called once for each byte that has to be looked at. The keys must all differ, there must be at
 // least k, and the whole block must call this, once.
 template <class ForEach>
 __device__ __forceinline__ Key kth_largest(unsigned k, ForEach for_each) {
-    // A histogram for each byte, so that a pass needs one barrier.
     __shared__ uint4 histograms[8][64];
+    __shared__ unsigned found;
     for (int i = threadIdx.x; i < 8 * 64; i += blockDim.x) histograms[i / 64][i % 64] = {0, 0, 0, 0};
     __syncthreads();
 
-    const int lane = threadIdx.x % 32;
     Key threshold = 0, settled = 0;
 #pragma unroll 1
     for (int pass = 0; pass < 8; ++pass) {
@@ -501,30 +526,12 @@ __device__ __forceinline__ Key kth_largest(unsigned k, ForEach for_each) {
             if ((key & settled) == threshold) atomicAdd(counts + (~key >> shift & 255), 1u);
         });
         __syncthreads();
-
-        // Every warp finds, for itself, the bin where the running count reaches k.
-        const mirgen::Vec<unsigned> own[2] = {mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane),
-                                              mirgen::load<mirgen::Vec<unsigned>>(counts + 8 * lane + 4)};
-        unsigned total = 0;
-#pragma unroll
-        for (int i = 0; i < 8; ++i) total += own[i / 4][i % 4];
-        unsigned running = total;
-#pragma unroll
-        for (int step = 1; step < 32; step *= 2) {
-            const unsigned earlier = __shfl_up_sync(~0u, running, step);
-            if (lane >= step) running += earlier;
+        // The block is bound by its instructions, so a barrier costs less than every warp searching.
+        if (threadIdx.x < 32) {
+            const unsigned bin = find_bin(counts, k);
+            if (threadIdx.x == 0) found = bin;
         }
-        running -= total;
-        // The last bin with fewer than k keys before it, as (bin, keys wanted from it, all of them?).
-        unsigned found = 0;
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-            const unsigned count = own[i / 4][i % 4];
-            if (running < k) found = (8 * lane + i) << 24 | (k - running) << 1 | (k - running == count);
-            running += count;
-        }
-        found = __reduce_max_sync(~0u, found);
-
+        __syncthreads();
         threshold |= Key(~found >> 24) << shift;
         settled |= Key(255) << shift;
         k = found >> 1 & 0x7FFFFF;
@@ -550,11 +557,15 @@ template <int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
     constexpr int FEW = 256;
     __shared__ Key best[MaxK > FEW ? MaxK : FEW];
+    Key own[16];
+    bool held = false;
     const auto for_each = [&](auto visit) {
         for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
-            Key own[16];
+            if (!held) {
 #pragma unroll
-            for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+                for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+            }
+            held = count <= 16 * THREADS;
 #pragma unroll
             for (int i = 0; i < 16; ++i) {
                 if (first + i * THREADS < count) visit(own[i]);
@@ -629,7 +640,7 @@ __device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k
 constexpr int CHUNKS = chunks;
 
 // A block owns one chunk of one token's logits, held in registers.
-#line 633 "_shortlist.cu"
+#line 644 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
 using logits_type = __nv_bfloat16;
@@ -674,7 +685,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 678 "_shortlist.cu"
+#line 689 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -691,7 +702,7 @@ __device__ __forceinline__ const Key* own_shortlist(const unsigned* workspace) {
     return shortlist + blockIdx.x % REFINE_BLOCKS * 16;
 }
 
-#line 695 "_shortlist.cu"
+#line 706 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
 using input_type = __nv_bfloat16;
@@ -724,7 +735,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         logits[token * output_features + row_of(slot)] = logits_type(logit);
     });
-#line 728 "_shortlist.cu"
+#line 739 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -755,14 +766,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         exact[slot] = Keys<>::make(ordered(logit), row_of(slot));
     });
-#line 759 "_shortlist.cu"
+#line 770 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 65 "templates/shortlist.cu.j2"
 // A block owns one token.
-#line 766 "_shortlist.cu"
+#line 777 "_shortlist.cu"
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
 using candidates_type = unsigned;
@@ -792,7 +803,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     write_top(reinterpret_cast<const Key*>(candidates) + token * count, count, k, values + token * k, ids + token * k);
-#line 796 "_shortlist.cu"
+#line 807 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -37,7 +37,7 @@ _FAMILY_WORDS = frozenset(
     examples property classmethod functools str dict _name _source _fields _kernel_names _sealed
     _seal _check_rules _constants _bound_constants _kernels _convert _integer _float _bool _choice
     _rule _values candidates _tunables _trials _pinned _tunable _variant _geometry _tuned _settle
-    _combinations
+    _combinations _rules_kept
     """.split()  # noqa: SIM905
 )
 

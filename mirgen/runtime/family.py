@@ -30,6 +30,7 @@ class Family:
     _pinned: frozenset[str] = frozenset()
     """The tunable fields that were given. With any, no profile applies."""
     _sealed = False
+    _rules_kept = 0
 
     def __init_subclass__(cls) -> None:
         if "_fields" in cls.__dict__:
@@ -84,16 +85,17 @@ class Family:
 
     def _seal(self) -> None:
         """End construction, with the first combination of tunable values that the rules allow."""
-        refusals = []
+        refusals: dict[int, ArgumentError] = {}
         for values in self._combinations():
-            vars(self).update(values)
+            vars(self).update(values, _rules_kept=0)
             try:
                 self._settle()
             except ArgumentError as refusal:
-                refusals.append(refusal)
+                refusals.setdefault(self._rules_kept, refusal)
             else:
                 return
-        raise refusals[0]
+        # The combination that came furthest names the rule that no tuning can mend.
+        raise refusals[max(refusals)]
 
     def _settle(self) -> None:
         """Check the rules, and that every constant can be worked out."""
@@ -147,6 +149,7 @@ class Family:
         if not holds:
             rule = f"the rule {name} is broken. {message}".rstrip()
             raise broken_rule(type(self).__name__, rule, expected, values)
+        self._rules_kept += 1
 
     def _values(self) -> dict[str, object]:
         free = set(dict(self._tunables)) - self._pinned

@@ -13,7 +13,7 @@ from mirgen_kernels import BlockFp8Linear, DenseVector
 from mirgen_kernels._bounded_head import BoundedHead
 from mirgen_kernels._row_fp8_linear import RowFp8Linear
 
-TOKENS = (1, 8, 16)
+TOKENS = (1, 2, 4, 8, 16)
 # A weight's rows repeat after a prime number of tiles, which keeps its reference cheap.
 _PERIOD = 16 * 127
 

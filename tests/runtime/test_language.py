@@ -192,7 +192,7 @@ def test_help_shows_the_true_signature():
     parameters = inspect.signature(
         DenseVector(input_features=8, output_features=3).execute
     ).parameters
-    assert list(parameters) == ["input", "weight", "output", "alpha", "beta", "stream"]
+    assert list(parameters) == ["input", "weight", "output", "bias", "alpha", "beta", "stream"]
     assert parameters["weight"].default is inspect.Parameter.empty
 
 
