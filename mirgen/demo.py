@@ -6,7 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 import mirgen
-from mirgen.integrations.checkpoints import read_embedding_and_head
+from mirgen.integrations.checkpoints import Checkpoint
 from mirgen.ops import Execution, OutputHead
 from mirgen.testing import Device, assert_close, assert_same_bits, references
 from mirgen.testing.references import Array
@@ -18,26 +18,18 @@ _GROUP, _TOKENS, _TOP = 64, 4, 5
 
 def run(model: str | None) -> None:
     """Quantize the table, look up some tokens, and send the first one's row through each head."""
-    if model is None:
-        random = np.random.default_rng(0)
-        table = head = random.normal(0, 0.05, (4000, 256)).astype(np.float32)
-    else:
-        table, head = read_embedding_and_head(model)
-    if table.shape[1] % _GROUP or table.shape[1] != head.shape[1]:
-        raise mirgen.MirgenError(
-            f"the demo needs one hidden size, a multiple of {_GROUP}, but the embedding is "
-            f"{list(table.shape)} and the head {list(head.shape)}"
-        )
+    checkpoint = None if model is None else Checkpoint(model)
     gpu = mirgen.device_count() > 0
     if gpu:
         print(f"Running on {mirgen.device_info().name}.")
     else:
         print("There is no GPU here, so the kernels' CUDA text runs on the CPU emulator.")
-    print(f"{model or 'Random weights'}: hidden size {head.shape[1]}, vocabulary {len(head)}")
     try:
         with Device("gpu" if gpu else "emulator") as device:
-            hidden = _embed(device, table)
-            weight = _as_bf16(device, head)
+            table, weight = _read(checkpoint) if checkpoint else [_random_weight(device)] * 2
+            rows, columns = weight.shape
+            print(f"{model or 'Random weights'}: hidden size {columns}, vocabulary {rows}")
+            hidden = _embed(device, device.numpy(table))
             for execution in Execution:
                 _project(device, weight, hidden[0], execution)
     except AssertionError as error:
@@ -67,14 +59,23 @@ def _quantize(rows: Array, top: int) -> tuple[Array, Array, Array]:
     return references.pack_levels(levels, _BITS), scales, biases
 
 
-def _as_bf16(device: Device, matrix: Array) -> Any:
-    casts: dict[str, Any] = {"float32": DenseCast().f32_to_bf16, "float16": DenseCast().f16_to_bf16}
-    if matrix.dtype.name not in casts:
-        return device.array(matrix)
-    weight = casts[matrix.dtype.name](device.array(matrix))
+def _random_weight(device: Device) -> Any:
+    matrix = np.random.default_rng(0).normal(0, 0.05, (4000, 256)).astype(np.float32)
+    weight = DenseCast().f32_to_bf16(device.array(matrix))
     assert_same_bits(weight, matrix.astype(weight.dtype))
-    print(f"  cast of the head from {matrix.dtype} to bf16: the same bits as NumPy")
     return weight
+
+
+def _read(checkpoint: Checkpoint) -> list[Any]:
+    layers = checkpoint.embedding_name, checkpoint.head_name
+    weights = {layer: checkpoint.weight(layer) for layer in set(layers)}
+    table, head = (weights[layer] for layer in layers)
+    if table.shape[1] % _GROUP or table.shape[1] != head.shape[1]:
+        raise mirgen.MirgenError(
+            f"the demo needs one hidden size, a multiple of {_GROUP}, but the embedding is "
+            f"{list(table.shape)} and the head {list(head.shape)}"
+        )
+    return [table, head]
 
 
 def _project(device: Device, weight: Any, x: Any, execution: Execution) -> None:

@@ -37,7 +37,7 @@ class Sampler:
         """
         return Kernel(
             values=In(f32, tokens, k),
-            ids=In(u32, tokens, k),
+            ids=In(u32 | i64, tokens, k),
             output=Out(i64 | i32, tokens),
             generator=InOut(i64 | u64, 2, optional=True),
             temperatures=In(f32, tokens, optional=True),

@@ -93,8 +93,7 @@ def checkpoint(tmp_path, random):
 def test_the_demo_on_a_checkpoint(checkpoint):
     result = command("demo", "--model", checkpoint)
     assert "hidden size 64, vocabulary 301" in result.stdout
-    assert "cast of the head from float16" in result.stdout
-    assert result.returncode == 0, result.stderr
+    assert result.stdout.endswith("Every result matches NumPy.\n"), result.stderr
 
 
 def test_a_damaged_checkpoint_is_explained(checkpoint):

@@ -111,34 +111,66 @@ __device__ __forceinline__ Stop first_past(Wide target, int count, Weight weight
 
 // A warp owns a token at a time. There is one block, so that the counter is read before it moves.
 #line 114 "_sampler.cu"
-#if defined(MIRGEN_ENTRY_Sampler_execute_i64_i64)
-#define MIRGEN_ENTRY Sampler_execute_i64_i64
+#if defined(MIRGEN_ENTRY_Sampler_execute_u32_i64_i64)
+#define MIRGEN_ENTRY Sampler_execute_u32_i64_i64
 using values_type = float;
 using ids_type = unsigned;
 using output_type = long long;
 using generator_type = long long;
 using temperatures_type = float;
 using top_ps_type = float;
-#elif defined(MIRGEN_ENTRY_Sampler_execute_i64_u64)
-#define MIRGEN_ENTRY Sampler_execute_i64_u64
+#elif defined(MIRGEN_ENTRY_Sampler_execute_u32_i64_u64)
+#define MIRGEN_ENTRY Sampler_execute_u32_i64_u64
 using values_type = float;
 using ids_type = unsigned;
 using output_type = long long;
 using generator_type = unsigned long long;
 using temperatures_type = float;
 using top_ps_type = float;
-#elif defined(MIRGEN_ENTRY_Sampler_execute_i32_i64)
-#define MIRGEN_ENTRY Sampler_execute_i32_i64
+#elif defined(MIRGEN_ENTRY_Sampler_execute_u32_i32_i64)
+#define MIRGEN_ENTRY Sampler_execute_u32_i32_i64
 using values_type = float;
 using ids_type = unsigned;
 using output_type = int;
 using generator_type = long long;
 using temperatures_type = float;
 using top_ps_type = float;
-#elif defined(MIRGEN_ENTRY_Sampler_execute_i32_u64)
-#define MIRGEN_ENTRY Sampler_execute_i32_u64
+#elif defined(MIRGEN_ENTRY_Sampler_execute_u32_i32_u64)
+#define MIRGEN_ENTRY Sampler_execute_u32_i32_u64
 using values_type = float;
 using ids_type = unsigned;
+using output_type = int;
+using generator_type = unsigned long long;
+using temperatures_type = float;
+using top_ps_type = float;
+#elif defined(MIRGEN_ENTRY_Sampler_execute_i64_i64_i64)
+#define MIRGEN_ENTRY Sampler_execute_i64_i64_i64
+using values_type = float;
+using ids_type = long long;
+using output_type = long long;
+using generator_type = long long;
+using temperatures_type = float;
+using top_ps_type = float;
+#elif defined(MIRGEN_ENTRY_Sampler_execute_i64_i64_u64)
+#define MIRGEN_ENTRY Sampler_execute_i64_i64_u64
+using values_type = float;
+using ids_type = long long;
+using output_type = long long;
+using generator_type = unsigned long long;
+using temperatures_type = float;
+using top_ps_type = float;
+#elif defined(MIRGEN_ENTRY_Sampler_execute_i64_i32_i64)
+#define MIRGEN_ENTRY Sampler_execute_i64_i32_i64
+using values_type = float;
+using ids_type = long long;
+using output_type = int;
+using generator_type = long long;
+using temperatures_type = float;
+using top_ps_type = float;
+#elif defined(MIRGEN_ENTRY_Sampler_execute_i64_i32_u64)
+#define MIRGEN_ENTRY Sampler_execute_i64_i32_u64
+using values_type = float;
+using ids_type = long long;
 using output_type = int;
 using generator_type = unsigned long long;
 using temperatures_type = float;
@@ -186,7 +218,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
         if (threadIdx.x % 32 == 0) output[token] = row[0] == minus_infinity ? -1 : output_type(ids[token * k + index]);
     }
-#line 190 "_sampler.cu"
+#line 222 "_sampler.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -47,7 +47,7 @@ class _Sampler_execute(rt.Kernel[Sampler]):
     _name = "execute"
     _buffers = (
         rt.Buffer("values", "in", ("f32",), ("tokens", "k")),
-        rt.Buffer("ids", "in", ("u32",), ("tokens", "k")),
+        rt.Buffer("ids", "in", ("u32", "i64"), ("tokens", "k")),
         rt.Buffer("output", "out", ("i64", "i32"), ("tokens",)),
         rt.Buffer("generator", "inout", ("i64", "u64"), ("",), optional=True),
         rt.Buffer("temperatures", "in", ("f32",), ("tokens",), optional=True),
@@ -78,7 +78,7 @@ class _Sampler_execute(rt.Kernel[Sampler]):
 
         Args:
             values: f32[tokens, k].
-            ids: u32[tokens, k].
+            ids: u32|i64[tokens, k].
             output: i64|i32[tokens], allocated when omitted.
             generator: i64|u64[2], changed in place, optional.
             temperatures: f32[tokens], optional.

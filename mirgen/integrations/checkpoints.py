@@ -1,87 +1,188 @@
 """Reads a language model's embedding and head from a safetensors checkpoint."""
 
-import json
+import importlib
+import math
+import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (It teaches NumPy, and so safetensors, about bfloat16.)
+import numpy as np
 import numpy.typing as npt
-import safetensors
 
-from mirgen.errors import MirgenError
+from mirgen.errors import ArgumentError, FileError
+from mirgen.integrations.model_files import CONFIG, ModelFiles
+from mirgen.ops import OutputHead
+from mirgen.runtime.backend import EMULATOR
+from mirgen.runtime.cuda import cupy, device_info
+from mirgen_kernels import AffineEmbedding, DenseCast
 
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight", "embed_in.weight")
-_HEADS = ("lm_head.weight", "embed_out.weight")
+__all__ = ["Checkpoint"]
+
+_EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings")
+_HEADS = ("lm_head", "embed_out")
 _FLOATS = ("BF16", "F16", "F32")
-_HINT = "install mirgen with its `hub` extra"
+_WIDTHS = ("word_embed_proj_dim", "hidden_size", "n_embd", "d_model")
+_CASTS = DenseCast()
 
 
-def read_embedding_and_head(model: str) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-    """Return both matrices of a folder or a hub model. A tied head is the embedding itself."""
-    files = _tensor_files(model)
-    embedding, head = _find(files, _EMBEDDINGS), _find(files, _HEADS)
-    if embedding is None:
-        raise MirgenError(f"{model} has no tensor whose name ends in {' or '.join(_EMBEDDINGS)}")
-    table = _read(model, files[embedding], embedding)
-    return table, table if head is None else _read(model, files[head], head)
+class Checkpoint:
+    """A model in a folder, or on the Hugging Face hub. Only the tensors that are used are read.
 
+    Its methods give PyTorch tensors on `device`. With no device they give CuPy arrays, or NumPy
+    arrays inside `mirgen.emulate()`.
+    """
 
-def _find(names: dict[str, str], endings: Sequence[str]) -> str | None:
-    return next((n for n in sorted(names) for end in endings if f".{n}".endswith(f".{end}")), None)
+    def __init__(self, model: str | os.PathLike[str], *, revision: str | None = None) -> None:
+        if not isinstance(model, str | os.PathLike) or model == "":
+            raise ArgumentError(f"Checkpoint: model must be a folder or a hub name, got {model!r}")
+        self._files = ModelFiles(os.fspath(model), revision)
 
+    @property
+    def embedding_name(self) -> str:
+        """The embedding's layer, such as `model.embed_tokens`."""
+        if name := self._find(_EMBEDDINGS):
+            return name
+        raise FileError(f"{self._files.model} has no layer named {' or '.join(_EMBEDDINGS)}")
 
-def _tensor_files(model: str) -> dict[str, str]:
-    """Map each tensor's name to its file's."""
-    if path := _locate(model, _SINGLE):
-        with _open(path) as file:
-            return dict.fromkeys(file.keys(), _SINGLE)
-    if not (path := _locate(model, _INDEX)):
-        raise MirgenError(f"{model} has neither {_SINGLE} nor {_INDEX}")
-    try:
-        return dict(json.loads(path.read_bytes())["weight_map"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise MirgenError(f"{path} is not an index with a weight_map: {error!r}") from None
-
-
-def _locate(model: str, name: str) -> Path | None:
-    """Return a file of the model, downloading it if need be, or None if it has no such file."""
-    if Path(model).is_dir():
-        return Path(model, name) if Path(model, name).is_file() else None
-    if Path(model).exists() or model.startswith((".", "/", "~")):
-        raise MirgenError(f"{model} is not a folder")
-    try:
-        import huggingface_hub
-    except ImportError:
-        raise MirgenError(f"{model} is not a folder. To download a model, {_HINT}") from None
-    try:
-        return Path(huggingface_hub.hf_hub_download(model, name))
-    except Exception as error:
-        if type(error).__name__ in ("EntryNotFoundError", "RemoteEntryNotFoundError"):
-            return None
-        reason = str(error).strip().partition("\n")[0]
-        raise MirgenError(f"{model} is not a folder, and cannot be downloaded: {reason}") from None
-
-
-def _open(path: Path) -> Any:
-    try:
-        return safetensors.safe_open(path, framework="numpy")
-    except (safetensors.SafetensorError, OSError) as error:
-        raise MirgenError(f"{path} is cut short or is not a safetensors file: {error}") from None
-
-
-def _read(model: str, file_name: str, name: str) -> npt.NDArray[Any]:
-    if not (path := _locate(model, file_name)):
-        raise MirgenError(f"{model} lacks {file_name}, which should hold {name}")
-    with _open(path) as file:
-        if name not in set(file.keys()):
-            raise MirgenError(f"{path} should hold {name}, but does not")
-        stored = file.get_slice(name)
-        if stored.get_dtype() not in _FLOATS or len(stored.get_shape()) != 2:
-            raise MirgenError(
-                f"{name} of {model} must be a bf16, f16 or f32 matrix, got "
-                f"{stored.get_dtype()}{stored.get_shape()}"
+    @property
+    def head_name(self) -> str:
+        """The head's layer. A tied head is the embedding."""
+        name = self._find(_HEADS)
+        if name is None and self._setting("tie_word_embeddings") is False:
+            raise self._disagreement(
+                f"it says that the head is not tied, and there is no {_HEADS[0]}"
             )
-        tensor: npt.NDArray[Any] = file.get_tensor(name)
-        return tensor
+        return name or self.embedding_name
+
+    def weight(self, layer: str, *, device: Any = None) -> Any:
+        """Return a layer's matrix as bf16. f32 and f16 are cast, and MLX's format is decoded."""
+        if f"{layer}.scales" in self._files.names:
+            family, weight, scales, biases = self.quantized(layer, device=device)
+            return family.execute(weight, scales, biases, _upload(np.arange(family.vocab), device))
+        self._check_sizes(layer, *self._shape(f"{layer}.weight", _FLOATS, 2))
+        return _as_bf16(self._files.read(f"{layer}.weight"), device)
+
+    def quantized(self, layer: str, *, device: Any = None) -> tuple[AffineEmbedding, Any, Any, Any]:
+        """Return the kernels for an MLX-quantized layer, and its weight, scales and biases."""
+        names = [f"{layer}.{part}" for part in ("weight", "scales", "biases")]
+        if names[1] not in self._files.names:
+            raise FileError(f"{layer} of {self._files.model} is not quantized: it has no scales")
+        bits, group_size = self._quantization(layer)
+        rows, words = self._shape(names[0], ("U32",), 2)
+        shapes = [self._shape(name, _FLOATS, 2) for name in names[1:]]
+        groups = shapes[0][1]
+        if shapes != [(rows, groups)] * 2 or groups * group_size * bits != 32 * words:
+            raise self._disagreement(
+                f"it gives {layer} {bits} bits in groups of {group_size}, but the weight is "
+                f"{[rows, words]}, the scales {list(shapes[0])} and the biases {list(shapes[1])}"
+            )
+        self._check_sizes(layer, rows, groups * group_size)
+        try:
+            family = AffineEmbedding(
+                vocab=rows, hidden=groups * group_size, group_size=group_size, bits=bits
+            )
+        except ArgumentError as error:
+            raise FileError(f"{layer} of {self._files.model} cannot be decoded: {error}") from None
+        weight, scales, biases = map(self._files.read, names)
+        convert = _upload if scales.dtype == biases.dtype == np.float16 else _as_bf16
+        return family, _upload(weight, device), convert(scales, device), convert(biases, device)
+
+    def output_head(self, *, device: Any = None, **options: Any) -> OutputHead[Any]:
+        """Return the head, with its bias, scale and softcap. `options` go to `OutputHead`."""
+        return OutputHead(**self._head_arguments(device) | options)
+
+    def _head_arguments(self, device: Any) -> dict[str, Any]:
+        layer = self.head_name
+        found = {
+            "logit_scale": (self._positive("logit_scale") or 1)
+            / (self._positive("logits_scaling") or 1),
+            "softcap": self._positive("final_logit_softcapping"),
+            "weight": self.weight(layer, device=device),
+            "bias": None,
+        }
+        # A tied head may still have a bias of its own.
+        if biased := self._find(_HEADS, "bias"):
+            name, rows = f"{biased}.bias", len(found["weight"])
+            if self._shape(name, _FLOATS, 1) != (rows,):
+                raise FileError(f"{name} of {self._files.model} must have {rows} values")
+            found["bias"] = _as_bf16(self._files.read(name), device)
+        return found
+
+    def _find(self, layers: Sequence[str], part: str = "weight") -> str | None:
+        """Return the layer that is nested least. The others belong to a vision or draft model."""
+        endings = tuple(f".{layer}.{part}" for layer in layers)
+        names = [name for name in self._files.names if f".{name}".endswith(endings)]
+        names.sort(key=lambda name: ("language_model" not in name, name.count("."), name))
+        return names[0].removesuffix(f".{part}") if names else None
+
+    def _shape(self, name: str, dtypes: Sequence[str], axes: int) -> tuple[int, ...]:
+        dtype, shape = self._files.describe(name)
+        if dtype not in dtypes or len(shape) != axes or 0 in shape:
+            raise FileError(
+                f"{name} of {self._files.model} must be {' or '.join(dtypes)}, not empty, with "
+                f"{axes} axes, got {dtype}{list(shape)}"
+            )
+        return shape
+
+    def _setting(self, name: str) -> Any:
+        """A multimodal model keeps its language model's settings apart."""
+        config = self._files.config
+        text = config.get("text_config")
+        return text.get(name, config.get(name)) if isinstance(text, dict) else config.get(name)
+
+    def _positive(self, name: str) -> Any:
+        value = self._setting(name)
+        if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
+            raise FileError(f"{name} in {self._config_name} must be positive, got {value!r}")
+        return value
+
+    def _check_sizes(self, layer: str, *shape: int) -> None:
+        if layer in (self._find(_EMBEDDINGS), self._find(_HEADS)):
+            width = next((name for name in _WIDTHS if self._setting(name)), _WIDTHS[1])
+            for name, size in zip(("vocab_size", width), shape, strict=True):
+                if (said := self._setting(name)) not in (None, size):
+                    raise self._disagreement(f"its {name} is {said}, but {layer} is {list(shape)}")
+
+    def _quantization(self, layer: str) -> tuple[Any, int]:
+        """Return a layer's own bits and group size, or else the model's."""
+        settings = self._setting("quantization") or self._setting("quantization_config")
+        own = settings.get(layer, True) if isinstance(settings, dict) else False
+        if own is False:
+            raise self._disagreement(f"it does not say that {layer} is quantized")
+        # A layer's own entry without a mode is affine, whatever the model's mode is.
+        settings = settings | {"mode": "affine"} | own if isinstance(own, dict) else settings
+        if (mode := settings.get("mode", "affine")) != "affine":
+            raise FileError(
+                f"{layer} of {self._files.model} has the mode {mode}: only affine is read"
+            )
+        bits, group_size = settings.get("bits"), settings.get("group_size")
+        if type(bits) is not int or type(group_size) is not int:
+            raise FileError(f"{self._config_name} needs the bits and the group_size of {layer}")
+        return bits, group_size
+
+    @property
+    def _config_name(self) -> str:
+        return f"the {CONFIG} of {self._files.model}"
+
+    def _disagreement(self, how: str) -> FileError:
+        return FileError(f"{self._config_name} disagrees with the tensors: {how}")
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self._files.model!r})"
+
+
+def _upload(values: npt.NDArray[Any], device: Any) -> Any:
+    if device is not None:
+        torch = importlib.import_module("torch")
+        dtype = getattr(torch, values.dtype.name)
+        return torch.from_numpy(values.view(np.uint8)).view(dtype).to(device, copy=True)
+    if EMULATOR.get():
+        return values
+    device_info()  # It explains why there is no GPU.
+    return cupy().asarray(values)
+
+
+def _as_bf16(values: npt.NDArray[Any], device: Any) -> Any:
+    casts: dict[str, Any] = {"float32": _CASTS.f32_to_bf16, "float16": _CASTS.f16_to_bf16}
+    array = _upload(values, device)
+    return casts[values.dtype.name](array) if values.dtype.name in casts else array

@@ -1,34 +1,13 @@
 """A mixture-of-experts layer."""
 
-from typing import Any, Generic, Literal
-
-import attrs
+from typing import Generic, Literal
 
 from mirgen.errors import ArgumentError
-from mirgen.ops.common import refusing_as, token_rows
-from mirgen.ops.moe_chain import Chain, Weights, plan_chain, workspace_elements
-from mirgen.runtime import ArrayT, Buffer, Call, Stream, libraries, scalars
-from mirgen.runtime.checker import Checker
-from mirgen_kernels import GateUpLayout, SelectedDenseMoe
+from mirgen.ops.moe_layer import ClampedSilu, Layer
+from mirgen.runtime import ArrayT, Stream, scalars
+from mirgen_kernels import GateUpLayout
 
 LayoutName = Literal["separate", "fused_contiguous", "fused_interleaved"]
-
-_CALL = (
-    Buffer("x", "in", ("bf16",), ("tokens", "hidden"), strided=1),
-    Buffer("ids", "in", ("u32", "i32", "i64"), ("tokens", "selected")),
-    Buffer("routing", "in", ("bf16", "f32"), ("tokens", "selected")),
-    Buffer("output", "out", ("bf16",), ("tokens", "hidden")),
-    Buffer("workspace", "workspace", ("u32",), ("",), align=16, at_least=True),
-)
-
-
-@attrs.frozen
-class ClampedSilu:
-    """`g * sigmoid(alpha * g) * (u + up_shift)`, with g at most `limit` and u within it."""
-
-    alpha: float
-    limit: float
-    up_shift: float
 
 
 class Moe(Generic[ArrayT]):
@@ -66,42 +45,17 @@ class Moe(Generic[ArrayT]):
                 "Moe: with gate_up, layout must say where its gate rows are: 'fused_contiguous' "
                 "or 'fused_interleaved'"
             )
-        self._layout = scalars.choose("Moe", "layout", layout or "separate", GateUpLayout)
-        self._transposed = scalars.converter("Moe", "transposed", "bool")(transposed)
+        chosen = scalars.choose("Moe", "layout", layout or "separate", GateUpLayout)
+        transposed = scalars.converter("Moe", "transposed", "bool")(transposed)
         fused = {"gate_up": gate_up, "gate_up_bias": gate_up_bias}
         separate = {"gate": gate, "up": up, "gate_bias": gate_bias, "up_bias": up_bias}
-        used, unused = (separate, fused) if self._layout == "separate" else (fused, separate)
+        used, unused = (separate, fused) if chosen == "separate" else (fused, separate)
         for name, array in unused.items():
             if array is not None:
-                raise ArgumentError(f"Moe: the {self._layout} layout has no {name}")
+                raise ArgumentError(f"Moe: the {chosen} layout has no {name}")
         given = {"down": down, **used, "down_bias": down_bias}
-        held = {n: array for n, array in given.items() if array is not None or "bias" not in n}
-
-        buffers = [self._weight_buffer(name) for name in held]
-        self._held = list(held.values())
-        checked = Checker("Moe", buffers, (), self._describe_weights).check(self._held, (), None)
-        self._experts, self._hidden, self._inner = checked.plan.work
-        self._weights = Weights(
-            gate=held.get("gate", gate_up),
-            up=up,
-            down=down,
-            gate_bias=held.get("gate_bias", gate_up_bias),
-            up_bias=up_bias,
-            down_bias=down_bias,
-        )
-        self._fields: dict[str, Any] = {
-            "input_features": self._hidden,
-            "output_features": self._inner,
-            "expert_count": self._experts,
-            "gate_up_layout": self._layout,
-            **{f"{part}_transposed": self._transposed for part in ("gate", "up", "down")},
-            "gate_bias": gate_bias is not None or gate_up_bias is not None,
-            "up_bias": up_bias is not None or gate_up_bias is not None,
-            "down_bias": down_bias is not None,
-            **_activation_fields(activation),
-        }
-        self._general("Moe", 1)
-        self._checker = Checker("Moe", [*_CALL, *buffers], (), self._describe)
+        self._held = {n: a for n, a in given.items() if a is not None or "bias" not in n}
+        self._layer = Layer(self._held, chosen, transposed, activation)
 
     def __call__(
         self,
@@ -123,69 +77,12 @@ class Moe(Generic[ArrayT]):
             workspace: At least `workspace_elements(tokens, selected)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        arrays: list[Any] = [x, ids, routing, output, workspace, *self._held]
-        plan, usable, _, _ = self._checker.check(arrays, (), stream)
-        (tokens, chains), scratch = plan.work, usable[4]
-        library = libraries.require_library("Moe", "workspace", scratch)
-        first = 0
-        for chain in chains:
-            parts = token_rows(usable[:4], tokens, first, chain.tokens)
-            chain.run(self._weights, parts, scratch, library, stream)
-            first += chain.tokens
-        result: ArrayT = arrays[3]
+        result: ArrayT = self._layer.run(self._held, [x, ids, routing, output, workspace], stream)
         return result
 
     def workspace_elements(self, tokens: int, selected: int) -> int:
         """Return the u32 elements of workspace that a call needs. It stops growing at 256 MiB."""
-        owner = "Moe.workspace_elements"
-        general = self._general(owner, scalars.converter(owner, "selected", "dim")(selected))
-        return workspace_elements(general, scalars.converter(owner, "tokens", "dim")(tokens))
-
-    def _general(self, owner: str, selected: int) -> SelectedDenseMoe:
-        with refusing_as(owner, SelectedDenseMoe):
-            return SelectedDenseMoe(selected_count=selected, **self._fields)
-
-    def _weight_buffer(self, name: str) -> Buffer:
-        rows = {"down": "hidden", "gate_up": "2 * inner"}.get(name.removesuffix("_bias"), "inner")
-        if name.endswith("_bias"):
-            return Buffer(name, "in", ("bf16",), ("experts", rows))
-        axes = (rows, "inner" if name == "down" else "hidden")
-        return Buffer(name, "in", ("bf16",), ("experts", *self._oriented(axes)), align=16)
-
-    def _oriented(self, axes: tuple[Any, Any]) -> tuple[Any, Any]:
-        return (axes[1], axes[0]) if self._transposed else axes
-
-    def _describe_weights(self, call: Call) -> tuple[int, int, int]:
-        unknown = (None, None, None)
-        axes = zip(("experts", "hidden", "inner"), (0, *self._oriented((1, 2))), strict=True)
-        experts, hidden, inner = (call.infer(dim, "down", axis, unknown) for dim, axis in axes)
-        sizes = {"experts": experts, "hidden": hidden, "inner": inner, "2 * inner": 2 * inner}
-        for buffer in call.buffers.values():
-            if buffer not in _CALL:
-                call.expect(buffer.name, tuple(sizes[axis] for axis in buffer.axes))
-        return experts, hidden, inner
-
-    def _describe(self, call: Call) -> tuple[int, list[Chain]]:
-        self._describe_weights(call)
-        tokens = call.infer("tokens", "x", 0, (None, self._hidden))
-        selected = call.infer("selected", "ids", 1, (tokens, None))
-        call.expect("x", (tokens, self._hidden))
-        call.expect("ids", (tokens, selected))
-        call.expect("routing", (tokens, selected))
-        call.expect("output", (tokens, self._hidden))
-        general = self._general("Moe", selected)
-        call.expect("workspace", (workspace_elements(general, tokens),))
-        return tokens, plan_chain(general, tokens)
+        return self._layer.workspace_elements(tokens, selected)
 
     def __repr__(self) -> str:
-        return f"<Moe of {self._experts} experts, {self._hidden} -> {self._inner}, {self._layout}>"
-
-
-def _activation_fields(activation: object) -> dict[str, object]:
-    if isinstance(activation, ClampedSilu):
-        return {"activation": "clamped_silu", **attrs.asdict(activation)}
-    if activation not in ("silu", "gelu_tanh"):
-        raise ArgumentError(
-            f"Moe: activation must be 'silu', 'gelu_tanh' or a ClampedSilu, got {activation!r}"
-        )
-    return {"activation": activation}
+        return f"<Moe of {self._layer}>"

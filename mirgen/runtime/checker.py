@@ -3,12 +3,12 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic
 
 from mirgen.errors import ArgumentError
 from mirgen.runtime import libraries
-from mirgen.runtime.arrays import HOST
+from mirgen.runtime.arrays import HOST, View
 from mirgen.runtime.backend import backend_for
 from mirgen.runtime.call import Call
 from mirgen.runtime.cuda import cupy
@@ -133,16 +133,9 @@ class Checker(Generic[WorkT]):
             for buffer, array in zip(self._buffers, arrays, strict=True)
             if array is not None
         }
-        if not found:
-            raise ArgumentError(f"{owner}: give at least one array, to say where it should run")
         views = {name: view for name, (_, view) in found.items()}
-        first, (library, first_view) = next(iter(found.items()))
-        device = first_view.device
-        for name, view in views.items():
-            if view.device != device:
-                raise ArgumentError(
-                    f"{owner}: {first} is {_place(device)}, but {name} is {_place(view.device)}"
-                )
+        device = common_device(owner, views)
+        first, (library, _) = next(iter(found.items()))
         call = Call(owner, self._buffers, views, device, backend_for(owner, first, device))
         try:
             work = self._describe(call, *planned)
@@ -156,6 +149,20 @@ class Checker(Generic[WorkT]):
                     "library: CuPy, PyTorch or NumPy"
                 )
         return Plan(call, work, library, has_current_stream=uniform or device == HOST)
+
+
+def common_device(owner: str, views: Mapping[str, View]) -> int:
+    """Return the device that all arrays are on, or refuse them."""
+    if not views:
+        raise ArgumentError(f"{owner}: give at least one array, to say where it should run")
+    first = next(iter(views))
+    device = views[first].device
+    for name, view in views.items():
+        if view.device != device:
+            raise ArgumentError(
+                f"{owner}: {first} is {_place(device)}, but {name} is {_place(view.device)}"
+            )
+    return device
 
 
 def _place(device: int) -> str:

@@ -124,14 +124,7 @@ class _Torch(Library):
         if array.device.type not in ("cuda", "cpu"):
             raise ValueError(f"it is on the {array.device.type} device")
         array.data_ptr()  # Raises for sparse, nested and fake tensors, which have no plain memory.
-        itemsize = array.element_size()
-        return View(
-            _short_name(str(array.dtype).removeprefix("torch.")),
-            itemsize,
-            tuple(array.shape),
-            tuple(stride * itemsize for stride in array.stride()),
-            array.device.index if array.is_cuda else HOST,
-        )
+        return tensor_view(array)
 
     def stream_finder(self, device: int) -> Callable[[], int]:
         if device == HOST:
@@ -159,6 +152,18 @@ class _Torch(Library):
 
     def _dtype(self, name: str) -> Any:
         return getattr(sys.modules["torch"], dtypes.BY_NAME[name].array_name)
+
+
+def tensor_view(tensor: Any) -> View:
+    """Describe a tensor, which need have no memory."""
+    itemsize = tensor.element_size()
+    return View(
+        _short_name(str(tensor.dtype).removeprefix("torch.")),
+        itemsize,
+        tuple(tensor.shape),
+        tuple(stride * itemsize for stride in tensor.stride()),
+        tensor.device.index if tensor.is_cuda else HOST,
+    )
 
 
 _ARRAY_TYPES = (

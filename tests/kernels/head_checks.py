@@ -163,22 +163,22 @@ def survey(device, family, random, offset=0):
     assert_same_bits(device.numpy(hashes).view("u8").sum(0), (words ^ words >> 31).sum(0))
 
 
-def sample(device, family, random, output="i64", generator="i64", offset=0):
+def sample(device, family, random, ids="u32", output="i64", generator="i64", offset=0):
     """NumPy has the same generator, so every draw is known."""
     tokens, k, seed, counter = 40, 70, 2**62 + 5, 9
     values = -np.sort(-normal(random, (tokens, k), "f32"))
-    ids = random.permutation(tokens * k).reshape(tokens, k)
+    best = random.permutation(tokens * k).reshape(tokens, k)
     heats, shares = random.uniform(0.3, 1.2, (2, tokens)).astype(np.float32)
     drawn = device.poisoned(tokens, output, offset=offset)
     state = device.array([seed, counter], generator, offset=offset)
-    arrays = device.array(values), device.array(ids, "u32"), drawn, state
+    arrays = device.array(values), device.array(best, ids), drawn, state
     family.execute(*arrays, device.array(heats), device.array(shares), temperature=0, top_p=0)
 
     # NumPy adds 1 to the counter before each four words.
     words = np.random.Philox(key=seed, counter=counter - 1).random_raw(4 * tokens)[::4]
     chances = [probabilities(*row) for row in zip(values, heats, shares, strict=True)]
     picks = (np.cumsum(chances, axis=1) <= words[:, None] / 2.0**64).sum(axis=1)
-    assert_close(drawn, ids[np.arange(tokens), picks])
+    assert_close(drawn, best[np.arange(tokens), picks])
     assert device.numpy(state).tolist() == [seed, counter + tokens]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.integrations.checkpoints import read_embedding_and_head
+from mirgen.integrations.checkpoints import Checkpoint
 from tests.kernels.data import BF16
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,9 +28,9 @@ def digest(rows):
 
 @functools.cache
 def embedding():
-    pytest.importorskip("safetensors")
     try:
-        return read_embedding_and_head(MODEL)[0]
+        with mirgen.emulate():
+            return Checkpoint(MODEL).weight("model.embed_tokens")
     except mirgen.MirgenError as error:
         pytest.skip(str(error))
 

@@ -13,7 +13,7 @@ from mirgen.ops.head.calls import Calls, check_weight, number_or_array, place_of
 from mirgen.ops.head.engine import Work
 from mirgen.ops.head.engines import ENGINES, misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
-from mirgen.ops.head.planner import Hardware, HeadPlan, Planner, Policy
+from mirgen.ops.head.planner import HeadPlan, Policy, plan_for
 from mirgen.ops.head.survey import survey
 from mirgen.runtime import ArrayT, Stream, libraries, scalars
 from mirgen.runtime.place import Place
@@ -55,8 +55,7 @@ class OutputHead(Generic[ArrayT]):
         if not isinstance(policy, Policy | None):
             raise ArgumentError(f"OutputHead: policy must be a mirgen.ops.Policy, got {policy!r}")
         if execution is None:
-            hardware = Hardware(place.backend.compute_capability, place.backend.card)
-            plan = Planner(hardware, policy or Policy()).plan_output_head(columns, rows)
+            plan = plan_for(place, policy, columns, rows)
         else:
             named = scalars.choose("OutputHead", "execution", execution, Execution)
             plan = HeadPlan(named, "explicit_policy", f"the caller named {named}")

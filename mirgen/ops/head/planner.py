@@ -10,6 +10,7 @@ from mirgen.errors import ArgumentError
 from mirgen.ops.head.engines import misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
 from mirgen.runtime import cache, profile, scalars
+from mirgen.runtime.place import Place
 from mirgen_kernels import BlockFp8Linear, DenseVector
 from mirgen_kernels._bounded_head import BoundedHead
 from mirgen_kernels._shortlist import Shortlist
@@ -180,6 +181,12 @@ class Planner:
         exact = execution is Execution.int8_bounded
         kind = "its top k is exact" if exact else "the policy accepts a statistical bound"
         return HeadPlan(execution, "tuned", f"{gain}, and {kind}")
+
+
+def plan_for(place: Place, policy: Policy | None, columns: int, rows: int) -> HeadPlan:
+    """Plan for the card that a weight is on."""
+    hardware = Hardware(place.backend.compute_capability, place.backend.card)
+    return Planner(hardware, policy or Policy()).plan_output_head(columns, rows)
 
 
 def _fallback(reason: str) -> HeadPlan:

@@ -1,0 +1,110 @@
+"""The MoE layer as an op and a module."""
+
+from typing import Any, Literal
+
+import torch
+
+from mirgen.errors import ArgumentError
+from mirgen.integrations.torch.library import define
+from mirgen.integrations.torch.tensors import as_rows, check_features, realign
+from mirgen.ops.moe_layer import ClampedSilu, Layer, activation_fields
+from mirgen.runtime import scalars
+from mirgen_kernels import GateUpLayout
+
+Fused = Literal["fused_contiguous", "fused_interleaved"]
+
+_LAYERS: dict[tuple[object, ...], Layer] = {}
+
+
+def _run(
+    x: torch.Tensor,
+    ids: torch.Tensor,
+    routing: torch.Tensor,
+    gate_up: torch.Tensor,
+    down: torch.Tensor,
+    gate_up_bias: torch.Tensor | None,
+    down_bias: torch.Tensor | None,
+    layout: str,
+    transposed: bool,
+    activation: str,
+    clamp: list[float],
+) -> torch.Tensor:
+    if not x.numel():
+        return x.new_empty(x.shape)
+    held = {"down": down, "gate_up": gate_up, "gate_up_bias": gate_up_bias, "down_bias": down_bias}
+    held = {name: weight for name, weight in held.items() if weight is not None}
+    realign(gate_up)
+    realign(down)
+    key = down.shape, layout, transposed, activation, *clamp, *held
+    if key not in _LAYERS:
+        function = ClampedSilu(*clamp) if clamp else activation
+        _LAYERS[key] = Layer(held, GateUpLayout(layout), transposed, function)
+    output = torch.empty_like(x, memory_format=torch.contiguous_format)
+    arrays = [as_rows(x), as_rows(ids).contiguous(), as_rows(routing).contiguous()]
+    _LAYERS[key].run(held, [*arrays, as_rows(output), None], None)
+    return output
+
+
+moe = define(
+    "Moe",
+    "moe(Tensor x, Tensor ids, Tensor routing, Tensor gate_up, Tensor down, Tensor? gate_up_bias, "
+    "Tensor? down_bias, str layout, bool transposed, str activation, float[] clamp) -> Tensor",
+    _run,
+    lambda x, *_: x.new_empty(x.shape),
+)
+
+
+class Experts(torch.nn.Module):
+    """A layer of experts, whose parameters have the names that Transformers gives them.
+
+    The tensors are used in place. They and the keywords are as for `mirgen.ops.Moe`.
+    """
+
+    def __init__(
+        self,
+        gate_up_proj: torch.Tensor,
+        down_proj: torch.Tensor,
+        gate_up_proj_bias: torch.Tensor | None = None,
+        down_proj_bias: torch.Tensor | None = None,
+        *,
+        layout: Fused,
+        transposed: bool = False,
+        activation: Literal["silu", "gelu_tanh"] | ClampedSilu = "silu",
+    ) -> None:
+        super().__init__()
+        layouts = "fused_contiguous", "fused_interleaved"
+        layout = scalars.choose("Experts", "layout", layout, layouts)
+        self._transposed = scalars.converter("Experts", "transposed", "bool")(transposed)
+        name, *clamp = activation_fields(activation).values()
+        self._settings = layout, self._transposed, name, [float(value) for value in clamp]
+        self._keep("gate_up_proj", gate_up_proj, 3)
+        self._keep("down_proj", down_proj, 3)
+        self._keep("gate_up_proj_bias", gate_up_proj_bias, 2)
+        self._keep("down_proj_bias", down_proj_bias, 2)
+
+    def _keep(self, name: str, tensor: Any, axes: int) -> None:
+        if tensor is not None or axes == 3:
+            if not isinstance(tensor, torch.Tensor) or tensor.dim() != axes:
+                got = list(tensor.shape) if torch.is_tensor(tensor) else type(tensor).__name__
+                raise ArgumentError(f"Experts: {name} must be a tensor of {axes} axes, got {got}")
+            if not isinstance(tensor, torch.nn.Parameter):
+                tensor = torch.nn.Parameter(tensor, requires_grad=False)
+        self.register_parameter(name, tensor)
+
+    @property
+    def num_experts(self) -> int:
+        return len(self.down_proj)
+
+    def forward(self, x: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor) -> torch.Tensor:
+        """Return [..., H] for `x` of [..., H], and `ids` and `routing` of [..., K]."""
+        check_features("Experts", "x", x, self.down_proj.shape[2 if self._transposed else 1])
+        if ids.dim() != x.dim() or ids.shape[:-1] != x.shape[:-1] or ids.shape != routing.shape:
+            raise ArgumentError(
+                f"Experts: ids and routing must both be {[*x.shape[:-1], 'K']}, got "
+                f"{list(ids.shape)} and {list(routing.shape)}"
+            )
+        weights = self.gate_up_proj, self.down_proj, self.gate_up_proj_bias, self.down_proj_bias
+        return moe(x, ids, routing, *weights, *self._settings)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_experts} experts, {self._settings[0]}, {self._settings[2]}"

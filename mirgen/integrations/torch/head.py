@@ -1,0 +1,217 @@
+"""The output head as an `nn.Linear`."""
+
+import contextlib
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+
+from mirgen.errors import ArgumentError
+from mirgen.integrations.checkpoints import Checkpoint
+from mirgen.integrations.torch import prepared
+from mirgen.integrations.torch.sampling import Sampling
+from mirgen.integrations.torch.tensors import check_features
+from mirgen.ops import Execution, HeadPlan, Policy
+from mirgen.ops.head.bounded import Bounded
+from mirgen.ops.head.execution import ExecutionName
+from mirgen.runtime import scalars
+
+MAX_K = 1024
+
+_HEADS: "weakref.WeakValueDictionary[int, Head]" = weakref.WeakValueDictionary()
+
+
+class _Narrowing(threading.local):
+    """Which head, in this thread, gives only its k largest logits. Compiled code guards on it."""
+
+    def __init__(self) -> None:
+        self.key, self.k = 0, 0
+
+
+_NARROWING = _Narrowing()
+
+
+class Head(torch.nn.Linear):
+    """An `nn.Linear` with a fast `top_k` and `sample`, which need a bf16 weight.
+
+    Calling it is still PyTorch's own product, with its gradient. The keywords are those of
+    `mirgen.ops.OutputHead`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = torch.bfloat16,
+        *,
+        execution: Execution | ExecutionName | None = None,
+        policy: Policy | None = None,
+        calibration: torch.Tensor | None = None,
+        sigmas: float = 6.0,
+        seed: int = 0,
+        logit_scale: float = 1.0,
+        softcap: float | None = None,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        if execution is not None:
+            scalars.choose("Head", "execution", execution, Execution)
+        if calibration is not None:
+            check_features("Head", "calibration", calibration, in_features)
+            calibration = calibration.detach().bfloat16()
+        options = {"execution": execution, "policy": policy, "calibration": calibration}
+        self._prepared = prepared.Prepared(options | {"sigmas": sigmas, "seed": seed})
+        self._sampling = Sampling(logit_scale, softcap)
+        self._settle()
+
+    @classmethod
+    def from_linear(cls, linear: torch.nn.Linear, **options: Any) -> Self:
+        """Return a head that shares a layer's parameters, so a tied embedding stays tied."""
+        if not isinstance(linear, torch.nn.Linear):
+            kind = type(linear).__name__
+            raise ArgumentError(f"Head.from_linear: linear must be an nn.Linear, got {kind}")
+        head = cls._around(linear.weight, linear.bias, options)
+        head.train(linear.training)
+        return head
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: str | os.PathLike[str],
+        *,
+        device: torch.device | str = "cuda",
+        revision: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Read the head of a checkpoint, from a folder or the hub, with its scale and softcap."""
+        found = Checkpoint(model, revision=revision)._head_arguments(device)
+        tensors = found.pop("weight"), found.pop("bias")
+        weight, bias = (None if t is None else torch.nn.Parameter(t, False) for t in tensors)
+        return cls._around(weight, bias, found | options)
+
+    @classmethod
+    def _around(cls, weight: Any, bias: Any, options: dict[str, Any]) -> Self:
+        head = cls(weight.shape[1], weight.shape[0], device="meta", **options)
+        head.bias, head.weight = bias, weight
+        return head
+
+    @property
+    def plan(self) -> HeadPlan:
+        """The execution for the present weight and device, and why."""
+        return self._prepared.current(self.weight, self.bias).plan
+
+    def refresh(self) -> None:
+        """Prepare again, in place, after a change that PyTorch cannot see, or before a replay."""
+        self._prepared.refresh(self.weight, self.bias)
+
+    def top_k(
+        self, x: torch.Tensor, k: int, *, mask: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return f32 values and i64 ids of [..., k], as `OutputHead.top_k` does.
+
+        `mask` is bool, and broadcasts to [..., out_features].
+        """
+        # A tensor made under `inference_mode` has no version, so only its values can tell.
+        return self._top_k(x, k, mask, verify=self._untracked)
+
+    def _top_k(self, x: torch.Tensor, k: int, mask: Any, *, verify: bool) -> tuple[Any, Any]:
+        rows, columns = self.weight.shape
+        check_features("Head", "x", x, columns)
+        if not 1 <= k <= min(MAX_K, rows):
+            raise ArgumentError(f"Head.top_k: k must be from 1 to {min(MAX_K, rows)}, got {k}")
+        if mask is not None:
+            check_features("Head", "mask", mask, rows)
+            mask = mask.expand(*x.shape[:-1], rows)
+        if torch.compiler.is_dynamo_compiling():
+            _prepare_while_tracing(self._key)
+        values, ids = prepared.top_k(x, self.weight, self.bias, mask, k, self._key, verify)
+        return values, ids
+
+    def sample(
+        self,
+        x: torch.Tensor,
+        *,
+        temperature: float | torch.Tensor = 1.0,
+        top_k: int = 50,
+        top_p: float | torch.Tensor = 1.0,
+        generator: torch.Tensor | None = None,
+        mask: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Draw i64 ids of [...], as `OutputHead.sample` does. Tensors broadcast to [...]."""
+        k = min(top_k, self.weight.shape[0])
+        return self._sampling.draw(
+            lambda k: self.top_k(x, k, mask=mask), k, temperature, top_p, generator
+        )
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if _NARROWING.key != self._key:
+            return super().forward(input)
+        rows, columns = self.weight.shape
+        # Past one pass over the low-bit copy, PyTorch's product is as fast.
+        if input.dtype != torch.bfloat16 or input.numel() > Bounded.pass_tokens * columns:
+            return super().forward(input)
+        values, ids = self._top_k(input, min(_NARROWING.k, rows), None, verify=False)
+        logits = input.new_full((*input.shape[:-1], rows), -math.inf)
+        return logits.scatter_(-1, ids, values.bfloat16())
+
+    def _narrow(self, k: int) -> None:
+        """In this thread, make `forward` give -inf for all but the k largest logits. 0 ends it."""
+        _NARROWING.key, _NARROWING.k = self._key if k else 0, k
+
+    @contextlib.contextmanager
+    def _narrowed(self, k: int) -> Iterator[None]:
+        self._prepared.current(self.weight, self.bias, verify=True)
+        self._narrow(k)
+        try:
+            yield
+        finally:
+            self._narrow(0)
+
+    def _settle(self) -> None:
+        """Watch the weight, and prepare it now if it can be, since a graph's capture cannot."""
+        if "_sampling" not in vars(self):
+            return
+        self._key, weight = self._prepared.key, self.weight
+        _HEADS[self._key] = self
+        self._untracked = weight.is_inference()
+        if type(weight) is torch.nn.Parameter:
+            weight.__class__ = prepared.WatchedParameter
+        together = self.bias is None or (self.bias.device, self.bias.dtype, len(self.bias)) == (
+            weight.device,
+            weight.dtype,
+            len(weight),
+        )
+        if weight.is_cuda and weight.dtype == torch.bfloat16 and together:
+            self._prepared.current(weight, self.bias, verify=True)
+        else:
+            self._prepared.clear()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("weight", "bias"):
+            self._settle()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._settle()
+
+    def _apply(self, function: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        super()._apply(function, recurse)
+        self._settle()
+        return self
+
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        super()._load_from_state_dict(*arguments, **keywords)
+        self._settle()
+
+
+@torch.compiler.assume_constant_result
+def _prepare_while_tracing(key: int) -> None:
+    """This really runs, at trace time. Later, the copy would land in a CUDA graph's own pool."""
+    head = _HEADS[key]
+    head._prepared.current(head.weight, head.bias)

@@ -1,0 +1,53 @@
+"""Draws from a top k, in a way that `torch.compile` can trace."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from mirgen.errors import ArgumentError
+from mirgen.integrations.torch.kernel_op import custom_op
+from mirgen.ops.head.calls import positive
+from mirgen_kernels._sampler import Sampler
+
+
+class Sampling:
+    """The sampler of `OutputHead.sample`, for one scale and softcap."""
+
+    def __init__(self, logit_scale: float, softcap: float | None) -> None:
+        self._op = custom_op(
+            Sampler(
+                logit_scale=positive("Head", "logit_scale", logit_scale),
+                softcap=0 if softcap is None else positive("Head", "softcap", softcap),
+            ).execute
+        )
+
+    def draw(
+        self,
+        best: Callable[[int], tuple[torch.Tensor, torch.Tensor]],
+        k: int,
+        temperature: float | torch.Tensor,
+        top_p: float | torch.Tensor,
+        generator: torch.Tensor | None,
+    ) -> torch.Tensor:
+        """`best(k)` gives the values and ids, of [..., k]."""
+        greedy = not isinstance(temperature, torch.Tensor) and temperature == 0
+        if generator is None and not greedy:
+            raise ArgumentError("sample: give generator, an i64 tensor of a seed and a counter")
+        values, ids = best(1 if greedy else k)
+        shape = ids.shape[:-1]
+        if not ids.numel():
+            return ids.new_empty(shape)
+        settings = _setting("temperature", temperature, shape, math.inf, "finite and not negative")
+        settings.update(_setting("top_p", top_p, shape, 1, "from 0 to 1"))
+        rows = values.detach().reshape(-1, ids.shape[-1])
+        return self._op(rows, ids.view(rows.shape), generator=generator, **settings).view(shape)
+
+
+def _setting(name: str, value: Any, shape: torch.Size, most: float, wanted: str) -> dict[str, Any]:
+    if isinstance(value, torch.Tensor):
+        return {name: 1.0, f"{name}s": value.detach().float().expand(shape).contiguous().view(-1)}
+    if not 0 <= value <= most or value == math.inf:
+        raise ArgumentError(f"sample: {name} must be {wanted}, got {value!r}")
+    return {name: float(value)}

@@ -1,0 +1,84 @@
+"""The experts implementation named "mirgen"."""
+
+import inspect
+import warnings
+from typing import Any
+
+import torch
+from transformers import activations
+from transformers.integrations import moe as interface
+from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
+
+from mirgen.integrations.torch.experts import moe
+
+NAME = "mirgen"
+
+_ACTIVATIONS = {
+    torch.nn.SiLU: "silu",
+    activations.SiLUActivation: "silu",
+    activations.GELUTanh: "gelu_tanh",
+    activations.NewGELUActivation: "gelu_tanh",
+}
+_WEIGHTS = ("gate_up_proj", "down_proj", "gate_up_proj_bias", "down_proj_bias")
+
+
+def is_experts(module: torch.nn.Module) -> bool:
+    """Tell whether a module dispatches on `experts_implementation`."""
+    return hasattr(module, "is_transposed") and hasattr(module, "_apply_gate")
+
+
+def recognise(module: Any) -> tuple[Any, ...] | str:
+    """Return the weights and settings that compute what a module does, or why none are known.
+
+    The layout flags say nothing of the arithmetic, so every part must be on a list.
+    """
+    if not module.has_gate:
+        return "it has no gate"
+    if getattr(module, "has_post_expert_norm", False):
+        return "it has a norm after each expert"
+    gate, parts = type(module)._apply_gate, module._modules
+    if "_apply_gate" in vars(module):
+        return "its gate function has been replaced"
+    if gate is GptOssExperts._apply_gate and not module.is_concatenated:
+        clamp = [float(module.alpha), float(module.limit), 1.0]
+        settings = "fused_interleaved", module.is_transposed, "clamped_silu", clamp
+    elif gate is interface._default_apply_gate and module.is_concatenated:
+        if type(module.act_fn) not in _ACTIVATIONS:
+            return f"its activation, {type(module.act_fn).__name__}, is unknown"
+        settings = "fused_contiguous", module.is_transposed, _ACTIVATIONS[type(module.act_fn)], []
+    else:
+        return f"its gate function, {gate.__qualname__}, is unknown"
+
+    names, parameters = _WEIGHTS[: 4 if module.has_bias else 2], module._parameters
+    for name in (*parts, *parameters, *module._buffers):
+        if name != "act_fn" and name not in names and getattr(module, name) is not None:
+            return f"its part {name} is unknown"
+    for name in names:
+        weight = parameters.get(name)
+        if not isinstance(weight, torch.Tensor) or hasattr(weight, "__tensor_flatten__"):
+            return f"its {name} is not a plain tensor"
+        if weight.dtype != torch.bfloat16:
+            return f"its {name} is {weight.dtype}, and not bfloat16"
+    return *[parameters[name] if name in names else None for name in _WEIGHTS], *settings
+
+
+def forward(module: Any, hidden: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor) -> Any:
+    """Run a module on mirgen's kernels, or else on its own eager code."""
+    found = recognise(module)
+    if hidden.dtype != torch.bfloat16 and not isinstance(found, str):
+        found = f"its input is {hidden.dtype}, and not bfloat16"
+    if not isinstance(found, str):
+        return moe(hidden, ids, routing, *found)
+    if not torch.compiler.is_compiling():
+        name = type(module).__name__
+        warnings.warn(f"mirgen leaves {name} to its eager code, since {found}", stacklevel=1)
+    return _eager_forward(type(module))(module, hidden, ids, routing)
+
+
+def _eager_forward(kind: type) -> Any:
+    """Return the code that the dispatching `forward` wraps, which a subclass may have called."""
+    forwards = (vars(base).get("forward", object) for base in kind.__mro__)
+    return inspect.unwrap(next(each for each in forwards if hasattr(each, "__wrapped__")))
+
+
+interface.ExpertsInterface.register(NAME, forward)

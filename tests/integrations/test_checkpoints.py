@@ -1,0 +1,144 @@
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import mirgen
+from mirgen.integrations.checkpoints import Checkpoint
+from mirgen.testing import assert_same_bits, references
+from tests.head.common import COLUMNS, ROWS
+from tests.head.real_heads import MODELS
+from tests.kernels.data import BF16, normal
+
+TABLE, HEAD = "model.embed_tokens", "lm_head"
+SIZES = {"vocab_size": ROWS, "hidden_size": COLUMNS}
+
+
+def write(folder, *shards, **config):
+    if len(shards) == 1:
+        save_file(shards[0], folder / "model.safetensors")
+    else:
+        for number, shard in enumerate(shards):
+            save_file(shard, folder / f"{number}.safetensors")
+        files = {name: f"{n}.safetensors" for n, shard in enumerate(shards) for name in shard}
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    (folder / "config.json").write_text(json.dumps(SIZES | config))
+    return folder
+
+
+def quantized(random, layer, bits, group_size, dtype="f16"):
+    weight = random.integers(0, 2**32, (ROWS, COLUMNS * bits // 32), np.uint32)
+    scales, biases = normal(random, (2, ROWS, COLUMNS // group_size), dtype)
+    return {f"{layer}.weight": weight, f"{layer}.scales": scales, f"{layer}.biases": biases}
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16", "f32"])
+def test_a_tied_head_of_any_float_type(device, random, tmp_path, dtype):
+    table = normal(random, (ROWS, COLUMNS), dtype)
+    checkpoint = Checkpoint(write(tmp_path, {f"{TABLE}.weight": table}))
+    assert checkpoint.head_name == checkpoint.embedding_name == TABLE
+    assert_same_bits(checkpoint.weight(TABLE), table.astype(BF16))
+    head = checkpoint.output_head(execution="int8_bounded")
+    assert device.numpy(head.top_k(device.array(table[7], "bf16"), 1)[1]).tolist() == [7]
+
+
+def test_a_sharded_head_with_its_bias_and_settings(torch, modules, place, random, tmp_path):
+    head = {f"{HEAD}.weight": normal(random, (ROWS, COLUMNS), "f32")}
+    head[f"{HEAD}.bias"] = normal(random, ROWS, "f16")
+    text = SIZES | {"final_logit_softcapping": 30.0, "logits_scaling": 4}
+    write(tmp_path, {f"{TABLE}.weight": np.zeros(1)}, head, hidden_size=5, text_config=text)
+    (tmp_path / "0.safetensors").unlink()
+    module = modules.Head.from_pretrained(tmp_path, device=place, execution="int4_bounded")
+    for name, tensor in module.state_dict().items():
+        assert_same_bits(tensor, head[f"{HEAD}.{name}"].astype(BF16))
+    plain = Checkpoint(tmp_path).output_head(device=place)
+    assert (plain._sampler.logit_scale, plain._sampler.softcap) == (0.25, 30)
+    x = module.weight[:9] / 4
+    drawn = [h.sample(x, generator=torch.tensor([1, 0], device=place)) for h in (module, plain)]
+    assert torch.equal(*drawn)
+
+
+def test_mlx_layers_with_their_own_bits(torch, modules, place, random, tmp_path):
+    table, head = quantized(random, TABLE, 6, 32), quantized(random, HEAD, 4, 64, "bf16")
+    settings = {"bits": 4, "group_size": 64, TABLE: {"bits": 6, "group_size": 32}}
+    write(tmp_path, table | head, quantization=settings)
+    ids = np.arange(ROWS)
+    embedding = modules.QuantizedEmbedding.from_pretrained(tmp_path, device=place)
+    expected = references.affine_embedding(*table.values(), ids, 6)
+    assert_same_bits(embedding(torch.tensor(ids, device=place)), expected)
+    expected = references.affine_embedding(*head.values(), ids, 4)
+    assert_same_bits(Checkpoint(tmp_path).weight(HEAD), expected)
+
+
+def test_a_table_that_mlx_wrote(emulator, random, tmp_path):
+    mx = pytest.importorskip("mlx.core")
+    parts = mx.quantize(mx.array(normal(random, (ROWS, COLUMNS), "f16")), group_size=32, bits=3)
+    write(tmp_path, {}, quantization={"bits": 3, "group_size": 32, "mode": "affine"})
+    names = (f"{TABLE}.{part}" for part in ("weight", "scales", "biases"))
+    mx.save_safetensors(str(tmp_path / "model.safetensors"), dict(zip(names, parts, strict=True)))
+    rows = mx.dequantize(parts[0], *(p.astype(mx.float32) for p in parts[1:]), 32, 3)
+    assert_same_bits(Checkpoint(tmp_path).weight(TABLE), np.array(rows).astype(BF16))
+
+
+def test_a_model_on_the_hub(emulator):
+    try:
+        checkpoint = Checkpoint(MODELS["SmolLM2-135M"])
+    except mirgen.FileError as error:
+        pytest.skip(str(error))
+    assert checkpoint.weight(checkpoint.head_name).shape == (49152, 576)
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-10])
+
+
+def index(text):
+    return lambda folder: (folder / "model.safetensors.index.json").write_text(text)
+
+
+def config(**settings):
+    return lambda folder: (folder / "config.json").write_text(json.dumps(settings))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: cut(folder / "0.safetensors"), r"0\.safetensors is cut short"),
+        (lambda folder: (folder / "0.safetensors").unlink(), r"lacks 0\.safetensors, which should"),
+        (lambda folder: save_file({}, folder / "1.safetensors"), "should hold .*, but does not"),
+        (lambda folder: cut(folder / "config.json"), r"config\.json cannot be read as JSON"),
+        (lambda folder: (folder / "model.safetensors.index.json").unlink(), "are never read"),
+        (index("{}"), "needs a weight_map"),
+        (index('{"weight_map": {"wte.weight": "../0"}}'), "which is outside the model"),
+        (index('{"weight_map": {}}'), "has no layer named embed_tokens or wte"),
+        (config(), "disagrees with the tensors: it does not say that .* is quantized"),
+        (config(tie_word_embeddings=False), "the head is not tied, and there is no lm_head"),
+        (config(logit_scale=-1), "logit_scale in the config.json .* must be positive, got -1"),
+        (config(quantization={"bits": 8, "group_size": 32}), r"8 bits in groups of 32, but the"),
+        (config(quantization={"bits": 4}), "needs the bits and the group_size"),
+        (config(quantization={"mode": "mxfp4"}), "has the mode mxfp4"),
+        (
+            config(quantization={"bits": 4, "group_size": 32}, vocab_size=300),
+            r"its vocab_size is 300, but model.embed_tokens is \[301, 64\]",
+        ),
+    ],
+)
+def test_a_damaged_checkpoint_names_the_cause(emulator, random, tmp_path, damage, message):
+    weight, *affine = ({name: part} for name, part in quantized(random, TABLE, 4, 32).items())
+    write(tmp_path, weight, affine[0] | affine[1], quantization={"bits": 4, "group_size": 32})
+    damage(tmp_path)
+    with pytest.raises(mirgen.FileError, match=message):
+        Checkpoint(tmp_path).output_head()
+
+
+def test_other_refusals(emulator, tmp_path):
+    checkpoint = Checkpoint(write(tmp_path, {f"{TABLE}.weight": np.ones((2, 2), "i1")}))
+    for call, message in [
+        (lambda: checkpoint.weight(TABLE), r"must be BF16 or F16 or F32, .* got I8\[2, 2\]"),
+        (lambda: checkpoint.weight("absent"), r"has no tensor absent\.weight"),
+        (lambda: checkpoint.quantized(TABLE), "is not quantized"),
+        (lambda: Checkpoint(tmp_path / "absent"), "is not a folder"),
+    ]:
+        with pytest.raises(mirgen.FileError, match=message):
+            call()
