@@ -3,7 +3,7 @@ PYTHON ?= python3
 CUDA ?= cuda13
 VENV ?= .venv
 
-.PHONY: demo test lint
+.PHONY: demo test lint examples
 
 demo: $(VENV)/.$(CUDA)-hub
 	$(VENV)/bin/mirgen build
@@ -11,6 +11,13 @@ demo: $(VENV)/.$(CUDA)-hub
 
 test: $(VENV)/.$(CUDA)-dev
 	$(VENV)/bin/python -m pytest -q -n logical --maxprocesses 4
+
+# These need the `transformers` extra too.
+examples: $(VENV)/.$(CUDA)-hub
+	$(VENV)/bin/python examples/compile_a_kernel.py
+	$(VENV)/bin/python examples/generate.py
+	$(VENV)/bin/python examples/head_from_a_checkpoint.py
+	$(VENV)/bin/torchrun --nproc-per-node 2 examples/sharded_head.py
 
 lint: $(VENV)/.$(CUDA)-dev
 	$(VENV)/bin/ruff check .

@@ -1,6 +1,7 @@
 """`mirgen bench`."""
 
 import enum
+import importlib.util
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,6 +28,7 @@ class Family(enum.StrEnum):
     cast = "cast"
     embedding = "embedding"
     launch = "launch"
+    model = "model"
 
 
 def bench(
@@ -92,6 +94,7 @@ def _sections(
     run: "Bench", families: list[Family], shapes: list[tuple[int, int]]
 ) -> "Iterator[Section]":
     from mirgen.bench import cast, embedding, head, launch, moe
+    from mirgen.bench.harness import torch
 
     others = {Family.cast: cast.run, Family.embedding: embedding.run, Family.launch: launch.run}
     for family in families:
@@ -100,6 +103,11 @@ def _sections(
                 yield from head.run(run, *shape)
         elif family is Family.moe:
             yield from moe.run(run)
+        elif family is Family.model:
+            if torch() and importlib.util.find_spec("transformers"):
+                yield from importlib.import_module("mirgen.bench.model").run(run)
+            else:
+                print("\nWhole models are left out: they need the `transformers` extra")
         else:
             yield others[family](run)
 

@@ -1,4 +1,4 @@
-"""One rank of the distributed test: `python -m tests.integrations.ranks BACKEND STORE RANK SIZE`."""
+"""One rank of a test: `python -m tests.integrations.ranks BACKEND STORE RANK SIZE`."""
 
 import contextlib
 import sys
@@ -59,9 +59,9 @@ def check_the_experts(place):
 if __name__ == "__main__":
     backend, store, rank, size = sys.argv[1:]
     dist.init_process_group(backend, f"file://{store}", rank=int(rank), world_size=int(size))
-    torch.manual_seed(0)
     with mirgen.emulate() if backend == "gloo" else contextlib.nullcontext():
         for check in (check_the_head, check_the_experts):
+            torch.manual_seed(0)
             check("cpu" if backend == "gloo" else "cuda")
     dist.destroy_process_group()
     print("agreed")

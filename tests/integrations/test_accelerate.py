@@ -37,11 +37,20 @@ def generate(torch, place):
     return run
 
 
+def assert_greedy(model, sequences):
+    """Each new token has the largest exact logit, but for a tie within bf16's rounding."""
+    ids = model.lm_head.weight.new_zeros(1).long().new_tensor(sequences)
+    logits = model(ids).logits[:, 2:-1].detach().float()
+    chosen, largest = logits.gather(2, ids[:, 3:, None])[..., 0], logits.amax(2)
+    assert (largest - chosen <= 2**-6 * largest).all()
+
+
 @pytest.fixture
 def pair(accelerate, place):
     """A model, and an accelerated copy."""
     plain = tiny("Llama", place, tie_word_embeddings=True)
-    assert accelerate(fast := copy.deepcopy(plain), forced()).head.changed
+    fast = copy.deepcopy(plain)
+    assert accelerate(fast, forced()).head.changed
     return plain, fast
 
 
@@ -57,8 +66,8 @@ def test_an_moe_model_has_both_parts_changed(accelerate, generate, place, ks, na
         "int4_bounded",
     ]
     assert list(model.state_dict()) == keys and model.config._experts_implementation == "mirgen"
-    exact = generate(model, output_scores=True, return_dict_in_generate=True)
-    assert not ks and generate(model) == exact and ks == [1] * 3
+    assert_greedy(model, generate(model))
+    assert ks == [1] * 3
 
 
 SAMPLING = {"do_sample": True, "temperature": 5.0}
@@ -84,7 +93,7 @@ SAMPLING = {"do_sample": True, "temperature": 5.0}
         ({"output_scores": True, "return_dict_in_generate": True}, None),
         ({"output_logits": True, "return_dict_in_generate": True}, None),
     ],
-    ids=str,
+    ids=lambda value: "-".join(value) if isinstance(value, dict) else None,
 )
 @on_the_emulator
 def test_only_listed_settings_take_the_top_k_path(generate, pair, ks, settings, k):
@@ -129,7 +138,7 @@ def test_generate_follows_the_weight(torch, accelerate, generate, place, ks, tie
     accelerate(model, forced())
     for change in (lambda: earlier.neg_(), lambda: model.resize_token_embeddings(20 + 281 * 2)):
         change()
-        assert generate(model) == generate(model, output_scores=True, return_dict_in_generate=True)
+        assert_greedy(model, generate(model))
         assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
     assert ks == [1] * 6
     with model.lm_head.register_forward_hook(lambda _, __, logits: -logits):
@@ -195,8 +204,8 @@ def test_generate_compiles_it_into_cuda_graphs(transformers, accelerate, generat
     accelerate(model, forced())
     whole = transformers.CompileConfig(fullgraph=True)
     settings = {"cache_implementation": "static", "compile_config": whole}
-    exact = generate(model, output_scores=True, return_dict_in_generate=True, **settings)
-    assert [generate(model, **settings) for _ in range(4)] == [exact] * 4
+    for _ in range(4):
+        assert_greedy(model, generate(model, **settings))
     assert 4 < len(ks) < 12
 
 
@@ -215,3 +224,17 @@ def test_smollm2_gives_its_own_tokens(torch, transformers, accelerate, place, ks
         assert execution in accelerate(model, forced(execution)).head.reason
         assert torch.equal(model.generate(**inputs, max_new_tokens=8, do_sample=False), expected)
     assert ks == [1] * 8 and model.lm_head.weight is model.model.embed_tokens.weight
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["GPT-OSS-20B", "Qwen3-30B-A3B"])
+def test_full_size_layers_agree_with_eager_as_well_as_transformers_own(
+    cuda_torch, transformers, name
+):
+    from mirgen.bench.model import build, errors
+
+    model, ids = build(name), cuda_torch.randint(150_000, (2, 40), device="cuda")
+    with cuda_torch.no_grad():
+        for some in (ids, ids[:1, :1]):
+            ours, theirs = errors(model, some, "mirgen", "grouped_mm")
+            assert 0 < ours < min(2**-5, 1.5 * theirs)

@@ -63,8 +63,8 @@ def test_an_op_passes_opcheck_and_compiles(torch, modules, compiled, calls, kind
 def test_given_outputs(torch, modules, compiled, calls):
     _, (x, weight), _ = calls["a float"]
     op, before = modules.custom_op(DENSE.execute), torch.randn(3, 50, device=x.device)
-    assert "Tensor(a2!)? output=None" in str(op.out._schema)
-    torch.library.opcheck(op.out, (x, weight, before.clone()), {"beta": 2.0})
+    assert "Tensor(a2!)? output=None" in str(op.into._schema)
+    torch.library.opcheck(op.into, (x, weight, before.clone()), {"beta": 2.0})
     expected = DENSE.execute(x, weight, before.clone(), beta=2)
     output = before.clone()
     assert op(x, weight, output=output, beta=2.0) is output and output._version > 0

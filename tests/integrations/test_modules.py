@@ -1,6 +1,5 @@
 import copy
 import importlib.util
-import pickle
 
 import pytest
 
@@ -192,11 +191,14 @@ def test_the_modules_ops_pass_opcheck_and_refuse_a_backward_pass(torch, head, ex
             result.sum().backward()
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
-def test_a_copy_has_its_own_weights(torch, head, experts, embedding, normal, duplicate):
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_copy_has_its_own_weights(torch, head, experts, embedding, normal, tmp_path, saved):
     x = normal(COLUMNS)
     before = head.top_k(x, 3)[1].tolist()
-    other, _, table = duplicate(torch.nn.ModuleList([head, experts, embedding]))
+    torch.save(whole := torch.nn.ModuleList([head, experts, embedding]), tmp_path / "whole")
+    other, _, table = (
+        torch.load(tmp_path / "whole", weights_only=False) if saved else copy.deepcopy(whole)
+    )
     other.weight.data[7] = x
     assert other.top_k(x, 1)[1].item() == 7 and head.top_k(x, 3)[1].tolist() == before
     ids = torch.tensor(5, device=x.device)

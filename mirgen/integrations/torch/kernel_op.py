@@ -51,7 +51,7 @@ class KernelOp:
 
     Attributes:
         default: The overload that allocates the outputs. One that a call does not have is empty.
-        out: The overload that is given the outputs, and returns nothing.
+        into: The overload that is given the outputs, and returns nothing.
     """
 
     def __init__(self, kernel: Kernel[Any], name: str) -> None:
@@ -61,7 +61,7 @@ class KernelOp:
         buffers = [declared[name] for name in self._parameters if name in declared]
         inputs = [buffer for buffer in buffers if buffer.role in ("in", "inout")]
         self._names, self._inputs = [b.name for b in buffers], [b.name for b in inputs]
-        self._given_to_out = [name for name in self._names if name not in self._inputs]
+        self._omissible = [name for name in self._names if name not in self._inputs]
         outputs = [buffer for buffer in kernel._buffers if buffer.role == "out"]
         self._outputs = [buffer.name for buffer in outputs]
         self._may_lack = [buffer.optional or buffer.conditional for buffer in outputs]
@@ -69,15 +69,15 @@ class KernelOp:
         schema = f"{name}({self._schema(inputs)}) -> {returns}"
         self.default = define(self._owner, schema, self._allocate, self._fake_allocate)
         schema = f"{name}.into({self._schema(buffers)}) -> ()"
-        self.out = define(self._owner, schema, self._fill, self._fake_fill)
+        self.into = define(self._owner, schema, self._fill, self._fake_fill)
 
     def __call__(self, *arrays: torch.Tensor | None, **keywords: Any) -> Any:
         given = dict(zip(self._names, arrays, strict=False))
         if len(arrays) > len(self._names) or any(name in given for name in keywords):
             raise ArgumentError(f"{self._owner} takes {', '.join(self._names)}, each once")
         given = {name: value for name, value in {**given, **keywords}.items() if value is not None}
-        if any(name in given for name in self._given_to_out):
-            self.out(**given)
+        if any(name in given for name in self._omissible):
+            self.into(**given)
             results = [given.get(name) for name in self._outputs]
         else:
             made = self.default(**given)

@@ -46,7 +46,8 @@ class _NoDerivative(torch.autograd.Function):
 
 def define(owner: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """Register an op in the namespace `mirgen`, and return its overload."""
-    name = _LIBRARY.define(schema, tags=_TAGS)
+    _LIBRARY.define(schema, tags=_TAGS)
+    name = schema.partition("(")[0]
     packet, _, overload = name.partition(".")
     op = getattr(getattr(torch.ops.mirgen, packet), overload or "default")
     written = [index for index, argument in enumerate(op._schema.arguments) if argument.is_write]

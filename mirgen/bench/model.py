@@ -1,0 +1,159 @@
+"""Models of Transformers, with random weights and four layers, before and after `accelerate`."""
+
+import contextlib
+import copy
+import inspect
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+from mirgen.bench.harness import Bench, Result, Section, checking
+from mirgen.integrations.transformers import accelerate, experts
+from mirgen.ops import Policy
+
+LAYERS, PROMPT, NEW_TOKENS, ROUNDS = 4, 100, 64, 7
+# The others wait for the host, or download their kernels.
+BUILT_IN = ("batched_mm", "grouped_mm")
+
+_COMMON = {"num_hidden_layers": LAYERS, "eos_token_id": None, "pad_token_id": 0}
+CONFIGS = {
+    "GPT-OSS-20B": lambda: transformers.GptOssConfig(
+        vocab_size=201088,
+        hidden_size=2880,
+        intermediate_size=2880,
+        num_local_experts=32,
+        num_experts_per_tok=4,
+        num_attention_heads=64,
+        num_key_value_heads=8,
+        head_dim=64,
+        sliding_window=128,
+        **_COMMON,
+    ),
+    "Qwen3-30B-A3B": lambda: transformers.Qwen3MoeConfig(
+        vocab_size=151936,
+        hidden_size=2048,
+        moe_intermediate_size=768,
+        num_experts=128,
+        num_experts_per_tok=8,
+        norm_topk_prob=True,
+        num_attention_heads=32,
+        num_key_value_heads=4,
+        head_dim=128,
+        **_COMMON,
+    ),
+}
+
+
+def run(bench: Bench) -> Iterator[Section]:
+    """Time a decode step in a CUDA graph, and a token of plain `generate`."""
+    for name in CONFIGS:
+        with torch.no_grad():
+            section = _measure(bench, name, build(name))
+        yield section
+        torch.cuda.empty_cache()
+
+
+def build(name: str) -> Any:
+    """Return a model on the GPU."""
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name](), dtype=torch.bfloat16)
+    return model.eval()
+
+
+def variant(model: Any, implementation: str, policy: Policy | None = None) -> Any:
+    """Return a model that shares the weights. With a policy, it has the planned head."""
+    other = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    if policy:
+        report = accelerate(other, policy)
+        assert report.experts.changed, report
+    other.set_experts_implementation(implementation)
+    return other
+
+
+def errors(model: Any, ids: Any, *implementations: str) -> list[float]:
+    """Return each implementation's largest relative difference from eager's logits at a position.
+
+    All take eager's routing: rounding can flip a choice of expert, which then changes everything.
+    """
+    routes: dict[str, tuple[Any, ...]] = {}
+    found = []
+    for implementation in ("eager", *implementations):
+        other = variant(model, implementation)
+        for name, layer in other.named_modules():
+            if experts.is_experts(layer):
+                layer.register_forward_pre_hook(
+                    lambda _, given, name=name: (given[0], *routes.setdefault(name, given[1:]))
+                )
+        found.append(other(ids).logits.float())
+    eager, *others = found
+    return [float(((each - eager).norm(dim=-1) / eager.norm(dim=-1)).max()) for each in others]
+
+
+def _measure(bench: Bench, name: str, model: Any) -> Section:
+    ids = torch.randint(model.config.vocab_size, (1, PROMPT), device=model.device)
+    ours, theirs = errors(model, ids, experts.NAME, BUILT_IN[1])
+    with checking(name):
+        assert ours < 1.5 * theirs, f"it differs from eager by {ours}, and grouped_mm by {theirs}"
+    steps = {each: _time_step(bench, variant(model, each), ids) for each in BUILT_IN}
+    best = min(steps, key=steps.__getitem__)
+    changed = {
+        "the experts": variant(model, experts.NAME),
+        "the head": variant(model, best, Policy()),
+        "both": variant(model, experts.NAME, Policy()),
+        "both, with a 4-bit head": variant(
+            model, experts.NAME, Policy("throughput", "experimental")
+        ),
+    }
+    results = [
+        Result(f"a step in a graph, {what}", _time_step(bench, other, ids), 0, best, steps[best])
+        for what, other in changed.items()
+    ]
+    times = _time_generate([changed["both"], model, *(variant(model, e) for e in BUILT_IN)], ids)
+    results.append(Result("a token of generate", times[0], 0, "the best built in", min(times[1:])))
+    facts = {
+        "tokens a second": round(1e6 / times[0]),
+        "tokens a second, unmodified": round(1e6 / min(times[1:])),
+        "difference from eager's logits, in millionths": round(1e6 * ours),
+        f"the same for {BUILT_IN[1]}": round(1e6 * theirs),
+    }
+    return Section(f"{name}, {LAYERS} layers", results, facts)
+
+
+def _time_step(bench: Bench, model: Any, ids: Any) -> float:
+    """Each step takes another token after the same prompt, as greedy `generate` would."""
+    keyword = (
+        "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    )
+    prompt = transformers.DynamicCache(config=model.config)
+    model(ids, **{keyword: prompt})
+    # One token sees its whole cache, and making the masks would wait for the host.
+    masks = dict.fromkeys(getattr(model.config, "layer_types", None) or ())
+    mask = masks if "sliding_attention" in masks else None
+    held = [tensor for layer in prompt.layers for tensor in vars(layer).values()]
+    shared = {id(tensor): tensor for tensor in held if torch.is_tensor(tensor)}
+
+    def step(index: int) -> Any:
+        cache = {keyword: copy.deepcopy(prompt, dict(shared))}
+        return model(ids[:, index : index + 1], attention_mask=mask, **cache).logits.argmax(-1)
+
+    head = model.get_output_embeddings()
+    with head._narrowed(1) if hasattr(head, "_narrowed") else contextlib.nullcontext():
+        return bench.time(step, peer=True)
+
+
+def _time_generate(models: list[Any], ids: Any) -> list[float]:
+    """Return the microseconds of a token, prefill included. The models take turns."""
+    samples = [list[float]() for _ in models]
+    for _ in range(1 + ROUNDS):
+        for model, times in zip(models, samples, strict=True):
+            start = time.perf_counter()
+            model.generate(
+                ids, attention_mask=torch.ones_like(ids), max_new_tokens=NEW_TOKENS
+            ).cpu()
+            times.append((time.perf_counter() - start) * 1e6 / NEW_TOKENS)
+    return [statistics.median(times[1:]) for times in samples]
