@@ -1,4 +1,4 @@
-"""Reads only a model's head, without PyTorch, and lists the tokens that are most like one token."""
+"""Reads only a model's head, without PyTorch, and ranks the vocabulary for one vector."""
 
 import contextlib
 
@@ -9,7 +9,9 @@ checkpoint = Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct")
 
 with contextlib.nullcontext() if mirgen.device_count() else mirgen.emulate():
     head = checkpoint.output_head(execution="bf16")
-    values, ids = head.top_k(checkpoint.weight(checkpoint.embedding_name)[7042], 5)
+    x = checkpoint.weight(checkpoint.embedding_name)[7042]
+    values, ids = head.top_k(x, 5)
+    logits = head.logits(x).astype("float32")
 
 print(head, ids, values, sep="\n")
-assert 7042 in ids.tolist()
+assert logits[ids[0]] == logits.max()

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import statistics
 import time
@@ -75,30 +76,41 @@ def variant(model: Any, implementation: str, policy: Policy | None = None) -> An
     return other
 
 
-def errors(model: Any, ids: Any, *implementations: str) -> list[float]:
-    """Return each implementation's largest relative difference from eager's logits at a position.
+def check(model: Any, ids: Any) -> dict[str, float]:
+    """Return the largest relative differences of a position's logits. Ours must be near float32's.
 
     All take eager's routing: rounding can flip a choice of expert, which then changes everything.
     """
     routes: dict[str, tuple[Any, ...]] = {}
-    found = []
-    for implementation in ("eager", *implementations):
-        other = variant(model, implementation)
+
+    def pinned(name: str, _: object, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        chosen, weights = routes.setdefault(name, given[1:])
+        return given[0], chosen, weights.to(given[2].dtype)
+
+    def logits(other: Any) -> Any:
         for name, layer in other.named_modules():
             if experts.is_experts(layer):
-                layer.register_forward_pre_hook(
-                    lambda _, given, name=name: (given[0], *routes.setdefault(name, given[1:]))
-                )
-        found.append(other(ids).logits.float())
-    eager, *others = found
-    return [float(((each - eager).norm(dim=-1) / eager.norm(dim=-1)).max()) for each in others]
+                layer.register_forward_pre_hook(functools.partial(pinned, name))
+        return other(ids).logits.float()
+
+    def difference(one: Any, other: Any) -> float:
+        return float(((one - other).norm(dim=-1) / other.norm(dim=-1)).max())
+
+    eager, ours = logits(variant(model, "eager")), logits(variant(model, experts.NAME))
+    exact = logits(copy.deepcopy(variant(model, "eager")).float())
+    found = {
+        "ours from eager": difference(ours, eager),
+        "ours from float32": (error := difference(ours, exact)),
+        "eager from float32": (rounding := difference(eager, exact)),
+    }
+    assert error < 1.2 * rounding, found
+    return found
 
 
 def _measure(bench: Bench, name: str, model: Any) -> Section:
     ids = torch.randint(model.config.vocab_size, (1, PROMPT), device=model.device)
-    ours, theirs = errors(model, ids, experts.NAME, BUILT_IN[1])
     with checking(name):
-        assert ours < 1.5 * theirs, f"it differs from eager by {ours}, and grouped_mm by {theirs}"
+        differences = check(model, ids)
     steps = {each: _time_step(bench, variant(model, each), ids) for each in BUILT_IN}
     best = min(steps, key=steps.__getitem__)
     changed = {
@@ -118,8 +130,7 @@ def _measure(bench: Bench, name: str, model: Any) -> Section:
     facts = {
         "tokens a second": round(1e6 / times[0]),
         "tokens a second, unmodified": round(1e6 / min(times[1:])),
-        "difference from eager's logits, in millionths": round(1e6 * ours),
-        f"the same for {BUILT_IN[1]}": round(1e6 * theirs),
+        **{f"logits of {what}, in millionths": round(1e6 * d) for what, d in differences.items()},
     }
     return Section(f"{name}, {LAYERS} layers", results, facts)
 

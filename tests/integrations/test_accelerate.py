@@ -228,13 +228,15 @@ def test_smollm2_gives_its_own_tokens(torch, transformers, accelerate, place, ks
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["GPT-OSS-20B", "Qwen3-30B-A3B"])
-def test_full_size_layers_agree_with_eager_as_well_as_transformers_own(
-    cuda_torch, transformers, name
-):
-    from mirgen.bench.model import build, errors
+def test_full_size_layers_agree_with_eager_within_its_own_rounding(cuda_torch, transformers, name):
+    from mirgen.bench.model import build, check
 
+    if cuda_torch.cuda.mem_get_info()[0] < 2**35:
+        pytest.skip("needs 32 GiB of GPU memory")
     model, ids = build(name), cuda_torch.randint(150_000, (2, 40), device="cuda")
     with cuda_torch.no_grad():
         for some in (ids, ids[:1, :1]):
-            ours, theirs = errors(model, some, "mirgen", "grouped_mm")
-            assert 0 < ours < min(2**-5, 1.5 * theirs)
+            found = check(model, some)
+            assert 0 < found["ours from eager"] < 2 * found["eager from float32"]
+    del model
+    cuda_torch.cuda.empty_cache()
