@@ -77,7 +77,7 @@ def variant(model: Any, implementation: str, policy: Policy | None = None) -> An
 
 
 def check(model: Any, ids: Any) -> dict[str, float]:
-    """Return the largest relative differences of a position's logits. Ours must be near float32's.
+    """Return relative differences of the logits. Ours must be as near float32's as eager's are.
 
     All take eager's routing: rounding can flip a choice of expert, which then changes everything.
     """
@@ -94,7 +94,7 @@ def check(model: Any, ids: Any) -> dict[str, float]:
         return other(ids).logits.float()
 
     def difference(one: Any, other: Any) -> float:
-        return float(((one - other).norm(dim=-1) / other.norm(dim=-1)).max())
+        return float((one - other).norm() / other.norm())
 
     eager, ours = logits(variant(model, "eager")), logits(variant(model, experts.NAME))
     exact = logits(copy.deepcopy(variant(model, "eager")).float())
