@@ -1,5 +1,6 @@
 """The checks and kernels of a mixture-of-experts layer, apart from its weights."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from mirgen.ops.common import refusing_as, token_rows
 from mirgen.ops.moe_chain import Chain, Weights, plan_chain, workspace_elements
 from mirgen.runtime import Buffer, Call, Stream, libraries, scalars
 from mirgen.runtime.checker import Checker
+from mirgen.runtime.plan import Checked
+from mirgen.runtime.replay import run_chain
 from mirgen_kernels import GateUpLayout, SelectedDenseMoe
 
 _CALL = (
@@ -59,8 +62,13 @@ class Layer:
     def run(self, held: Mapping[str, Any], arrays: list[Any], stream: Stream | None) -> Any:
         """`arrays` are x, ids, routing, the output and the workspace. Return the output."""
         arrays = [*arrays, *held.values()]
-        plan, usable, _, _ = self._checker.check(arrays, (), stream)
-        (tokens, chains), scratch = plan.work, usable[4]
+        checked = self._checker.check(arrays, (), stream)
+        run_chain(checked, functools.partial(self._launch, held, checked))
+        return arrays[3]
+
+    def _launch(self, held: Mapping[str, Any], checked: Checked[Any], stream: Stream) -> None:
+        (tokens, chains), usable = checked.plan.work, checked.arrays
+        scratch = usable[4]
         library = libraries.require_library("Moe", "workspace", scratch)
         weights = Weights(
             gate=held.get("gate", held.get("gate_up")),
@@ -75,7 +83,6 @@ class Layer:
             parts = token_rows(usable[:4], tokens, first, chain.tokens)
             chain.run(weights, parts, scratch, library, stream)
             first += chain.tokens
-        return arrays[3]
 
     def workspace_elements(self, tokens: int, selected: int) -> int:
         owner = "Moe.workspace_elements"

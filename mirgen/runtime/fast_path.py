@@ -15,6 +15,7 @@ from mirgen.runtime.backend import EMULATOR
 from mirgen.runtime.launch import THREAD_ARGUMENTS
 from mirgen.runtime.libraries import Library
 from mirgen.runtime.plan import Checked
+from mirgen.runtime.replay import Recorder
 from mirgen.runtime.signature import Buffer, Scalar
 
 FastPath: TypeAlias = Callable[..., Any]
@@ -58,6 +59,8 @@ LAUNCH = """
     slots, table = thread.arguments
     pack(slots, 0, {pointers} {passed} *values)
     launch(table, handle)
+    if type(stream) is Recorder:
+        stream.note(launch, slots[: pack.__self__.size // 8], len(arrays))
     return {outputs}
 """
 """An ending: launch a kernel, and return its outputs."""
@@ -114,6 +117,7 @@ def write_fast_path(
         "thread": THREAD_ARGUMENTS,
         "plans": {},
         "Checked": Checked,
+        "Recorder": Recorder,
     }
     scope |= {f"type{i}": type_ for i, type_ in enumerate(types)}
     exec(compile(text, "<mirgen fast path>", "exec"), scope)

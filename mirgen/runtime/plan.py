@@ -41,6 +41,13 @@ class Plan(Generic[WorkT]):
             for limit in (self._alignment(i) - 1, view.span)
         )
         """For each given array, the address bits that must be zero and the bytes that it spans."""
+        self.spans = {
+            index: call.checked[buffer.name].span
+            for index, buffer in enumerate(self._buffers)
+            if buffer.name in call.checked
+        }
+        self.replay: tuple[object, Sequence[Any]] = None, ()
+        """An op's launches, which `run_chain` keeps here."""
 
     def _alignment(self, index: int) -> int:
         return max(self._buffers[index].align, self._given[index].itemsize)

@@ -172,6 +172,8 @@ def test_the_modules_compile_whole_and_follow_a_loaded_weight(
             load(decoder.head, normal(ROWS, COLUMNS))
         if step == 5:
             resize(decoder.head, normal(ROWS, COLUMNS))
+            # PyTorch does not notice a parameter that is resized through `.data`.
+            torch.compiler.reset()
         tokens = torch.randint(37, (2, 2), device=place)
         with torch.no_grad():
             ours, eager = (f(tokens, tokens.new_tensor([3, step])) for f in (function, decoder))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 
 from mirgen.errors import ArgumentError
-from mirgen.integrations.torch.library import define
+from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, check_features, realign
 from mirgen.ops.moe_layer import ClampedSilu, Layer, activation_fields
 from mirgen.runtime import scalars
@@ -31,27 +31,35 @@ def _run(
 ) -> torch.Tensor:
     if not x.numel():
         return x.new_empty(x.shape)
-    held = {"down": down, "gate_up": gate_up, "gate_up_bias": gate_up_bias, "down_bias": down_bias}
-    held = {name: weight for name, weight in held.items() if weight is not None}
+    held = {"down": down, "gate_up": gate_up}
+    if gate_up_bias is not None:
+        held["gate_up_bias"] = gate_up_bias
+    if down_bias is not None:
+        held["down_bias"] = down_bias
     realign(gate_up)
     realign(down)
     key = down.shape, layout, transposed, activation, *clamp, *held
-    if key not in _LAYERS:
+    if not (layer := _LAYERS.get(key)):
         function = ClampedSilu(*clamp) if clamp else activation
-        _LAYERS[key] = Layer(held, GateUpLayout(layout), transposed, function)
-    output = torch.empty_like(x, memory_format=torch.contiguous_format)
-    arrays = [as_rows(x), as_rows(ids).contiguous(), as_rows(routing).contiguous()]
-    _LAYERS[key].run(held, [*arrays, as_rows(output), None], None)
-    return output
+        layer = _LAYERS[key] = Layer(held, GateUpLayout(layout), transposed, function)
+    if x.dim() != 2:
+        ids, routing = as_rows(ids), as_rows(routing)
+    output = layer.run(held, [as_rows(x), ids.contiguous(), routing.contiguous(), None, None], None)
+    return output if x.dim() == 2 else output.view(x.shape)
 
 
-moe = define(
+_op = define(
     "Moe",
     "moe(Tensor x, Tensor ids, Tensor routing, Tensor gate_up, Tensor down, Tensor? gate_up_bias, "
     "Tensor? down_bias, str layout, bool transposed, str activation, float[] clamp) -> Tensor",
     _run,
     lambda x, *_: x.new_empty(x.shape),
 )
+
+
+def moe(x: torch.Tensor, *rest: Any) -> torch.Tensor:
+    """Take the arguments of the op `mirgen::moe`."""
+    return (_run if is_plain(x) else _op)(x, *rest)
 
 
 class Experts(torch.nn.Module):

@@ -155,9 +155,10 @@ class Head(torch.nn.Linear):
         # Past one pass over the low-bit copy, PyTorch's product is as fast.
         if input.dtype != torch.bfloat16 or input.numel() > Bounded.pass_tokens * columns:
             return super().forward(input)
-        values, ids = self._top_k(input, min(_NARROWING.k, rows), None, verify=False)
-        logits = input.new_full((*input.shape[:-1], rows), -math.inf)
-        return logits.scatter_(-1, ids, values.bfloat16())
+        x = input.reshape(-1, columns)
+        values, ids = self._top_k(x, min(_NARROWING.k, rows), None, verify=False)
+        logits = x.new_full((x.shape[0], rows), -math.inf).scatter_(1, ids, values.bfloat16())
+        return logits.view(*input.shape[:-1], rows)
 
     def _narrow(self, k: int) -> None:
         """In this thread, make `forward` give -inf for all but the k largest logits. 0 ends it."""

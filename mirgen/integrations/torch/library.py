@@ -44,6 +44,21 @@ class _NoDerivative(torch.autograd.Function):
         return None, None, *refusals
 
 
+def is_plain(x: torch.Tensor) -> bool:
+    """Tell whether nothing traces or differentiates this call, so that it can skip the dispatcher.
+
+    Eager decoding is bound by the host, and the dispatcher takes longer than our launches do.
+    """
+    return not (
+        torch.compiler.is_compiling()
+        or torch.is_grad_enabled()
+        or type(x) is not torch.Tensor
+        or x.is_meta
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._get_tracing_state()
+    )
+
+
 def define(owner: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """Register an op in the namespace `mirgen`, and return its overload."""
     _LIBRARY.define(schema, tags=_TAGS)

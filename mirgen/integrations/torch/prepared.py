@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from mirgen.errors import ArgumentError
-from mirgen.integrations.torch.library import define
+from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, realign
 from mirgen.ops import OutputHead
 
@@ -108,11 +108,11 @@ def _run(
     verify: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     head = _BY_KEY[key].current(weight, bias, verify=verify)
-    values, ids = _outputs(x, k)
-    if x.numel():
-        allowed = None if mask is None else as_rows(mask)
-        head.top_k(as_rows(x), k, as_rows(values), as_rows(ids), mask=allowed)
-    return values, ids
+    if not x.numel():
+        return _outputs(x, k)
+    values, ids = head.top_k(as_rows(x), k, mask=None if mask is None else as_rows(mask))
+    shape = (*x.shape[:-1], k)
+    return (values, ids) if x.dim() == 2 else (values.view(shape), ids.view(shape))
 
 
 def _outputs(x: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -120,10 +120,15 @@ def _outputs(x: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
     return x.new_empty(shape, dtype=torch.float32), x.new_empty(shape, dtype=torch.int64)
 
 
-top_k = define(
+_op = define(
     "Head.top_k",
     "head_top_k(Tensor x, Tensor weight, Tensor? bias, Tensor? mask, SymInt k, int key, "
     "bool verify) -> (Tensor, Tensor)",
     _run,
     lambda x, weight, bias, mask, k, *_: _outputs(x, k),
 )
+
+
+def top_k(x: torch.Tensor, *rest: Any) -> Any:
+    """Take the arguments of the op `mirgen::head_top_k`."""
+    return (_run if is_plain(x) else _op)(x, *rest)

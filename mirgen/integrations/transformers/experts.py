@@ -34,7 +34,7 @@ def recognise(module: Any) -> tuple[Any, ...] | str:
     """
     if not module.has_gate:
         return "it has no gate"
-    if getattr(module, "has_post_expert_norm", False):
+    if vars(module).get("has_post_expert_norm"):
         return "it has a norm after each expert"
     gate, parts = type(module)._apply_gate, module._modules
     if "_apply_gate" in vars(module):
@@ -43,9 +43,10 @@ def recognise(module: Any) -> tuple[Any, ...] | str:
         clamp = [float(module.alpha), float(module.limit), 1.0]
         settings = "fused_interleaved", module.is_transposed, "clamped_silu", clamp
     elif gate is interface._default_apply_gate and module.is_concatenated:
-        if type(module.act_fn) not in _ACTIVATIONS:
-            return f"its activation, {type(module.act_fn).__name__}, is unknown"
-        settings = "fused_contiguous", module.is_transposed, _ACTIVATIONS[type(module.act_fn)], []
+        kind = type(parts["act_fn"] if "act_fn" in parts else getattr(module, "act_fn", None))
+        if kind not in _ACTIVATIONS:
+            return f"its activation, {kind.__name__}, is unknown"
+        settings = "fused_contiguous", module.is_transposed, _ACTIVATIONS[kind], []
     else:
         return f"its gate function, {gate.__qualname__}, is unknown"
 

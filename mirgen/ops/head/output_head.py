@@ -17,6 +17,7 @@ from mirgen.ops.head.planner import HeadPlan, Policy, plan_for
 from mirgen.ops.head.survey import survey
 from mirgen.runtime import ArrayT, Stream, libraries, scalars
 from mirgen.runtime.place import Place
+from mirgen.runtime.replay import run_chain
 from mirgen_kernels._sampler import Sampler
 
 
@@ -157,8 +158,12 @@ class OutputHead(Generic[ArrayT]):
         """
         scratch = workspace if self._engine.logits_words(1) else None
         arrays: list[Any] = [x, self._held, self._bias, scratch, output]
-        plan, usable, _, _ = self._calls.logits.check(arrays, (), stream)
-        self._engine.logits(Work._make([plan.work, *usable[:4], stream]), usable[4])
+        plan, usable, _, _ = checked = self._calls.logits.check(arrays, (), stream)
+
+        def chain(stream: Stream) -> None:
+            self._engine.logits(Work._make([plan.work, *usable[:4], stream]), usable[4])
+
+        run_chain(checked, chain)
         logits: ArrayT = arrays[4]
         return logits
 
@@ -191,9 +196,13 @@ class OutputHead(Generic[ArrayT]):
             stream: Defaults to the current stream of the arrays' library.
         """
         arrays: list[Any] = [x, self._held, self._bias, workspace, mask, values, ids, recomputed]
-        plan, usable, (*_, k), _ = self._calls.top_k.check(arrays, (k,), stream)
-        for work, (allowed, *results) in self._passes(plan.work, usable[:4], usable[4:], stream):
-            self._engine.top_k(work, k, allowed, *results)
+        plan, usable, numbers, _ = checked = self._calls.top_k.check(arrays, (k,), stream)
+
+        def chain(stream: Stream) -> None:
+            for work, rows in self._passes(plan.work, usable[:4], usable[4:], stream):
+                self._engine.top_k(work, numbers[-1], *rows)
+
+        run_chain(checked, chain)
         return arrays[5], arrays[6]
 
     def sample(
@@ -229,14 +238,20 @@ class OutputHead(Generic[ArrayT]):
         share, shares = number_or_array("top_p", top_p, 1, "from 0 to 1")
         arrays: list[Any] = [x, self._held, self._bias, workspace]
         arrays += [mask, output, heats, shares, generator]
-        plan, usable, _, _ = self._calls.sample.check(arrays, (top_k, heat == 0), stream)
-        tokens, k = plan.work
-        for work, (allowed, drawn, *rows) in self._passes(tokens, usable[:4], usable[4:8], stream):
-            values, work = work.split(work.tokens * k, "f32")
-            ids, work = work.split(work.tokens * k, "u32")
-            self._engine.top_k(work, k, allowed, values, ids, None)
-            buffers = values.reshape(-1, k), ids, drawn, usable[8], *rows
-            self._sampler.execute(*buffers, temperature=heat, top_p=share, stream=stream)
+        checked = self._calls.sample.check(arrays, (top_k, heat == 0), stream)
+        (tokens, k), usable = checked.plan.work, checked.arrays
+
+        def chain(stream: Stream) -> None:
+            for work, (allowed, drawn, *rows) in self._passes(
+                tokens, usable[:4], usable[4:8], stream
+            ):
+                values, work = work.split(work.tokens * k, "f32")
+                ids, work = work.split(work.tokens * k, "u32")
+                self._engine.top_k(work, k, allowed, values, ids, None)
+                buffers = values.reshape(-1, k), ids, drawn, usable[8], *rows
+                self._sampler.execute(*buffers, temperature=heat, top_p=share, stream=stream)
+
+        run_chain(checked, chain, (heat, share))
         drawn_ids: ArrayT = arrays[5]
         return drawn_ids
 
