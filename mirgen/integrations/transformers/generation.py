@@ -26,6 +26,18 @@ _ALLOWED = (TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper)
 _RUNNING = threading.local()
 
 
+class _Widening(LogitsProcessorList):
+    """Ends a step's top-k path, so that a streamer that calls the model gets all its logits."""
+
+    def __init__(self, head: Head, processors: Any) -> None:
+        super().__init__(processors)
+        self._head = head
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        self._head._narrow(0)
+        return super().__call__(*arguments, **keywords)
+
+
 def needed_logits(processors: Any, config: Any) -> int:
     """Return how many of the largest logits settle the next token, or 0 if it may take all."""
     if config.output_scores or config.output_logits:
@@ -95,15 +107,9 @@ def _subclass(base: Any) -> type:
             if not k or obstacle(model):
                 return base._sample(model, input_ids, logits_processor, **keywords)
             head = _current_head(model)
-
-            def widen(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-                """A streamer or a stopping criterion that calls the model gets all its logits."""
-                head._narrow(0)
-                return scores
-
             _RUNNING.step = model, functools.partial(head._narrow, k)
             with head._narrowed(0):
-                processors = LogitsProcessorList([widen, *logits_processor])
+                processors = _Widening(head, logits_processor)
                 return base._sample(model, input_ids, processors, **keywords)
         finally:
             _RUNNING.step = outer
