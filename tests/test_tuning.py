@@ -194,7 +194,9 @@ def test_bad_specs_are_explained(sandbox, old, new, message):
 
 def test_the_command_refuses_before_it_measures(project, user_profile):
     assert "give the shape of an output head" in refusal("tune")
-    assert "its fields (width), got 'w=1'" in refusal("tune", "--geometry", "w=1", cwd=project.root)
+    assert "its fields (width, block), got 'w=1'" in refusal(
+        "tune", "--geometry", "w=1", cwd=project.root
+    )
     assert "no usable GPU" in refusal("tune", cwd=project.root, CUDA_VISIBLE_DEVICES="")
     user_profile.write_text("{")
     assert "Move it away" in refusal("tune", cwd=project.root)

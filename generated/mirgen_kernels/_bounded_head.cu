@@ -784,6 +784,7 @@ __device__ __forceinline__ unsigned pack(const int* levels, int add = 0, int shi
 
 // A block owns a row. The rows that pad the last tile are zeros.
 #line 787 "_bounded_head.cu"
+// Centre, scale, rotate and round each row, and measure what the rounding changed.
 #if defined(MIRGEN_ENTRY_BoundedHead_quantize)
 #define MIRGEN_ENTRY BoundedHead_quantize
 using source_type = __nv_bfloat16;
@@ -855,14 +856,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             mirgen::store(place, words);
         }
     }
-#line 859 "_bounded_head.cu"
+#line 860 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 105 "templates/bounded_head.cu.j2"
 // A block owns a token. The scan starts loading weights meanwhile, so this takes almost no time.
-#line 866 "_bounded_head.cu"
+#line 867 "_bounded_head.cu"
+// Start each token's record. A rounding error counts as `spread` times two norms.
 #if defined(MIRGEN_ENTRY_BoundedHead_encode)
 #define MIRGEN_ENTRY BoundedHead_encode
 using input_type = __nv_bfloat16;
@@ -930,7 +932,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float terms = Row::sum([&](int i, int j) { return fabsf(along_mean[i][j]); });
     // Four times the terms' magnitudes overflows, and so keeps the row, wherever the exact sum might.
     if (threadIdx.x == 0) record.header() = {scale, shift, spread * norm, spread * error, 4 * (norm + error), 4 * terms};
-#line 934 "_bounded_head.cu"
+#line 936 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -981,7 +983,8 @@ __device__ __forceinline__ void multiply_codes(
 }
 
 // A block owns a tile of rows, whose steps its warps take in turn. A thread then finishes one row.
-#line 985 "_bounded_head.cu"
+#line 987 "_bounded_head.cu"
+// Write each row's ceiling: its estimate plus its bound, plus its bias.
 #if defined(MIRGEN_ENTRY_BoundedHead_scan)
 #define MIRGEN_ENTRY BoundedHead_scan
 using codes_type = unsigned char;
@@ -1028,7 +1031,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const bool allowed = !mask || mask[token * mask_stride0 + row];
         record.ceilings()[row] = !allowed ? MASKED : ceiling != ceiling ? ~0u : ordered(ceiling);
     });
-#line 1032 "_bounded_head.cu"
+#line 1035 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1037,7 +1040,8 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 // Rows are dealt into as many groups as there are seeds, like cards, since likely tokens have neighbouring
 // ids. A block owns eight groups of one token, and takes the row of each with the highest ceiling. The
 // last block to finish finds the threshold.
-#line 1041 "_bounded_head.cu"
+#line 1044 "_bounded_head.cu"
+// Compute some promising rows exactly. The k-th best is the token's threshold.
 #if defined(MIRGEN_ENTRY_BoundedHead_seed)
 #define MIRGEN_ENTRY BoundedHead_seed
 using input_type = __nv_bfloat16;
@@ -1109,7 +1113,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     sort_largest<MAX_K>(record.seeds(), groups, k, [&](int position, Key key) {
         if (position == k - 1) record.header().threshold = key;
     });
-#line 1113 "_bounded_head.cu"
+#line 1117 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1117,7 +1121,8 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 295 "templates/bounded_head.cu.j2"
 // Rows are dealt to the blocks in runs of eight. A block lists those of its rows that survive for any token,
 // and computes 16 of them at a time, for all those tokens at once.
-#line 1121 "_bounded_head.cu"
+#line 1125 "_bounded_head.cu"
+// Compute each row whose ceiling reaches the threshold, and keep it if its logit does.
 #if defined(MIRGEN_ENTRY_BoundedHead_sift)
 #define MIRGEN_ENTRY BoundedHead_sift
 using input_type = __nv_bfloat16;
@@ -1203,14 +1208,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (threadIdx.x < tokens && counts[threadIdx.x]) {
         atomicAdd(&Record(records, threadIdx.x).header().recomputed, counts[threadIdx.x]);
     }
-#line 1207 "_bounded_head.cu"
+#line 1212 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 368 "templates/bounded_head.cu.j2"
 // A block owns a token.
-#line 1214 "_bounded_head.cu"
+#line 1219 "_bounded_head.cu"
+// Write the k best candidates, descending, and how many rows `sift` computed.
 #if defined(MIRGEN_ENTRY_BoundedHead_rank_i64)
 #define MIRGEN_ENTRY BoundedHead_rank_i64
 using records_type = unsigned;
@@ -1244,7 +1250,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::wait_for_previous_kernel();
     if (recomputed && threadIdx.x == 0) recomputed[blockIdx.x] = record.header().recomputed;
     write_top(record.candidates(), record.header().candidates, k, values + blockIdx.x * k, ids + blockIdx.x * k);
-#line 1248 "_bounded_head.cu"
+#line 1254 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

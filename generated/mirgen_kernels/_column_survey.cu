@@ -16,6 +16,7 @@ __device__ __forceinline__ unsigned long long mix(unsigned long long word) {
 
 // A thread owns one column of one slab, which is every `slabs`-th row.
 #line 19 "_column_survey.cu"
+// Write the count, sum and sum of squares of the finite values, and a hash of all.
 #if defined(MIRGEN_ENTRY_ColumnSurvey_execute)
 #define MIRGEN_ENTRY ColumnSurvey_execute
 using matrix_type = __nv_bfloat16;
@@ -50,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     moments[(3 * slab + 1) * columns + column] = sum;
     moments[(3 * slab + 2) * columns + column] = squares;
     hashes[slab * columns + column] = hash;
-#line 54 "_column_survey.cu"
+#line 55 "_column_survey.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -572,6 +572,7 @@ __device__ __forceinline__ Batch find_batch(
 // One block sorts by counting. The order within an expert varies from run to run, but a slot's
 // results do not depend on its place in a batch.
 #line 575 "_grouped_moe.cu"
+// Sort the slots by expert, and cut them into batches.
 #if defined(MIRGEN_ENTRY_GroupedMoe_group_u32)
 #define MIRGEN_ENTRY GroupedMoe_group_u32
 using selected_type = unsigned;
@@ -649,14 +650,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(schedule + 4 * i, uint4{0, 0, 0, 0});
     }
     for_each_slot([&](int slot, long long expert) { sorted[atomicAdd(&next[expert], 1u)] = slot; });
-#line 653 "_grouped_moe.cu"
+#line 654 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 87 "templates/grouped_moe.cu.j2"
 // A block owns ROWS / 2 inner features of one batch: their gate rows and their up rows.
-#line 660 "_grouped_moe.cu"
+#line 661 "_grouped_moe.cu"
+// As `SelectedDenseMoe.gated`, but a slot with no expert is not written.
 #if defined(MIRGEN_ENTRY_GroupedMoe_gated_u32)
 #define MIRGEN_ENTRY GroupedMoe_gated_u32
 using input_type = __nv_bfloat16;
@@ -739,14 +741,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
         mirgen::store(output + batch.slot(index) * INNER + first + feature, pair);
     }
-#line 743 "_grouped_moe.cu"
+#line 745 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 126 "templates/grouped_moe.cu.j2"
 // A block owns ROWS hidden features of one batch.
-#line 750 "_grouped_moe.cu"
+#line 752 "_grouped_moe.cu"
+// Write each slot's down projection plus bias. A slot with no expert is not written.
 #if defined(MIRGEN_ENTRY_GroupedMoe_project_u32)
 #define MIRGEN_ENTRY GroupedMoe_project_u32
 using input_type = __nv_bfloat16;
@@ -802,14 +805,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(output + batch.slot(index) * HIDDEN + first + feature,
                       mirgen::load<Eight>(results() + index * RESULT_PITCH + feature));
     }
-#line 806 "_grouped_moe.cu"
+#line 809 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 147 "templates/grouped_moe.cu.j2"
 // A thread owns eight hidden features of one token, and loads up to eight of its slots at a time.
-#line 813 "_grouped_moe.cu"
+#line 816 "_grouped_moe.cu"
+// Sum each token's projections with its routing weights.
 #if defined(MIRGEN_ENTRY_GroupedMoe_combine_u32_bf16)
 #define MIRGEN_ENTRY GroupedMoe_combine_u32_bf16
 using input_type = __nv_bfloat16;
@@ -893,7 +897,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (mirgen::is_aligned(output)) return mirgen::store(output + 8 * index, result);
 #pragma unroll
     for (int j = 0; j < 8; ++j) output[8 * index + j] = result[j];
-#line 897 "_grouped_moe.cu"
+#line 901 "_grouped_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

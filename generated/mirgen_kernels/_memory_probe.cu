@@ -89,6 +89,7 @@ __device__ __forceinline__ V load_once(const void* pointer) {
 #line 3 "templates/memory_probe.cu.j2"
 // A block owns one row.
 #line 92 "_memory_probe.cu"
+// Write the exclusive or of each row.
 #if defined(MIRGEN_ENTRY_MemoryProbe_read)
 #define MIRGEN_ENTRY MemoryProbe_read
 using data_type = unsigned;
@@ -116,7 +117,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int warp = 1; warp < THREADS / 32; ++warp) bits ^= shares[warp];
         parity[blockIdx.x] = bits;
     }
-#line 120 "_memory_probe.cu"
+#line 121 "_memory_probe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -583,6 +583,7 @@ struct Fp8Product {
 #line 4 "templates/row_fp8_linear.cu.j2"
 // A block owns a row, and reads it twice. Sixteen lanes own a block of 128 columns at a time.
 #line 586 "_row_fp8_linear.cu"
+// Scale each row so that its largest magnitude is 448, and round it to E4M3.
 #if defined(MIRGEN_ENTRY_RowFp8Linear_quantize)
 #define MIRGEN_ENTRY RowFp8Linear_quantize
 using source_type = __nv_bfloat16;
@@ -634,14 +635,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (column % 128 == 0) residual_scales[row * BLOCKS + column / 128] = step;
         }
     }
-#line 638 "_row_fp8_linear.cu"
+#line 639 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 43 "templates/row_fp8_linear.cu.j2"
 // Sixteen lanes own one block of one token.
-#line 645 "_row_fp8_linear.cu"
+#line 646 "_row_fp8_linear.cu"
+// Round the input to E4M3 with a scale for each 128 columns, and widen it to bf16.
 #if defined(MIRGEN_ENTRY_RowFp8Linear_round_input)
 #define MIRGEN_ENTRY RowFp8Linear_round_input
 using input_type = __nv_bfloat16;
@@ -665,11 +667,12 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (token >= tokens || column >= COLUMNS) return;
     mirgen::store(levels + token * COLUMNS + column, widen(round_to_codes(values, scale)));
     if (column % 128 == 0) input_scales[block] = scale;
-#line 669 "_row_fp8_linear.cu"
+#line 671 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
+// Multiply the quantized weight by the input, with f32 sums, and add the bias.
 #if defined(MIRGEN_ENTRY_RowFp8Linear_project_bf16)
 #define MIRGEN_ENTRY RowFp8Linear_project_bf16
 using input_type = __nv_bfloat16;
@@ -708,7 +711,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     Fp8Product<false, has_residual, rounds_input>{weight, scales, residual, residual_scales, input_scales}
         .project(input, input_stride0, tokens, bias, output);
-#line 712 "_row_fp8_linear.cu"
+#line 715 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

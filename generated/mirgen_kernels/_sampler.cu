@@ -111,6 +111,7 @@ __device__ __forceinline__ Stop first_past(Wide target, int count, Weight weight
 
 // A warp owns a token at a time. There is one block, so that the counter is read before it moves.
 #line 114 "_sampler.cu"
+// Pick one id of each row, whose values descend, and add `tokens` to the counter.
 #if defined(MIRGEN_ENTRY_Sampler_execute_u32_i64_i64)
 #define MIRGEN_ENTRY Sampler_execute_u32_i64_i64
 using values_type = float;
@@ -218,7 +219,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
         if (threadIdx.x % 32 == 0) output[token] = row[0] == minus_infinity ? -1 : output_type(ids[token * k + index]);
     }
-#line 222 "_sampler.cu"
+#line 223 "_sampler.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

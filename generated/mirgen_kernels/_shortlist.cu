@@ -641,6 +641,7 @@ constexpr int CHUNKS = chunks;
 
 // A block owns one chunk of one token's logits, held in registers.
 #line 644 "_shortlist.cu"
+// Keep the k largest logits of each chunk. With `finite_only`, infinities count as NaN.
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
 using logits_type = __nv_bfloat16;
@@ -685,7 +686,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 689 "_shortlist.cu"
+#line 690 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -702,7 +703,8 @@ __device__ __forceinline__ const Key* own_shortlist(const unsigned* workspace) {
     return shortlist + blockIdx.x % REFINE_BLOCKS * 16;
 }
 
-#line 706 "_shortlist.cu"
+#line 707 "_shortlist.cu"
+// Overwrite the largest finite logits, collected with k = `refined`, with exact ones.
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
 using input_type = __nv_bfloat16;
@@ -735,11 +737,12 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         logits[token * output_features + row_of(slot)] = logits_type(logit);
     });
-#line 739 "_shortlist.cu"
+#line 741 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
+// Write the largest f32 logits, collected with k = `refined`, as exact candidates.
 #if defined(MIRGEN_ENTRY_Shortlist_rescore)
 #define MIRGEN_ENTRY Shortlist_rescore
 using input_type = __nv_bfloat16;
@@ -766,14 +769,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         exact[slot] = Keys<>::make(ordered(logit), row_of(slot));
     });
-#line 770 "_shortlist.cu"
+#line 773 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 65 "templates/shortlist.cu.j2"
 // A block owns one token.
-#line 777 "_shortlist.cu"
+#line 780 "_shortlist.cu"
+// Write the k best of each token's `count` candidates, descending.
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
 using candidates_type = unsigned;
@@ -803,7 +807,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     write_top(reinterpret_cast<const Key*>(candidates) + token * count, count, k, values + token * k, ids + token * k);
-#line 807 "_shortlist.cu"
+#line 811 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -115,6 +115,7 @@ __device__ __forceinline__ unsigned long long load_run(const unsigned* row, unsi
 // The output is cut into runs of `run` values. A block owns THREADS * THREAD_RUNS neighbouring runs
 // and its threads take turns at them. Each loads its ids, then its bits, and only then computes.
 #line 118 "affine_embedding.cu"
+// Write row `selected[selected_start + t]` as `(scale * q + bias) * output_scale`.
 #if defined(MIRGEN_ENTRY_AffineEmbedding_execute_bf16_u32)
 #define MIRGEN_ENTRY AffineEmbedding_execute_bf16_u32
 using weight_type = unsigned;
@@ -222,7 +223,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int j = 0; j < run; ++j) target[j] = __float2bfloat16_rn(value(j));
     }
-#line 226 "affine_embedding.cu"
+#line 227 "affine_embedding.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

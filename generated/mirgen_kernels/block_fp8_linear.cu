@@ -565,6 +565,7 @@ struct Fp8Product {
 #line 3 "templates/block_fp8_linear.cu.j2"
 // Sixteen lanes own one block of 128 columns at a time, eight columns each, QUANTIZE_TURNS times.
 #line 568 "block_fp8_linear.cu"
+// Scale each block so that its largest magnitude is 448, and round it to E4M3.
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_quantize)
 #define MIRGEN_ENTRY BlockFp8Linear_quantize
 using source_type = __nv_bfloat16;
@@ -599,11 +600,12 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(weight + offset[i], round_to_codes(values, scale));
         if (threadIdx.x % 16 == 0) scales[first + i * GROUPS] = scale;
     }
-#line 603 "block_fp8_linear.cu"
+#line 604 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
+// Multiply the quantized weight by the bf16 input, with f32 sums, and add the bias.
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_project_bf16)
 #define MIRGEN_ENTRY BlockFp8Linear_project_bf16
 using input_type = __nv_bfloat16;
@@ -631,7 +633,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 30 "templates/block_fp8_linear.cu.j2"
     mirgen::allow_next_kernel();
     Fp8Product<true, false, false>{weight, scales}.project(input, input_stride0, tokens, bias, output);
-#line 635 "block_fp8_linear.cu"
+#line 637 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -132,6 +132,7 @@ __device__ __forceinline__ void cast_block(
 }
 
 #line 135 "dense_cast.cu"
+// Convert f32 to bf16.
 #if defined(MIRGEN_ENTRY_DenseCast_f32_to_bf16)
 #define MIRGEN_ENTRY DenseCast_f32_to_bf16
 using input_type = float;
@@ -144,11 +145,12 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long elements) {
 #line 46 "templates/dense_cast.cu.j2"
     cast_block(input, output, elements);
-#line 148 "dense_cast.cu"
+#line 149 "dense_cast.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
+// Convert f16 to bf16.
 #if defined(MIRGEN_ENTRY_DenseCast_f16_to_bf16)
 #define MIRGEN_ENTRY DenseCast_f16_to_bf16
 using input_type = __half;
@@ -161,7 +163,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long elements) {
 #line 46 "templates/dense_cast.cu.j2"
     cast_block(input, output, elements);
-#line 165 "dense_cast.cu"
+#line 167 "dense_cast.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

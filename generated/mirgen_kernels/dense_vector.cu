@@ -454,6 +454,7 @@ __device__ __forceinline__ void recompute(
 #line 3 "templates/dense_vector.cu.j2"
 // A block owns a tile of rows and up to 16 tokens.
 #line 457 "dense_vector.cu"
+// Write `alpha * weight @ input + bias + beta * output`. Beta 0 leaves output unread.
 #if defined(MIRGEN_ENTRY_DenseVector_execute_bf16)
 #define MIRGEN_ENTRY DenseVector_execute_bf16
 using input_type = __nv_bfloat16;
@@ -489,7 +490,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const float scaled = with_bias(alpha * total, bias, row);
         output[index] = output_type(beta == 0.0f ? scaled : fmaf(beta, output[index], scaled));
     });
-#line 493 "dense_vector.cu"
+#line 494 "dense_vector.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

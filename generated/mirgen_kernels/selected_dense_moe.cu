@@ -184,6 +184,7 @@ __device__ __forceinline__ mirgen::Vec<float, Width> block_dots(
 // A block owns some inner features of one assignment: a lane each where gate and up are paired in
 // memory, and otherwise a warp each.
 #line 187 "selected_dense_moe.cu"
+// Project to gate and up, round each to bf16 after its bias, and combine them.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_gated_u32)
 #define MIRGEN_ENTRY SelectedDenseMoe_gated_u32
 using input_type = __nv_bfloat16;
@@ -250,7 +251,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         result = activate(round_to_bf16(gate), round_to_bf16(up), alpha, limit, up_shift);
     }
     output[slot * INNER + feature] = Bf16(result);
-#line 254 "selected_dense_moe.cu"
+#line 255 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -282,7 +283,8 @@ struct Down {
 };
 
 // A block owns some hidden features of one token, and takes its experts in turn.
-#line 286 "selected_dense_moe.cu"
+#line 287 "selected_dense_moe.cu"
+// Project down, round to bf16 after the bias, and sum with the routing weights.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_reduce_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_reduce_u32_bf16
 using input_type = __nv_bfloat16;
@@ -353,14 +355,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         if (down_transposed) __syncthreads();
     }
     if (down.writes) output[blockIdx.y * input_features + down.first] = Bf16(total);
-#line 357 "selected_dense_moe.cu"
+#line 359 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 107 "templates/selected_dense_moe.cu.j2"
 // A block owns some hidden features of one assignment.
-#line 364 "selected_dense_moe.cu"
+#line 366 "selected_dense_moe.cu"
+// Write the terms that `reduce` sums, routing weights included.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_project_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_project_u32_bf16
 using input_type = __nv_bfloat16;
@@ -428,14 +431,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long slot = blockIdx.z * selected_count + blockIdx.y, expert = expert_of(selected[slot]);
     const auto terms = down.terms(input + slot * INNER, expert, routing[slot], down_weight, down_biases);
     for (int j = 0; j < WIDTH && down.writes; ++j) partials[slot * HIDDEN + down.first + j] = terms[j];
-#line 432 "selected_dense_moe.cu"
+#line 435 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 116 "templates/selected_dense_moe.cu.j2"
 // A thread owns one hidden feature of one token.
-#line 439 "selected_dense_moe.cu"
+#line 442 "selected_dense_moe.cu"
+// Sum each token's partials.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_finalize)
 #define MIRGEN_ENTRY SelectedDenseMoe_finalize
 using partials_type = float;
@@ -455,7 +459,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     float total = 0.0f;
     for (int i = 0; i < SELECTED; ++i) total += partials[(blockIdx.y * selected_count + i) * HIDDEN + feature];
     output[blockIdx.y * input_features + feature] = Bf16(total);
-#line 459 "selected_dense_moe.cu"
+#line 463 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

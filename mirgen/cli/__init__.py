@@ -1,36 +1,57 @@
 """The `mirgen` command. Each subcommand imports what it needs only when it runs."""
 
 import sys
+import traceback
+from typing import Annotated
 
 import typer
 
 from mirgen.cli.bench import bench
 from mirgen.cli.build import build
-from mirgen.cli.compile import compile_examples
+from mirgen.cli.cache import cache as show_cache
+from mirgen.cli.compile import compile_kernels
 from mirgen.cli.demo import demo
+from mirgen.cli.doctor import doctor
+from mirgen.cli.init import init
 from mirgen.cli.plan import plan
 from mirgen.cli.tune import tune
 from mirgen.errors import MirgenError
 
 app = typer.Typer(
-    help="Build, compile, tune, try and time CUDA kernels that are declared in Python.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init)
 app.command()(build)
-app.command("compile")(compile_examples)
+app.command("compile")(compile_kernels)
 app.command()(tune)
 app.command()(plan)
+app.command("cache")(show_cache)
+app.command()(doctor)
 app.command()(demo)
 app.command()(bench)
 
 
+@app.callback()
+def _options(
+    context: typer.Context,
+    show: Annotated[
+        bool, typer.Option("--traceback", help="Show Python's traceback with an error.")
+    ] = False,
+) -> None:
+    """Build, compile, tune, try and time CUDA kernels that are declared in Python."""
+    context.ensure_object(dict)["traceback"] = show
+
+
 def main() -> None:
     """Run the command line. A refusal is printed without a traceback."""
+    options: dict[str, bool] = {}
     try:
-        app(prog_name="mirgen")
+        app(prog_name="mirgen", obj=options)
     except MirgenError as error:
+        if options.get("traceback"):
+            traceback.print_exception(error)
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)

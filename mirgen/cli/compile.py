@@ -1,54 +1,127 @@
 """`mirgen compile`."""
 
 import os
-import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mirgen.cli import geometries
 from mirgen.cli.build import ProjectFolder
 from mirgen.cli.packages import Package, load_families
+from mirgen.cli.shapes import parse_shape
 from mirgen.cli.tables import print_table
-from mirgen.errors import MirgenError
+from mirgen.errors import CompileError, FileError, MirgenError
+
+if TYPE_CHECKING:
+    from mirgen.runtime import Family
+    from mirgen.runtime.source import Unit
 
 
-def compile_examples(
+def compile_kernels(
+    family: Annotated[
+        str | None, typer.Argument(help="One family of the project. Default: all.")
+    ] = None,
+    geometry: geometries.Geometries = None,
     arch: Annotated[
         list[str] | None,
         typer.Option(
-            help="An architecture such as sm_90. Repeat it for more. Default: this GPU's."
+            help="An architecture such as sm_90. Repeat it for more. Default: this GPU's.",
+            metavar="ARCH",
         ),
+    ] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Compile all that mirgen's output head can use at this shape.",
+            metavar="HIDDENxVOCAB",
+        ),
+    ] = None,
+    moe: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Compile all that mirgen's MoE layer can use, given SelectedDenseMoe's fields.",
+            metavar="FIELDS",
+        ),
+    ] = None,
+    cache_dir: Annotated[
+        Path | None, typer.Option(help="The cache to fill. Default: the usual one.", metavar="DIR")
     ] = None,
     package: Package = None,
     folder: ProjectFolder = Path(),
 ) -> None:
-    """Compile every example geometry, and show registers, spills and shared memory.
+    """Compile kernels into the cache, and show their registers, spills and shared memory.
 
     No GPU is needed. Outside a project, it compiles mirgen's own kernels.
     """
-    from mirgen.runtime import cuda, nvrtc
+    from mirgen.runtime import cuda, nvrtc, settings
 
+    nvrtc.version()
     if not arch and not cuda.device_count():
         raise MirgenError("there is no GPU here, so name an architecture, as in --arch sm_90")
-    archs = arch or [cuda.device_info().arch]
+    archs = list(dict.fromkeys(arch or [cuda.device_info().arch]))
     for name in archs:
         nvrtc.check_arch(name)
-    jobs = []
-    for family in load_families(package, folder):
-        if not family.examples():
-            print(f"{family.__name__} is left out: its spec has no EXAMPLES", file=sys.stderr)
-        for example, geometry in family.examples().items():
-            units = [unit for kernel in geometry._kernels() for unit in kernel._units()]
-            jobs += [(unit, example, name) for unit in units for name in archs]
+    chosen = list(_of_ops(shape or [], moe or []))
+    if family or geometry or package or not chosen:
+        chosen += geometries.choose(
+            load_families(package, folder), family, geometry or [], "families"
+        )
+    settings.configure(cache_dir=cache_dir, allow_compile=True)
+    labels = {unit: label for label, each in chosen for unit in _units(each)}
+    jobs = [(unit, name) for unit in labels for name in archs]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        cubins = list(pool.map(lambda job: nvrtc.compile_unit(job[0], job[2]), jobs))
+        results = [pool.submit(nvrtc.compile_unit, *job) for job in jobs]
+    _raise_any([error for result in results if (error := result.exception())])
+    for unit, name in jobs:
+        if not nvrtc.is_stored(unit, name):
+            raise FileError(f"the cache, {settings.cache_dir()}, cannot be written")
     print_table(
-        ["entry point", "example", "arch", "registers", "spilled bytes", "static shared bytes"],
+        ["entry point", "geometry", "arch", "registers", "spilled bytes", "static shared bytes"],
         [
-            [unit.entry, example, name, c.registers, c.spilled_bytes, c.static_shared_bytes]
-            for (unit, example, name), c in zip(jobs, cubins, strict=True)
+            [unit.entry, labels[unit], name, c.registers, c.spilled_bytes, c.static_shared_bytes]
+            for (unit, name), c in zip(jobs, (result.result() for result in results), strict=True)
         ],
         text_columns=3,
     )
+
+
+def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family]]":
+    if shapes or layers:
+        from mirgen.ops import moe_chain
+        from mirgen.ops.head import engines
+        from mirgen_kernels import DenseCast, SelectedDenseMoe
+
+        for text in shapes:
+            # The casts are for checkpoints that are not in bf16.
+            yield from (
+                (text, each) for each in (*engines.families(*parse_shape(text)), DenseCast())
+            )
+        for number, text in enumerate(layers, 1):
+            general = geometries.parse(SelectedDenseMoe, text, "--moe")
+            assert isinstance(general, SelectedDenseMoe)
+            yield from ((f"layer {number}", each) for each in moe_chain.families(general))
+
+
+def _units(family: "Family") -> "Iterator[Unit]":
+    """Yield every variant, with the default tunable values and with those of any profiled card."""
+    from mirgen.runtime import profile
+
+    for kernel in family._kernels():
+        tuned = [family._tuned(kernel._owner, card) for card in profile.cards()]
+        for variant in filter(None, [family, *tuned]):
+            yield from getattr(variant, kernel._name)._units()
+
+
+def _raise_any(errors: list[BaseException]) -> None:
+    """Report all errors at once. Variants and architectures mostly repeat each other's."""
+    distinct: dict[str, BaseException] = {}
+    for error in errors:
+        if not isinstance(error, CompileError):
+            raise error
+        first, _, log = str(error).partition("\n")
+        distinct.setdefault(log or first, error)
+    if distinct:
+        raise CompileError("\n\n".join(map(str, distinct.values())))

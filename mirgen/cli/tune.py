@@ -1,14 +1,13 @@
 """`mirgen tune`."""
 
-import contextlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mirgen.cli.build import ProjectFolder
+from mirgen.cli.geometries import Geometries, choose
 from mirgen.cli.packages import OWN_PACKAGE, Package, load_families
 from mirgen.cli.shapes import GPT_OSS, parse_shape
 from mirgen.errors import FileError, MirgenError
@@ -21,13 +20,7 @@ def tune(
     family: Annotated[
         str | None, typer.Argument(help="One family of the project. Default: all that are tunable.")
     ] = None,
-    geometry: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="An example's name, or fields as in width=4096,bits=4. Repeat it for more. "
-            "Default: every example.",
-        ),
-    ] = None,
+    geometry: Geometries = None,
     shape: Annotated[
         list[str] | None,
         typer.Option(
@@ -70,37 +63,9 @@ def tune(
 def _geometries(
     families: "Sequence[type[Family]]", name: str | None, texts: list[str]
 ) -> "list[Family]":
-    tunable = {family._name: family for family in families if family._tunables}
+    tunable = [family for family in families if family._tunables]
     if name is None and families[0].__module__.startswith(f"{OWN_PACKAGE}."):
         raise MirgenError(f"give the shape of an output head, as in --shape {GPT_OSS}")
     if not tunable:
         raise MirgenError("no family has a tunable field, such as `block: int = tunable(128, 256)`")
-    if name is not None and name not in tunable:
-        raise MirgenError(f"{name} is not one of the tunable families: {', '.join(tunable)}")
-    chosen = [tunable[name]] if name else list(tunable.values())
-    if texts and len(chosen) > 1:
-        raise MirgenError(f"with --geometry, name one of the families: {', '.join(tunable)}")
-    if texts:
-        return [_geometry(chosen[0], text) for text in texts]
-    for family in chosen:
-        if not family.examples():
-            raise MirgenError(f"{family._name}'s spec has no EXAMPLES, so give it a --geometry")
-    return [example for family in chosen for example in family.examples().values()]
-
-
-def _geometry(family: "type[Family]", text: str) -> "Family":
-    if text in family.examples():
-        return family.examples()[text]
-    known = [name for name in family._fields if name not in dict(family._tunables)]
-    fields: dict[str, Any] = {}
-    for part in text.split(","):
-        name, equals, value = map(str.strip, part.partition("="))
-        if not equals or name not in known:
-            raise MirgenError(
-                f"--geometry takes an example of {family._name} ({', '.join(family.examples())}) "
-                f"or name=value for its fields ({', '.join(known)}), got {part!r}"
-            )
-        fields[name] = value
-        with contextlib.suppress(ValueError):
-            fields[name] = json.loads(value.lower())
-    return family(**fields)
+    return [each for _, each in choose(tunable, name, texts, "tunable families")]

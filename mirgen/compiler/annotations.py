@@ -10,7 +10,7 @@ from mirgen.compiler.expressions import Expr, Type, constant
 from mirgen.compiler.model import Value
 from mirgen.compiler.operations import Unsupported, type_name
 from mirgen.compiler.symbols import enum_type, from_python
-from mirgen.dsl.values import Kind
+from mirgen.dsl.values import Kind, SizeOf
 
 NO_DEFAULT = inspect.Parameter.empty
 
@@ -38,13 +38,15 @@ def read_value(name: str, hint: object, default: object, location: Location) -> 
         if optional != (default is None):
             raise Unsupported("`| None` and a default of None go together")
         type_, kind, choices = read_type(options[0] if optional else hint)
+        sizes = [each.buffer for each in options if isinstance(each, SizeOf)]
         known = None if optional or default is NO_DEFAULT else read_constant(default, type_)
     except Unsupported as error:
         raise Problem(location, f"`{name}`: {error}") from None
     return Value(
         name=name,
         type=type_,
-        kind=kind,
+        kind="itemsize" if sizes else kind,
+        size_of=sizes[0] if sizes else "",
         location=location,
         choices=choices,
         default=known,

@@ -27,7 +27,7 @@ def generate(project: Project) -> dict[str, str]:
             spec = project.display(family.location.path)
             cuda, python = f"{family.module}.cu", f"{family.module}.py"
             files[cuda], constants = emit_cuda.emit_source(
-                project, templates, family, banner(cuda, spec)
+                project, templates, family, banner(cuda, spec), problems
             )
             files[python] = banner(python, spec) + emit_python.emit_family(family, constants)
     problems.raise_any()

@@ -52,7 +52,8 @@ def check_project(families: Sequence[Family], problems: Problems) -> None:
             problems.add(
                 family.location,
                 f"{family.name} would be generated as {family.module}.py, which is taken"
-                + f" by {other.name} of {other.location.path.name}" * (other is not family),
+                + f" by {other.name} of {other.location.path.name}" * (other is not family)
+                + ": rename the class",
             )
             continue
         if keyword.iskeyword(family.module):
@@ -82,6 +83,8 @@ def _check_family(family: Family, problems: Problems) -> None:
     for kernel in family.kernels:
         own = [(parameter.name, parameter.location) for parameter in kernel.parameters]
         own += [(buffer.name, buffer.location) for buffer in kernel.buffers]
+        if not kernel.function:
+            own += [(number.name, number.location) for number in kernel.numbers]
         for name, where in own:
             _check_name(name, where, _CALL_WORDS, problems)
         for b in kernel.buffers:
@@ -89,6 +92,7 @@ def _check_family(family: Family, problems: Problems) -> None:
             own += [(f"{b.name}_{suffix}", b.location) for suffix in suffixes]
         _check_unique([*dict(members).items(), *own], problems)
         _check_kernel(family, kernel, problems)
+        _check_references(kernel, problems)
     _check_tunables(family, problems)
 
 
@@ -151,12 +155,42 @@ def _check_kernel(family: Family, kernel: Kernel, problems: Problems) -> None:
     if all(extent.op == "constant" for extent in launch.block):
         threads = math.prod(int(extent.leaf) for extent in launch.block)
         if not 1 <= threads <= _MAX_THREADS:
-            problems.add(launch.location, f"a block has 1 to {_MAX_THREADS} threads, not {threads}")
+            problems.add(
+                launch.location,
+                f"a block has 1 to {_MAX_THREADS} threads, not {threads}: let a thread take "
+                "several items",
+            )
     if launch.resident.arguments() or (not launch.has_bounds and launch.resident.leaf != 0):
         problems.add(launch.location, "with `resident`, it and the block depend on fields only")
     for index, buffer in enumerate(kernel.buffers):
         if fault := _buffer_fault(buffer, kernel.buffers[:index], kernel.buffers):
             problems.add(buffer.location, f"`{buffer.name}`: {fault}")
+
+
+def _check_references(kernel: Kernel, problems: Problems) -> None:
+    """Check what names a buffer, and that a hand-written function gets all that it needs."""
+    buffers = {buffer.name: buffer for buffer in kernel.buffers}
+    strides = {n.value: n.location for n in kernel.numbers if isinstance(n.value, tuple)}
+    named = [(p.size_of, p.location) for p in kernel.parameters if p.size_of]
+    for name, where in [*named, *((name, where) for (name, _), where in strides.items())]:
+        if name not in buffers:
+            problems.add(where, f"there is no buffer `{name}`.{suggestion(name, buffers)}")
+    for (name, axis), where in strides.items():
+        if name in buffers and not 0 <= axis < len(buffers[name].shape):
+            problems.add(where, f"`{name}` has no axis {axis}")
+    if not kernel.function:
+        return
+    if kernel.launch.resident.leaf != 0:
+        problems.add(kernel.launch.location, "a hand-written function has its own launch bounds")
+    for buffer in kernel.buffers:
+        if lacking := [
+            axis for axis in range(buffer.strided) if (buffer.name, axis) not in strides
+        ]:
+            problems.add(
+                buffer.location,
+                f"`{buffer.name}` is strided, so the function must get its stride: list "
+                f'Stride(i64, "{buffer.name}", {lacking[0]})',
+            )
 
 
 def _buffer_fault(buffer: Buffer, earlier: Sequence[Buffer], every: Sequence[Buffer]) -> str:

@@ -49,6 +49,7 @@ class Problems:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._found: dict[tuple[Location, str], None] = {}
+        self._cause: Problem | None = None
 
     def add(self, location: Location, message: str) -> None:
         self._found[location, message] = None
@@ -60,13 +61,15 @@ class Problems:
             yield
         except Problem as problem:
             self.add(problem.location, problem.message)
+            self._cause = self._cause or problem
 
     def __len__(self) -> int:
         return len(self._found)
 
     def raise_any(self) -> None:
         if self._found:
-            raise SpecError("\n".join(self._format(*found) for found in self._found))
+            in_order = sorted(self._found, key=lambda found: (found[0].path, found[0].line))
+            raise SpecError("\n".join(self._format(*found) for found in in_order)) from self._cause
 
     def _format(self, location: Location, message: str) -> str:
         path = location.path

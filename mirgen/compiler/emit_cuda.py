@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from mirgen.compiler.diagnostics import Location, Problem, suggestion
+from mirgen.compiler.cuda_text import TYPES, doc_lines
+from mirgen.compiler.diagnostics import Location, Problem, Problems, suggestion
+from mirgen.compiler.emit_adopted import adopted_lines
 from mirgen.compiler.expressions import EnumType, Expr
 from mirgen.compiler.model import Family, Kernel, device_name
 from mirgen.compiler.project import Project
@@ -11,22 +13,6 @@ from mirgen.compiler.python_text import comment
 from mirgen.compiler.templating import OWN_TEMPLATES, SHARED_HEADERS, Line, Templates
 from mirgen.dtypes import BY_NAME
 
-_TYPES = {
-    "bool": "bool",
-    "int": "long long",
-    "i8": "signed char",
-    "u8": "unsigned char",
-    "i16": "short",
-    "u16": "unsigned short",
-    "i32": "int",
-    "u32": "unsigned",
-    "i64": "long long",
-    "u64": "unsigned long long",
-    "f16": "__half",
-    "bf16": "__nv_bfloat16",
-    "f32": "float",
-    "f64": "double",
-}
 _HEADERS = {"bf16": "cuda_bf16.h", "f16": "cuda_fp16.h"}
 _CONDITION = re.compile(r"\s*#\s*(if|elif)")
 # After these, a `#line` in a branch that was skipped has had no effect.
@@ -34,9 +20,35 @@ _BRANCH_END = re.compile(r"\s*#\s*(endif|else|elif)")
 
 
 def emit_source(
-    project: Project, templates: Templates, family: Family, banner: str
+    project: Project, templates: Templates, family: Family, banner: str, problems: Problems
 ) -> tuple[str, list[Expr]]:
     """Return the CUDA text, and the members that it takes as compile-time constants."""
+    if family.source:
+        # The spec's names come after hand-written text, which knows nothing of them.
+        before, lines = adopted_lines(project, templates, family, problems)
+        words = set(
+            re.findall(r"\w+", " ".join(k.function.partition("<")[2] for k in family.kernels))
+        )
+    else:
+        before, (lines, words) = [], _rendered(templates, family, problems)
+    members = [m for m in family.members() if m.type != "float" and device_name(m.name) in words]
+    constants = [(n, _type(v), str(v.leaf).lower()) for n, v in family.constants if n in words]
+    constants += [(device_name(m.name), _type(m), _bound(m)) for m in members]
+    dtypes = {d.name for k in family.kernels for _, all_ in k.variants() for d in all_.values()}
+    dtypes |= {a.kind for kernel in family.kernels for a in family.device_arguments(kernel)}
+    preamble = OWN_TEMPLATES.get_template("source.cu.j2").render(
+        enums=[e for e in family.enums if not family.source or e in [m.type for m in members]],
+        headers=[header for name, header in _HEADERS.items() if name in dtypes],
+        constants=constants,
+    )
+    first, start = ([Line(line) for line in text.splitlines()] for text in (banner, preamble))
+    return _numbered(first + before + start + lines, project, f"{family.module}.cu"), members
+
+
+def _rendered(
+    templates: Templates, family: Family, problems: Problems
+) -> tuple[list[Line], set[str]]:
+    """Return a template's lines, and the words in them that may be the spec's."""
     kernels = {kernel.name: kernel for kernel in family.kernels}
     written: set[str] = set()
 
@@ -45,27 +57,17 @@ def emit_source(
             hint = suggestion(name, kernels)
             raise Problem(where, f"{family.name} has no kernel `{name}`.{hint}")
         if name in written:
-            raise Problem(where, f"`{name}` already has a body")
+            raise Problem(where, f"`{name}` already has a body: remove one")
         written.add(name)
         return "\n".join(_entries(family, kernels[name], render))
 
-    lines = templates.render(family.template, family.location, write_kernel)
+    lines = templates.render(family.template, family.location, write_kernel, problems)
     # Mirgen's own headers know nothing of a spec, and a constant that is not used must not cause
     # a second compile.
     own = [line for line in lines if not (line.origin and _is_shared(line.origin))]
     words = set().union(*map(_words, own))
     _check_text(family, written, own, words)
-    members = [m for m in family.members() if m.type != "float" and device_name(m.name) in words]
-    constants = [(n, _type(v), str(v.leaf).lower()) for n, v in family.constants if n in words]
-    constants += [(device_name(m.name), _type(m), _bound(m)) for m in members]
-    dtypes = {d.name for k in family.kernels for _, all_ in k.variants() for d in all_.values()}
-    preamble = OWN_TEMPLATES.get_template("source.cu.j2").render(
-        family=family,
-        headers=[header for name, header in _HEADERS.items() if name in dtypes],
-        constants=constants,
-    )
-    start = [Line(text) for text in (banner + preamble).splitlines()]
-    return _numbered(start + lines, project, f"{family.module}.cu"), members
+    return lines, words
 
 
 def _words(line: Line) -> set[str]:
@@ -114,7 +116,7 @@ def _is_shared(origin: Location) -> bool:
 
 
 def _type(value: Expr) -> str:
-    return value.type.name if isinstance(value.type, EnumType) else _TYPES[value.type]
+    return value.type.name if isinstance(value.type, EnumType) else TYPES[value.type]
 
 
 def _bound(member: Expr) -> str:
@@ -126,9 +128,9 @@ def _entries(family: Family, kernel: Kernel, render: Callable[..., str]) -> Iter
     """Yield the entry points. Variants whose bodies come out alike share one text."""
     bodies: dict[str, list[tuple[str, list[tuple[str, str]]]]] = {}
     for chosen, dtypes in kernel.variants():
-        entry = "_".join([family.name, kernel.name, *(dtype.name for dtype in chosen)])
+        entry = family.entry(kernel, chosen)
         body = render(kernel=kernel.name, dtype={n: _DTypeName(d.name) for n, d in dtypes.items()})
-        types = [(name, _TYPES[dtype.name]) for name, dtype in dtypes.items()]
+        types = [(name, TYPES[dtype.name]) for name, dtype in dtypes.items()]
         bodies.setdefault(body.rstrip(), []).append((entry, types))
     aliased = {n for b in kernel.buffers if b.may_alias for n in (b.name, b.may_alias)}
     if kernel.launch.overlap:
@@ -139,10 +141,11 @@ def _entries(family: Family, kernel: Kernel, render: Callable[..., str]) -> Iter
         f"{'__restrict__ ' * (b.name not in aliased)}{b.name}"
         for b in kernel.buffers
     ]
-    parameters += [f"const {_TYPES[a.kind]} {a.name}" for a in family.device_arguments(kernel)]
+    parameters += [f"const {TYPES[a.kind]} {a.name}" for a in family.device_arguments(kernel)]
     bounds = "__launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) "
     for body, variants in bodies.items():
         yield OWN_TEMPLATES.get_template("entry.cu.j2").render(
+            doc=doc_lines(kernel.doc),
             variants=variants,
             bounds=bounds * kernel.launch.has_bounds,
             parameters=parameters,

@@ -140,6 +140,7 @@ def _result(kernel: Kernel) -> str:
 def _inference(step: Inference) -> str:
     shape = _tuple(extent and code(extent, "spec") for extent in step.shape)
     factor = [code(step.factor, "spec")] if step.factor != ONE else []
+    factor += [f"offset={code(step.offset, 'spec')}"] if step.offset != ZERO else []
     return ", ".join([string(step.dim), string(step.buffer), str(step.axis), shape, *factor])
 
 

@@ -26,7 +26,16 @@ from mirgen.dtypes import DType, DTypeChoice
 
 _MAX_STEPS = 50_000
 _MAX_NESTING = 100
-_RECORDS = (dsl.In, dsl.InOut, dsl.Out, dsl.Workspace, dsl.Launch, dsl.Kernel)
+_RECORDS = (
+    dsl.In,
+    dsl.InOut,
+    dsl.Out,
+    dsl.Workspace,
+    dsl.Scalar,
+    dsl.Stride,
+    dsl.Launch,
+    dsl.Kernel,
+)
 _CONSTRUCTS = {
     ast.For: "a loop",
     ast.While: "a loop",

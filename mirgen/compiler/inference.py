@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from mirgen.compiler.diagnostics import Problem
-from mirgen.compiler.expressions import ONE, Expr
+from mirgen.compiler.expressions import ONE, ZERO, Expr
 from mirgen.compiler.model import Buffer, Inference, Value
 from mirgen.compiler.operations import apply
 
@@ -30,8 +30,8 @@ def order_steps(
             raise Problem(
                 stuck.location,
                 f"`{stuck.name}` cannot be inferred: no input that every call gives has an axis of "
-                f"`{stuck.name}` or `{stuck.name} * n`. For the caller to pass it, annotate it "
-                "as U32 or I64",
+                f"`{stuck.name}`, `{stuck.name} * n` or `{stuck.name} + n`. For the caller to pass "
+                "it, annotate it as U32 or I64",
             )
     return tuple(steps)
 
@@ -50,11 +50,28 @@ def _inferences(dim: str, buffers: Sequence[Buffer], known: set[str]) -> Iterato
             continue
         shape = tuple(extent if extent.arguments() <= known else None for extent in buffer.shape)
         for axis, extent in enumerate(buffer.shape):
-            factors = list(_factors(extent))
+            scaled, offset = _split_offset(extent, known)
+            factors = list(_factors(scaled))
             rest = [f for f in factors if f.arguments() <= known]
             if [(f.op, f.name) for f in factors if f not in rest] == [("argument", dim)]:
                 factor = functools.reduce(functools.partial(apply, "*"), rest) if rest else ONE
-                yield Inference(dim=dim, buffer=buffer.name, axis=axis, factor=factor, shape=shape)
+                yield Inference(
+                    dim=dim,
+                    buffer=buffer.name,
+                    axis=axis,
+                    factor=factor,
+                    offset=offset,
+                    shape=shape,
+                )
+
+
+def _split_offset(extent: Expr, known: set[str]) -> tuple[Expr, Expr]:
+    """Take `rows + 1` apart, which is the length of a ragged batch's offsets."""
+    if extent.op == "+":
+        for scaled, offset in (extent.operands, extent.operands[::-1]):
+            if offset.arguments() <= known:
+                return scaled, offset
+    return extent, ZERO
 
 
 def _factors(extent: Expr) -> Iterator[Expr]:

@@ -19,6 +19,8 @@ from mirgen.compiler.symbols import Static, Symbol, from_python, own_doc
 from mirgen.dsl.markers import FAMILY_MARK, ROLE_MARK, FamilyOptions
 from mirgen.dsl.tunables import candidates_of
 
+_MAX_CHAIN = 30
+
 
 def families_of(module: ModuleType) -> list[type]:
     """Return the families that a spec file defines itself."""
@@ -29,6 +31,8 @@ def families_of(module: ModuleType) -> list[type]:
 def lift_families(module: ModuleType, problems: Problems) -> Iterator[model.Family]:
     """Yield each family of a spec file that has no problem."""
     classes = families_of(module)
+    for where, name in load.redefinitions(Path(str(module.__file__))):
+        problems.add(where, f"`{name}` is defined twice, and Python drops the first: rename one")
     examples = getattr(module, "EXAMPLES", {})
     if not isinstance(examples, dict) or not all(
         isinstance(name, str) and type(example) in classes for name, example in examples.items()
@@ -39,7 +43,10 @@ def lift_families(module: ModuleType, problems: Problems) -> Iterator[model.Fami
     for cls in classes:
         before = len(problems)
         with problems.gathered():
-            family = _Lifter(cls, problems).lift(examples)
+            try:
+                family = _Lifter(cls, problems).lift(examples)
+            except RecursionError as error:
+                raise Problem(load.location_of(cls), load.TOO_DEEP) from error
             if len(problems) == before:
                 yield family
 
@@ -65,7 +72,8 @@ class _Lifter:
                     holds = self._lift_method(member, "bool", "a rule")
                     rules.append(model.Rule(name=name, message=own_doc(member), holds=holds))
                 elif getattr(member, ROLE_MARK, None) == "kernel":
-                    kernels.append(lift_kernel(name, member, Evaluator(self._member)))
+                    evaluator, adopted = Evaluator(self._member), bool(options.source)
+                    kernels.append(lift_kernel(name, member, evaluator, adopted=adopted))
         if "kernel" not in [getattr(member, ROLE_MARK, None) for member in self._members.values()]:
             raise Problem(self._location, f"{self._cls.__name__} has no @kernel method")
         types = [f.type for f in self._fields.values()]
@@ -77,6 +85,7 @@ class _Lifter:
             location=self._location,
             module="_" * options.internal + snake.lower(),
             template=options.template,
+            source=options.source,
             options=options.options,
             internal=options.internal,
             trials=options.trials,
@@ -108,7 +117,7 @@ class _Lifter:
                 )
             default = annotations.NO_DEFAULT if field.default is attrs.NOTHING else field.default
             value = annotations.read_value(field.name, hints.get(field.name), default, where)
-            if value.optional or value.kind == "multiprocessors":
+            if value.optional or value.is_found:
                 raise Problem(where, f"`{field.name}`: only a kernel's parameter has this type")
             if candidates and (value.type != "int" or value.choices):
                 raise Problem(where, f"`{field.name}` is tunable, so its type must be int or Dim")
@@ -131,7 +140,14 @@ class _Lifter:
     def _property(self, name: str, member: property) -> model.Property:
         if name in self._lifting:
             cycle = " -> ".join([*self._lifting[self._lifting.index(name) :], name])
-            raise Unsupported(f"these properties depend on each other: {cycle}")
+            raise Unsupported(
+                f"these properties depend on each other: {cycle}. Make one of them a field"
+            )
+        if len(self._lifting) >= _MAX_CHAIN:
+            raise Unsupported(
+                f"this passes the limit of {_MAX_CHAIN} properties that each wait for the next: "
+                "define a property before those that use it"
+            )
         if name not in self._properties:
             where = load.location_of(self._cls, name)
             self._lifting.append(name)

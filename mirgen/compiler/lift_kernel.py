@@ -17,6 +17,7 @@ from mirgen.compiler.expressions import Expr, Type
 from mirgen.compiler.inference import order_steps
 from mirgen.compiler.operations import Unsupported
 from mirgen.compiler.symbols import Record, Static, Symbol, as_expr, describe, own_doc
+from mirgen.dsl.markers import FUNCTION_MARK
 from mirgen.dtypes import DType, DTypeChoice
 
 _T = TypeVar("_T")
@@ -36,7 +37,9 @@ _FIXED_OPTIONS = {
 }
 
 
-def lift_kernel(name: str, method: FunctionType, evaluator: Evaluator) -> model.Kernel:
+def lift_kernel(
+    name: str, method: FunctionType, evaluator: Evaluator, *, adopted: bool
+) -> model.Kernel:
     """Lift one kernel of a family."""
     found = load.definition_of(method)
     if not found:
@@ -78,17 +81,24 @@ def lift_kernel(name: str, method: FunctionType, evaluator: Evaluator) -> model.
     result = evaluator.run(body, frame)
     if not (isinstance(result, Record) and result.kind is dsl.Kernel):
         raise Problem(where, f"`{name}` must return a Kernel, not {describe(result)}")
-    buffers = tuple(
-        _buffer(key, symbol, result.location)
+    signature = tuple(
+        _number(key, symbol)
+        if isinstance(symbol, Record) and symbol.kind in (dsl.Scalar, dsl.Stride)
+        else _buffer(key, symbol, result.location)
         for key, symbol in result.fields.items()
         if key != "launch"
     )
+    buffers = [each for each in signature if isinstance(each, model.Buffer)]
+    function = getattr(method, FUNCTION_MARK)
+    if function and not adopted:
+        raise Problem(where, "`function` names a hand-written kernel, so the family needs `source`")
     return model.Kernel(
         name=name,
         doc=own_doc(method),
         location=where,
         parameters=tuple(parameters.values()),
-        buffers=buffers,
+        signature=signature,
+        function=function or name * adopted,
         rules=tuple(evaluator.rules),
         launch=_launch(result.fields["launch"], result.location),
         steps=order_steps(list(parameters.values()), buffers),
@@ -161,7 +171,7 @@ def _buffer(name: str, symbol: Symbol, kernel: Location) -> model.Buffer:
         raise Problem(
             kernel,
             f"`{name}` must be In, Out, InOut or Workspace, not {describe(symbol)}. "
-            "A scalar is a parameter of the method",
+            "A scalar is a parameter of the method, or a Scalar(dtype, value)",
         )
     given = symbol.fields
     options: dict[str, Any] = {"at_least": symbol.kind is dsl.Workspace}
@@ -183,6 +193,23 @@ def _buffer(name: str, symbol: Symbol, kernel: Location) -> model.Buffer:
         )
     except Unsupported as error:
         raise Problem(symbol.location, str(error)) from None
+
+
+def _number(name: str, record: Record) -> model.Scalar:
+    given = record.fields
+    try:
+        kind = _fixed(given["dtype"], DType, f"the first argument of `{name}`").name
+        wanted: Type = "bool" if kind == "bool" else "float" if "f" in kind else "int"
+        value: Expr | tuple[str, int]
+        if record.kind is dsl.Scalar:
+            value = _typed(given["value"], wanted, f"`{name}`")
+        elif wanted == "int":
+            value = _fixed(given["buffer"], str, "`buffer`"), _fixed(given["axis"], int, "`axis`")
+        else:
+            raise Unsupported(f"a stride is an integer, not {kind}")
+    except Unsupported as error:
+        raise Problem(record.location, str(error)) from None
+    return model.Scalar(name=name, kind=kind, value=value, location=record.location)
 
 
 def _launch(symbol: Symbol, kernel: Location) -> model.Launch:

@@ -6,6 +6,8 @@ import functools
 import importlib
 import importlib.machinery
 import importlib.util
+import keyword
+import re
 import sys
 import traceback
 import uuid
@@ -13,8 +15,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 
-from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text
+from mirgen import dsl
+from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text, suggestion
+from mirgen.compiler.operations import MAX_DEPTH
 from mirgen.compiler.project import Project
+
+TOO_DEEP = f"this nests too deeply, or never ends. An expression's limit is {MAX_DEPTH} levels"
 
 
 @contextlib.contextmanager
@@ -31,11 +37,14 @@ def loaded_specs(project: Project, problems: Problems) -> Iterator[list[ModuleTy
         for path in sorted(project.specs.glob("*.py")):
             if not path.name.startswith(("_", ".")):
                 with problems.gathered():
-                    modules.append(_import(package, path))
+                    module = _import(package, path)
+                    _module(path)
+                    modules.append(module)
         yield modules
     finally:
         sys.dont_write_bytecode = bytecode
         _tree.cache_clear()
+        _module.cache_clear()
         for name in [name for name in sys.modules if name.startswith(package)]:
             del sys.modules[name]
 
@@ -48,21 +57,62 @@ def _import(package: str, path: Path) -> ModuleType:
         return importlib.import_module(f"{package}.{path.stem}")
     except SyntaxError as error:
         where = Location(Path(error.filename or path), error.lineno or 0)
-        raise Problem(where, f"SyntaxError: {error.msg}") from None
+        raise Problem(where, f"SyntaxError: {error.msg}{_syntax_hint(error)}") from error
+    except (RecursionError, MemoryError) as error:
+        raise Problem(Location(path), TOO_DEEP) from error
     except (Exception, SystemExit) as error:
-        where = Location(path)
-        for frame in traceback.extract_tb(error.__traceback__):
-            if Path(frame.filename).parent == path.parent:
-                where = Location(Path(frame.filename), frame.lineno or 0)
+        where, names = Location(path), [*dsl.__all__]
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if Path(frame.f_code.co_filename).parent == path.parent:
+                where = Location(Path(frame.f_code.co_filename), line)
+                names += frame.f_globals
         message = str(error).replace(package, path.parent.name)
-        raise Problem(where, f"{type(error).__name__}: {message}") from None
+        if isinstance(error, NameError) and error.name in dsl.__all__:
+            message += ". Import it from mirgen.dsl"
+        elif isinstance(error, NameError | ImportError):
+            unknown = re.search(r"name '(\w+)'", message)
+            hint = suggestion(unknown[1], names) if unknown else ""
+            message = f"{message.partition(' (')[0]}.{hint}" if hint else message
+        raise Problem(where, f"{type(error).__name__}: {message}") from error
+
+
+def _syntax_hint(error: SyntaxError) -> str:
+    if "too many" in error.msg:
+        return f": {TOO_DEEP}"
+    used = re.findall(r"(?:^\s*|[(,]\s*|def )(\w+)\s*(?:=[^=]|: *\w|\(self)", error.text or "")
+    clashes = [word for word in used if keyword.iskeyword(word) and word not in ("else", "try")]
+    return f": `{clashes[0]}` is a keyword of Python, so choose another name" if clashes else ""
+
+
+def redefinitions(path: Path) -> Iterator[tuple[Location, str]]:
+    """Yield each class of a file, and each member of a class, whose name was already taken."""
+    module = _module(path)
+    for body in (
+        module.body,
+        *(node.body for node in module.body if isinstance(node, ast.ClassDef)),
+    ):
+        seen = set()
+        for node in body:
+            name = getattr(node, "name", None) or getattr(getattr(node, "target", None), "id", None)
+            if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.AnnAssign) and name:
+                if name in seen:
+                    yield Location(path, node.lineno), name
+                seen.add(name)
+
+
+@functools.cache
+def _module(path: Path) -> ast.Module:
+    try:
+        return ast.parse(read_text(path))
+    except (RecursionError, MemoryError) as error:
+        raise Problem(Location(path), TOO_DEEP) from error
 
 
 @functools.cache
 def _tree(path: Path) -> dict[object, ast.FunctionDef | ast.ClassDef]:
     """Index a file's functions by their first line, and its classes by name."""
     index: dict[object, ast.FunctionDef | ast.ClassDef] = {}
-    for node in ast.walk(ast.parse(read_text(path))):
+    for node in ast.walk(_module(path)):
         if isinstance(node, ast.FunctionDef):
             index[node.decorator_list[0].lineno if node.decorator_list else node.lineno] = node
         elif isinstance(node, ast.ClassDef):

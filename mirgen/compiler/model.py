@@ -20,7 +20,7 @@ class Value:
     name: str
     type: Type
     kind: str
-    """How it is checked and passed: `dim`, `multiprocessors`, `bool`, `enum`, or a dtype."""
+    """How it is checked and passed: `dim`, `multiprocessors`, `itemsize`, `enum`, or a dtype."""
     location: Location
     choices: tuple[int, ...] = ()
     default: Expr | None = None
@@ -28,6 +28,13 @@ class Value:
     """The caller may pass None, and `default` is then worked out at the call."""
     candidates: tuple[int, ...] = ()
     """The values that a tunable field may take."""
+    size_of: str = ""
+    """The buffer whose elements an `itemsize` measures."""
+
+    @property
+    def is_found(self) -> bool:
+        """As a parameter: it comes from the arrays' device or dtype."""
+        return self.kind in ("multiprocessors", "itemsize")
 
     @property
     def is_inferred(self) -> bool:
@@ -37,7 +44,7 @@ class Value:
     @property
     def is_passed(self) -> bool:
         """As a parameter: the caller may pass it."""
-        return not self.is_inferred and self.kind != "multiprocessors"
+        return not self.is_inferred and not self.is_found
 
 
 @attrs.frozen(kw_only=True)
@@ -95,6 +102,17 @@ class Buffer:
 
 
 @attrs.frozen(kw_only=True)
+class Scalar:
+    """A `Scalar` or a `Stride` of a kernel."""
+
+    name: str
+    kind: str
+    value: Expr | tuple[str, int]
+    """An expression, or the stride of (buffer, axis)."""
+    location: Location
+
+
+@attrs.frozen(kw_only=True)
 class Launch:
     """A kernel's geometry."""
 
@@ -113,12 +131,13 @@ class Launch:
 
 @attrs.frozen(kw_only=True)
 class Inference:
-    """A dimension is the extent of one axis of a buffer, divided by `factor`."""
+    """A dimension is the extent of one axis of a buffer, less `offset`, over `factor`."""
 
     dim: str
     buffer: str
     axis: int
     factor: Expr
+    offset: Expr
     shape: tuple[Expr | None, ...]
     """The buffer's extents that are known by then."""
 
@@ -131,11 +150,30 @@ class Kernel:
     doc: str
     location: Location
     parameters: tuple[Value, ...]
-    buffers: tuple[Buffer, ...]
+    signature: tuple[Buffer | Scalar, ...]
+    """What `Kernel(...)` lists."""
+    function: str
+    """The hand-written function that it launches, if its family adopts a source."""
     rules: tuple[Rule, ...]
     launch: Launch
     steps: tuple[Inference | Value, ...]
     """How each dimension and optional parameter gets its value, in a workable order."""
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return tuple(each for each in self.signature if isinstance(each, Buffer))
+
+    @property
+    def numbers(self) -> list[Scalar]:
+        return [each for each in self.signature if isinstance(each, Scalar)]
+
+    def passes_on(self, number: Scalar) -> bool:
+        """Tell whether a number is just one of the caller's scalars, as it is given."""
+        return any(
+            number.value == Expr("argument", p.type, leaf=p.name) and number.kind == p.kind
+            for p in self.scalars()
+            if not p.optional
+        )
 
     def variants(self) -> Iterator[tuple[list[DType], dict[str, DType]]]:
         """Yield each combination of the dtype choices, with the dtype that it gives each buffer."""
@@ -154,6 +192,8 @@ class Kernel:
         for buffer in self.buffers:
             uses += [*buffer.shape, buffer.when, buffer.read]
         uses += [p.default for p in self.parameters if p.default]
+        worked_out = [n.value for n in self.numbers if not (self.function and self.passes_on(n))]
+        uses += [value for value in worked_out if isinstance(value, Expr)]
         used = set().union(*(expr.arguments() for expr in uses))
         return [p for p in self.scalars() if p.optional or p.name in used]
 
@@ -172,6 +212,7 @@ class Family:
     module: str
     """The name of its generated files."""
     template: str
+    source: str
     options: tuple[str, ...]
     internal: bool
     trials: str
@@ -199,13 +240,38 @@ class Family:
         named += [(prop.name, prop.value.type) for prop in self.properties]
         return [Expr("member", type_, leaf=name) for name, type_ in named]
 
+    def entry(self, kernel: Kernel, chosen: list[DType]) -> str:
+        """Name one variant of a kernel."""
+        return "_".join([self.name, kernel.name, *(dtype.name for dtype in chosen)])
+
+    def order(self, kernel: Kernel) -> list[int]:
+        """Return where, among the packed arguments, each parameter of an adopted function is."""
+        arguments, first = self.device_arguments(kernel), len(kernel.buffers)
+        places = [(argument.name, argument.value is None) for argument in arguments]
+
+        def place(each: Buffer | Scalar) -> int:
+            if isinstance(each, Buffer):
+                return kernel.buffers.index(each)
+            if isinstance(each.value, Expr) and kernel.passes_on(each):
+                return first + places.index((each.value.name, True))
+            return first + places.index((each.name, False))
+
+        return [place(each) for each in kernel.signature]
+
     def device_arguments(self, kernel: Kernel) -> list["Argument"]:
-        """Return what follows the pointers in a kernel's CUDA signature."""
+        """Return what is packed after the pointers. A template's kernel gets it all."""
         passed = [p for p in kernel.scalars() if not p.optional]
         arguments = [Argument(p.name, p.kind, None) for p in passed]
+        arguments += [
+            Argument(n.name, n.kind, n.value)
+            for n in kernel.numbers
+            if not (kernel.function and kernel.passes_on(n))
+        ]
+        if kernel.function:
+            return arguments
         for p in kernel.parameters:
             if p not in passed:
-                kind = "i64" if p.kind in ("dim", "multiprocessors") else p.kind
+                kind = "i64" if p.kind == "dim" or p.is_found else p.kind
                 arguments.append(Argument(p.name, kind, Expr("argument", p.type, leaf=p.name)))
         for b in kernel.buffers:
             arguments += [

@@ -32,6 +32,13 @@ class Project:
         return (path.relative_to(self.root) if inside else Path(*path.parts[-2:])).as_posix()
 
 
+def is_package_name(name: str) -> bool:
+    """Tell whether a generated package can have this name."""
+    return (
+        name.isidentifier() and name.isascii() and not keyword.iskeyword(name) and name != "mirgen"
+    )
+
+
 def find_project(start: Path) -> Project:
     """Return the project that `start` is in, or refuse."""
     if project := nearest_project(start):
@@ -72,11 +79,7 @@ def _read(path: Path) -> Project | None:
         if not isinstance(value, str):
             raise Problem(here, f"[tool.mirgen] {key} must be a string, got {value!r}")
     package = table.get("package", "")
-    if (
-        not (package.isidentifier() and package.isascii())
-        or keyword.iskeyword(package)
-        or package == "mirgen"
-    ):
+    if not is_package_name(package):
         raise Problem(
             here,
             '[tool.mirgen] needs package = "my_kernels", a Python name of its own for the '

@@ -8,18 +8,25 @@ from pathlib import Path
 import attrs
 import jinja2
 import jinja2.ext
+import jinja2.meta
 from jinja2 import nodes
 from jinja2.lexer import Token, TokenStream
 from jinja2.parser import Parser
 
-from mirgen.compiler.diagnostics import Location, Problem, read_text, suggestion
+from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text, suggestion
 
 SHARED_HEADERS = Path(__file__).resolve().parent.parent / "include"
 
 # Put before each line of a template's text, and taken out again after rendering.
 _MARK = re.compile("\0([^\0]*)\0(\\d+)\0")
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_MAX_INCLUDES = 100
 _DIRECTIVE = re.compile(r"\s*#\s*(if|endif|pragma\s+once)")
+
+_KNOWN_NAMES = (
+    "jinja2 knows only `kernel` and `dtype`, inside a kernel's body. Fields and properties are C++ "
+    "constants: write them without braces"
+)
 
 KernelWriter = Callable[[str, Callable[..., str], Location], str]
 """Takes a kernel's name, a function that renders its body, and the place of its tag."""
@@ -88,6 +95,11 @@ OWN_TEMPLATES = _environment(jinja2.PackageLoader("mirgen.compiler"))
 """The compiler's templates of wrappers and signatures."""
 
 
+def render_own(path: Path, **values: object) -> str:
+    """Render another of mirgen's own templates."""
+    return OWN_TEMPLATES.from_string(read_text(path)).render(values)
+
+
 class Templates:
     """A project's templates folder."""
 
@@ -95,7 +107,9 @@ class Templates:
         self._folder = folder
         self._environment = _environment(_Loader(folder), _KernelTag)
 
-    def render(self, name: str, named_at: Location, write_kernel: KernelWriter) -> list[Line]:
+    def render(
+        self, name: str, named_at: Location, write_kernel: KernelWriter, problems: Problems
+    ) -> list[Line]:
         """Render a template, and inline the project's and mirgen's headers that it includes."""
 
         def write_kernels(
@@ -108,8 +122,17 @@ class Templates:
         except Problem:
             raise
         except Exception as error:
-            raise Problem(self._place(error, named_at), self._explain(error)) from None
+            where = self._place(error, named_at)
+            if isinstance(error, jinja2.UndefinedError):
+                for other, unknown in self._unknown_names(name):
+                    if other != where:
+                        problems.add(other, f"{unknown!r} is undefined. {_KNOWN_NAMES}")
+            raise Problem(where, self._explain(error)) from None
         return list(_Inliner(self._folder).expand(map(_unmark, text.rstrip().split("\n"))))
+
+    def inline(self, path: Path) -> list[Line]:
+        """Read hand-written CUDA, which jinja2 never sees, and inline its headers likewise."""
+        return list(_Inliner(self._folder).file(path.resolve()))
 
     def _place(self, error: Exception, place: Location) -> Location:
         if isinstance(error, jinja2.TemplateSyntaxError) and error.filename:
@@ -119,15 +142,22 @@ class Templates:
                 place = Location(Path(frame.filename), frame.lineno or 0)
         return place
 
+    def _unknown_names(self, name: str) -> Iterator[tuple[Location, str]]:
+        """Rendering stops at the first of them."""
+        tree = self._environment.parse(read_text(self._folder / name))
+        unknown = jinja2.meta.find_undeclared_variables(tree) - {"_write_kernels"}
+        for node in tree.find_all(nodes.Name):
+            if node.name in unknown and node.name not in ("kernel", "dtype"):
+                yield Location(self._folder / name, node.lineno), node.name
+
     def _explain(self, error: Exception) -> str:
         if isinstance(error, jinja2.TemplateNotFound):
             known = [p.relative_to(self._folder).as_posix() for p in self._folder.rglob("*.*")]
             return f"there is no template {error.name}.{suggestion(str(error.name), known)}"
         if isinstance(error, jinja2.UndefinedError):
-            return (
-                f"{error}. jinja2 knows only `kernel` and `dtype`, inside a kernel's body. "
-                "Fields and properties are C++ constants: write them without braces"
-            )
+            return f"{error}. {_KNOWN_NAMES}"
+        if isinstance(error, RecursionError | SyntaxError):
+            return "this nests too deeply for jinja2, whose limit is about 20 loops or 90 tags"
         if isinstance(error, jinja2.TemplateSyntaxError):
             return f"jinja2 cannot read this: {error.message}"
         return f"{type(error).__name__}: {error}"
@@ -161,13 +191,18 @@ class _Inliner:
             if path is None:
                 yield line
             elif path not in self._done and path not in self._open:
-                yield from self._header(path)
+                if len(self._open) >= _MAX_INCLUDES:
+                    where = line.origin or Location(path)
+                    raise Problem(
+                        where, f"this passes the limit of {_MAX_INCLUDES} nested includes"
+                    )
+                yield from self.file(path)
 
     def _find(self, name: str, origin: Location | None) -> Path | None:
         folders = (origin.path.parent, *self._folders) if origin else self._folders
         return next(((f / name).resolve() for f in folders if (f / name).is_file()), None)
 
-    def _header(self, path: Path) -> Iterator[Line]:
+    def file(self, path: Path) -> Iterator[Line]:
         """Every header counts once. One first met under an `#if` may be needed again later."""
         guarded = self._conditions > 0 or path in self._guards
         if guarded:

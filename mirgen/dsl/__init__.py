@@ -4,15 +4,38 @@ from mirgen.arithmetic import ceil_div, round_up
 from mirgen.dsl.buffers import In, InOut, Out, SameAs, Workspace
 from mirgen.dsl.kernels import Kernel, Launch
 from mirgen.dsl.markers import family, kernel, require, rule
+from mirgen.dsl.scalars import Scalar, Stride
 from mirgen.dsl.tunables import tunable
-from mirgen.dsl.values import F32, F64, I32, I64, U32, U64, Dim, Multiprocessors
+from mirgen.dsl.values import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    Dim,
+    Multiprocessors,
+    SizeOf,
+)
 from mirgen.dtypes import bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 
 __all__ = [
+    "BF16",
+    "F16",
     "F32",
     "F64",
+    "I8",
+    "I16",
     "I32",
     "I64",
+    "U8",
+    "U16",
     "U32",
     "U64",
     "Dim",
@@ -23,6 +46,9 @@ __all__ = [
     "Multiprocessors",
     "Out",
     "SameAs",
+    "Scalar",
+    "SizeOf",
+    "Stride",
     "Workspace",
     "bf16",
     "bool_",

@@ -8,6 +8,7 @@ import attrs
 
 from mirgen.arithmetic import ceil_div
 from mirgen.dsl.buffers import Buffer
+from mirgen.dsl.scalars import Scalar, Stride
 
 Extent: TypeAlias = int | tuple[int] | tuple[int, int] | tuple[int, int, int]
 
@@ -45,11 +46,12 @@ class Launch:
 
 @attrs.frozen(init=False)
 class Kernel:
-    """A kernel's buffers, named and ordered as its parameters, and its launch."""
+    """A kernel's buffers and any further numbers, in the order of CUDA's, and its launch."""
 
     launch: Launch
     buffers: dict[str, Buffer]
 
-    def __init__(self, *, launch: Launch, **buffers: Buffer) -> None:
+    def __init__(self, *, launch: Launch, **parameters: Buffer | Scalar | Stride) -> None:
+        buffers = {name: each for name, each in parameters.items() if isinstance(each, Buffer)}
         object.__setattr__(self, "launch", launch)
         object.__setattr__(self, "buffers", buffers)

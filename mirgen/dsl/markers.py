@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 import attrs
 
@@ -11,6 +11,7 @@ from mirgen.dsl.tunables import default_by_rules
 from mirgen.errors import ArgumentError
 
 FAMILY_MARK = "__mirgen_family__"
+FUNCTION_MARK = "__mirgen_function__"
 ROLE_MARK = "__mirgen_role__"
 
 _Class = TypeVar("_Class", bound=type)
@@ -23,29 +24,38 @@ class FamilyOptions:
     """The arguments of `@family`."""
 
     template: str
+    source: str
     options: tuple[str, ...]
     internal: bool
     trials: str
 
 
 def family(
-    *, template: str, options: Sequence[str] = (), internal: bool = False, trials: str = ""
+    *,
+    template: str = "",
+    source: str = "",
+    options: Sequence[str] = (),
+    internal: bool = False,
+    trials: str = "",
 ) -> Callable[[_Class], _Class]:
     """Declare an attrs class as a family of kernels.
 
     Args:
         template: The file, in the templates folder, that holds the kernels' bodies.
+        source: In place of a template: a hand-written `.cu` file, from the project's root.
         options: NVRTC options for this family, such as `--use_fast_math`.
         internal: Generate a private module, and leave the class out of the package's exports.
         trials: The function, as `module:name`, that gives `mirgen tune` its inputs and references.
     """
+    if bool(template) == bool(source) or not isinstance(template or source, str):
+        raise TypeError('a family needs either template="name.cu.j2" or source="path/name.cu"')
     if isinstance(options, str):
         raise TypeError(f"options must be a list of strings: write options=[{options!r}]")
     if trials and not (isinstance(trials, str) and re.fullmatch(r"\w+(\.\w+)*:\w+", trials)):
         raise TypeError(f'trials must name a function, as in "trials.scale:trials", got {trials!r}')
 
     def mark(cls: _Class) -> _Class:
-        setattr(cls, FAMILY_MARK, FamilyOptions(template, tuple(options), internal, trials))
+        setattr(cls, FAMILY_MARK, FamilyOptions(template, source, tuple(options), internal, trials))
         members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
         default_by_rules(cls, [m for m in members.values() if getattr(m, ROLE_MARK, "") == "rule"])
         return cls
@@ -59,10 +69,26 @@ def rule(method: _Rule) -> _Rule:
     return method
 
 
-def kernel(method: _Kernel) -> _Kernel:
-    """Declare a kernel. The method's parameters are the values that are bound at the call."""
-    setattr(method, ROLE_MARK, "kernel")
-    return method
+@overload
+def kernel(method: _Kernel, /) -> _Kernel: ...
+@overload
+def kernel(*, function: str) -> Callable[[_Kernel], _Kernel]: ...
+def kernel(method: Any = None, /, *, function: str = "") -> Any:
+    """Declare a kernel. The method's parameters are the values that are bound at the call.
+
+    Args:
+        function: With a hand-written source, the `__global__` function, if it does not have the
+            method's name. Template arguments may name fields and types: `scale<x_type, width>`.
+    """
+    if function and not re.fullmatch(r"\w+(::\w+)*(<[\w:<>, -]+>)?", function, re.ASCII):
+        raise TypeError(f'function must be like "scale" or "scale<x_type, 4>", got {function!r}')
+
+    def mark(method: _Kernel) -> _Kernel:
+        setattr(method, ROLE_MARK, "kernel")
+        setattr(method, FUNCTION_MARK, function)
+        return method
+
+    return mark if method is None else mark(method)
 
 
 def require(condition: bool, message: str) -> None:

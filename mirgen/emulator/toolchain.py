@@ -30,6 +30,9 @@ _KERNEL = [
     "-w",
     # Else g++ makes all libraries use one copy of an inline function's shared variables.
     "-fvisibility=hidden",
+    # With --gc-sections, the other kernels of a hand-written file add no shared memory.
+    "-ffunction-sections",
+    "-fdata-sections",
     # As on a GPU: type punning works, integers wrap, and a*b+c is not fused behind one's back.
     "-fno-strict-aliasing",
     "-fwrapv",
@@ -42,7 +45,11 @@ _KERNEL = [
     "-fsanitize=thread,alignment,bounds,object-size,integer-divide-by-zero",
 ]
 _WRAPPED = ("memcpy", "memmove", "memset", "__stack_chk_fail")
-_LINK = ["-shared", "-Wl,-z,defs,-Bsymbolic", *(f"-Wl,--wrap={name}" for name in _WRAPPED)]
+_LINK = [
+    "-shared",
+    "-Wl,-z,defs,-Bsymbolic,--gc-sections",
+    *(f"-Wl,--wrap={name}" for name in _WRAPPED),
+]
 
 
 @functools.cache
@@ -58,6 +65,11 @@ def _compiler(chosen: str) -> tuple[tuple[str, ...], str]:
             "clang++, or name one in CXX"
         )
     return command, _run([*command, "--version"]).stdout + platform.machine()
+
+
+def compiler_version() -> str:
+    """Name the host's compiler, or say why there is none."""
+    return _compiler(os.environ.get("CXX", ""))[1].partition("\n")[0]
 
 
 def _run(
@@ -100,7 +112,9 @@ def _library(name: str, payload: bytes) -> Path:
 def harness_library() -> Path:
     """Return the scheduler and the memory checks, compiled."""
     command, version = _compiler(os.environ.get("CXX", ""))
-    name = f"{cache.digest(_own_sources(), command, version, _COMMON)}.harness.so"
+    name = cache.entry_name(
+        "harness", cache.digest(_own_sources(), command, version, _COMMON), "emulator"
+    )
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(dir=_workshop()) as folder:
@@ -111,7 +125,7 @@ def harness_library() -> Path:
                 raise CompileError(f"{command[0]} cannot compile the emulator:\n{result.stderr}")
             return output.read_bytes()
 
-    return _library(name, cache.fetch(name, make))
+    return _library(name, cache.fetch(name, make, "the emulator"))
 
 
 def kernel_library(unit: Unit) -> Path:
@@ -139,4 +153,5 @@ def kernel_library(unit: Unit) -> Path:
                     raise reports.compile_failure(unit, result.stderr)
             return (folder / "kernel.so").read_bytes()
 
-    return _library(f"{key}.so", cache.fetch(f"{key}.so", make))
+    entry = cache.entry_name(unit.entry, key, "emulator")
+    return _library(entry, cache.fetch(entry, make, unit.kernel))

@@ -22,12 +22,18 @@ def host_text(unit: Unit) -> str:
     text = _SHARED_ALIGNAS.sub(r"\1__attribute__((aligned\2))", text)
     # A spec's name, such as MAX_INPUT, may be a macro of the host's headers.
     names = re.findall(r"\b[A-Z]\w+", " ".join(map("".join, _DECLARED.findall(text))))
+    function, arguments = unit.entry, "void** own = arguments;"
+    if unit.adopted:
+        # This is how hand-written text hides its host code.
+        text = text.replace("__CUDACC_RTC__", "MIRGEN_EMULATOR")
+        listed = ", ".join(f"arguments[{index}]" for index in unit.adopted.order)
+        function, arguments = f"&{unit.adopted.function}", f"void* own[] = {{{listed}}};"
     return (
         "".join(f"#undef {name}\n" for name in names)
         + f'#line 1 "{unit.source.name}"\n{text}\n'
         + 'extern "C" __attribute__((visibility("default"))) MIRGEN_UNCHECKED\n'
         + "void mirgen_kernel(void** arguments) {\n"
-        + f"    mirgen::emulator::call({unit.entry}, arguments);\n}}\n"
+        + f"    {arguments}\n    mirgen::emulator::call({function}, own);\n}}\n"
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from mirgen.errors import ArgumentError
-from mirgen.runtime import Stream, ceil_div, round_up
+from mirgen.runtime import Family, Stream, ceil_div, round_up
 from mirgen.runtime.libraries import Library
 from mirgen_kernels import SelectedDenseMoe
 from mirgen_kernels._grouped_moe import GroupedMoe
@@ -87,6 +87,14 @@ def plan_chain(general: SelectedDenseMoe, tokens: int) -> list[Chain]:
 def workspace_elements(general: SelectedDenseMoe, tokens: int) -> int:
     """Return a workspace length that serves this batch and every shorter one."""
     return Chain(general, min(tokens, _most_tokens(general))).workspace_elements
+
+
+def families(general: SelectedDenseMoe) -> list[Family]:
+    """Return every family that the layer launches for some batch."""
+    counts = range(1, _most_tokens(general) + 1)
+    batches = {_tiling(general, n * general.selected_count): n for n in counts}.values()
+    found = [_tuned_kernels(general, n * general.selected_count) or [general] for n in batches]
+    return list(dict.fromkeys(family for each in found for family in each))
 
 
 def _most_tokens(general: SelectedDenseMoe) -> int:

@@ -13,10 +13,11 @@ from mirgen.runtime.family import Constants, Family
 from mirgen.runtime.kernel import Bound, Bounds, Kernel
 from mirgen.runtime.launch import Launch
 from mirgen.runtime.signature import Buffer, Scalar
-from mirgen.runtime.source import Source
+from mirgen.runtime.source import Adopted, Source
 from mirgen.runtime.streams import Stream
 
 __all__ = [
+    "Adopted",
     "Array",
     "ArrayT",
     "Bound",

@@ -11,7 +11,7 @@ from mirgen.errors import ArgumentError, DeviceError
 from mirgen.runtime import nvrtc
 from mirgen.runtime.arrays import HOST, View
 from mirgen.runtime.cuda import cupy, device_info, driver_errors, on_device
-from mirgen.runtime.launch import Launch
+from mirgen.runtime.launch import Launch, reordered
 from mirgen.runtime.overlap import launch_overlapping
 from mirgen.runtime.signature import Buffer
 from mirgen.runtime.source import Unit
@@ -97,25 +97,29 @@ class Gpu:
         self.card, self.compute_capability = self._info.name, self._info.compute_capability
         self.multiprocessors = self._info.multiprocessors
         self.max_shared = self._info.max_shared_memory
-        self._functions: dict[tuple[str, bytes], _GpuFunction] = {}
+        self._functions: dict[tuple[object, ...], _GpuFunction] = {}
 
     def load(self, unit: Unit) -> Function:
-        key = unit.entry, nvrtc.compile_unit(unit, self._info.arch).image
+        cubin = nvrtc.compile_unit(unit, self._info.arch)
+        key = unit.entry, unit.adopted, cubin.image
         if key not in self._functions:
-            self._functions.setdefault(key, self._load(unit, key[1]))
+            self._functions.setdefault(key, self._load(unit, cubin))
         return self._functions[key]
 
-    def _load(self, unit: Unit, image: bytes) -> "_GpuFunction":
+    def _load(self, unit: Unit, cubin: nvrtc.Cubin) -> "_GpuFunction":
         driver = cupy().cuda.driver
         with driver_errors(f"{unit.kernel}: loading the kernel"), on_device(self._info.index):
-            handle = driver.moduleGetFunction(driver.moduleLoadData(image), unit.entry)
+            handle = driver.moduleGetFunction(driver.moduleLoadData(cubin.image), cubin.symbol)
             static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
             threads = driver.funcGetAttribute(
                 driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle
             )
             context = driver.ctxGetCurrent()
         room = self.max_shared - static
-        return _GpuFunction(unit.kernel, handle, self._info.index, context, static, threads, room)
+        order = unit.adopted.order if unit.adopted else ()
+        return _GpuFunction(
+            unit.kernel, handle, self._info.index, context, static, threads, room, order
+        )
 
     def zero(self, pointer: int, size: int, stream: int) -> None:
         with driver_errors("zeroing a buffer"), on_device(self._info.index):
@@ -145,6 +149,7 @@ class _GpuFunction:
     static_shared: int
     max_threads: int
     max_dynamic_shared: int
+    order: tuple[int, ...] = ()
 
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
         driver = cupy().cuda.driver
@@ -168,4 +173,4 @@ class _GpuFunction:
             except driver.CUDADriverError as error:
                 raise DeviceError(f"{self.name}: the launch failed: {error}") from error
 
-        return launcher
+        return reordered(launcher, self.order) if self.order else launcher

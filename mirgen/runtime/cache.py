@@ -5,15 +5,19 @@ therefore need no lock: at worst two of them compile the same thing, and a damag
 compiled again.
 """
 
+import contextlib
 import hashlib
+import os
 import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from mirgen.errors import CompileError
 from mirgen.runtime.files import replacing
-from mirgen.runtime.settings import cache_dir
+from mirgen.runtime.settings import allow_compile, cache_dir
 
+SUFFIX = ".mirgen"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 _memory: dict[str, bytes] = {}
@@ -26,20 +30,34 @@ def digest(*inputs: object) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:40]
 
 
-def fetch(name: str, make: Callable[[], bytes]) -> bytes:
+def entry_name(label: str, key: str, target: str) -> str:
+    """Name an entry. `target` says what it runs on, and what made it."""
+    return f"{label[:100]}.{key}.{target}{SUFFIX}"
+
+
+def fetch(name: str, make: Callable[[], bytes], what: str) -> bytes:
     """Return the entry `name`, calling `make` if neither memory nor disk has it."""
     with _making.setdefault(name, threading.Lock()):
         if name not in _memory:
             path = cache_dir() / name
-            payload = _read(path)
-            if payload is None:
+            if (payload := read(path)) is not None:
+                # The time of its last use, for pruning.
+                with contextlib.suppress(OSError):
+                    os.utime(path)
+            elif not allow_compile():
+                raise CompileError(
+                    f"{what} is {'damaged' if os.path.exists(path) else 'not'} in the cache, "  # noqa: PTH110
+                    f"{path.parent}, and compiling is turned off. Add it with `mirgen compile`"
+                )
+            else:
                 payload = make()
                 _write(path, payload)
             _memory[name] = payload
         return _memory[name]
 
 
-def _read(path: Path) -> bytes | None:
+def read(path: Path) -> bytes | None:
+    """Return an entry's payload, or None if it is absent or damaged."""
     try:
         entry = path.read_bytes()
     except OSError:

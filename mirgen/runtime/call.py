@@ -50,10 +50,21 @@ class Call:
         view = self._views.get(name)
         return view.dtype if view and view.dtype in allowed else allowed[0]
 
+    def itemsize(self, name: str) -> int:
+        """Return the bytes of one of a buffer's elements in this call."""
+        return dtypes.BY_NAME[self.dtype_of(name)].itemsize
+
     def infer(
-        self, dim: str, name: str, axis: int, shape: tuple[int | None, ...], factor: int = 1
+        self,
+        dim: str,
+        name: str,
+        axis: int,
+        shape: tuple[int | None, ...],
+        factor: int = 1,
+        *,
+        offset: int = 0,
     ) -> int:
-        """Return `dim`, given that `axis` of the buffer `name` is `dim * factor` long.
+        """Return `dim`, given that `axis` of the buffer `name` is `dim * factor + offset` long.
 
         `shape` is the declared shape, with None for the extents that are not known yet.
         """
@@ -62,16 +73,16 @@ class Call:
         known = [extent for extent in others if extent is not None]
         flat = self._is_flat(buffer, view)
         if flat and len(known) == len(others):
-            length, unit = view.size, factor * math.prod(known)
+            length, unit = view.size - offset * math.prod(known), factor * math.prod(known)
         elif len(view.shape) == len(shape):
-            length, unit = view.shape[axis], factor
+            length, unit = view.shape[axis] - offset, factor
         else:
             raise self._mismatch(buffer, shape)
-        if length == 0:
+        if length <= 0:
             raise self._mismatch(buffer, shape, f"{dim} must be at least 1")
         if unit < 1 or length % unit:
             raise self._mismatch(buffer, shape, f"{length} is not a multiple of {unit}")
-        if flat and others and axis == 0 and length == unit:
+        if flat and others and axis == 0 and not offset and length == unit:
             self._unbatched.add(dim)
         return length // unit
 
@@ -93,7 +104,7 @@ class Call:
             return
         if min(shape, default=1) < 1:
             raise self._refusal(f"{name} would be {self._describe(buffer, shape)}, which is empty")
-        itemsize = dtypes.BY_NAME[self.dtype_of(name)].itemsize
+        itemsize = self.itemsize(name)
         strides = dense_strides(shape, itemsize)
         if view is None:
             if needed:

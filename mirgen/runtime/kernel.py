@@ -15,7 +15,7 @@ from mirgen.runtime.fast_path import LAUNCH, FastPath
 from mirgen.runtime.launch import Arguments, Launch, pointer_argument
 from mirgen.runtime.plan import Plan
 from mirgen.runtime.signature import Buffer, Scalar
-from mirgen.runtime.source import Unit
+from mirgen.runtime.source import Adopted, Unit
 from mirgen.runtime.streams import Stream
 
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ class Kernel(Generic[FamilyT]):
     _name: ClassVar[str]
     _buffers: ClassVar[tuple[Buffer, ...]]
     _scalars: ClassVar[tuple[Scalar, ...]] = ()
+    _adopted: ClassVar[Adopted | None] = None
     _plan: Callable[..., Launch]
 
     def __init_subclass__(cls) -> None:
@@ -136,7 +137,7 @@ class Kernel(Generic[FamilyT]):
         if bounds := self._launch_bounds(self._family):
             constants += (("BLOCK_THREADS", math.prod(bounds[0])), ("RESIDENT_BLOCKS", bounds[1]))
         entry = "_".join([self._owner.replace(".", "_"), *dtypes])
-        return Unit(self._owner, self._family._source, entry, constants)
+        return Unit(self._owner, self._family._source, entry, constants, self._adopted)
 
     def _units(self) -> Iterator[Unit]:
         """Yield the unit of every variant."""

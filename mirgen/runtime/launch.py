@@ -1,8 +1,11 @@
 """A launch: its geometry, the limits that it must keep, and its packed arguments."""
 
 import ctypes
+import functools
 import math
 import threading
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 
@@ -76,6 +79,22 @@ class _ThreadArguments(threading.local):
 
 
 THREAD_ARGUMENTS = _ThreadArguments()
+
+
+def reordered(
+    launch: Callable[[int, int], None], order: Sequence[int]
+) -> Callable[[int, int], None]:
+    """Wrap a launcher, for a function that takes some of the packed arguments in another order."""
+
+    @functools.lru_cache(64)
+    def table_for(first: int) -> Any:
+        return (ctypes.c_void_p * len(order))(*(first + 8 * index for index in order))
+
+    def launcher(table: int, stream: int) -> None:
+        own = table_for(ctypes.c_void_p.from_address(table).value)
+        launch(ctypes.addressof(own), stream)
+
+    return launcher
 
 
 def pointer_argument(table: int, index: int) -> int:

@@ -4,8 +4,10 @@ CuPy's own `RawModule` is not used: it needs a GPU, flushes subnormals to zero w
 options say, and leaves included headers out of its cache key.
 """
 
+import difflib
 import functools
 import re
+from pathlib import Path
 
 import attrs
 
@@ -13,9 +15,12 @@ from mirgen.errors import CompileError
 from mirgen.runtime import cache
 from mirgen.runtime.cuda import INSTALL_HINT, cupy
 from mirgen.runtime.headers import find_headers
+from mirgen.runtime.settings import allow_compile, cache_dir
 from mirgen.runtime.source import Unit
 
 _OLDEST_ARCH = 80
+# Stand-ins for the few standard headers that hand-written kernels include.
+_STANDARD_FOLDER = Path(__file__).with_name("standard")
 
 
 @attrs.frozen
@@ -24,6 +29,8 @@ class Cubin:
 
     image: bytes = attrs.field(repr=False)
     log: str
+    symbol: str
+    """The function's name in the image."""
 
     @property
     def registers(self) -> int:
@@ -65,31 +72,72 @@ def check_arch(arch: str) -> None:
 
 def compile_unit(unit: Unit, arch: str) -> Cubin:
     """Return the unit's cubin for `arch`, from the cache if it is there."""
-    headers = find_headers(version())
-    options = [f"-arch={arch}", "-std=c++17", "-default-device", "--ptxas-options=-v"]
-    options += unit.defines() + unit.options()
-    key = cache.digest(
-        unit.source.text, options, unit.outside_headers(), version(), headers.version
-    )
 
     def make() -> bytes:
-        check_arch(arch)
-        cubin = _compile(unit, arch, options + [f"-I{path}" for path in headers.search_path()])
-        return cubin.log.encode() + b"\0" + cubin.image
+        cubin = compile_afresh(unit, arch)
+        return b"\0".join([cubin.symbol.encode(), cubin.log.encode(), cubin.image])
 
-    log, _, image = cache.fetch(f"{key}.{arch}.cubin", make).partition(b"\0")
-    return Cubin(image, log.decode())
+    constants = ", ".join(f"{name}={value}" for name, value in unit.constants)
+    payload = cache.fetch(_entry_name(unit, arch), make, f"{unit.entry}({constants}) for {arch}")
+    symbol, log, image = payload.split(b"\0", 2)
+    return Cubin(image, log.decode(), symbol.decode())
 
 
-def _compile(unit: Unit, arch: str, options: list[str]) -> Cubin:
+def is_stored(unit: Unit, arch: str) -> bool:
+    """Tell whether the cache on disk has the unit."""
+    return cache.read(cache_dir() / _entry_name(unit, arch)) is not None
+
+
+def _options(unit: Unit, arch: str) -> list[str]:
+    own = [f"-arch={arch}", "-std=c++17", "-default-device", "--ptxas-options=-v"]
+    return own + unit.defines() + unit.options()
+
+
+def _entry_name(unit: Unit, arch: str) -> str:
+    # Headers count by their contents, so that a cache can move to another machine.
+    portable = [option for option in _options(unit, arch) if not option.startswith("-I")]
+    key = cache.digest(unit.source.text, portable, unit.outside_headers())
+    if not allow_compile():
+        # Any NVRTC's cubin will do, and none need be installed. The oldest suits most drivers.
+        pattern = cache.entry_name(unit.entry, key, f"{arch}.*")
+        return min((path.name for path in cache_dir().glob(pattern)), default=pattern)
+    tools = "nvrtc{}-{}.headers{}-{}".format(*version(), *find_headers(version()).version)
+    return cache.entry_name(unit.entry, key, f"{arch}.{tools}")
+
+
+def compile_afresh(unit: Unit, arch: str) -> Cubin:
+    """Run NVRTC, whatever the cache holds."""
+    check_arch(arch)
+    paths = [*find_headers(version()).search_path(), _STANDARD_FOLDER]
     nvrtc = cupy().cuda.nvrtc
     program = nvrtc.createProgram(unit.source.text, unit.source.name, [], [])
     try:
-        nvrtc.compileProgram(program, options)
+        if unit.adopted:
+            nvrtc.addNameExpression(program, unit.adopted.function)
+        nvrtc.compileProgram(program, _options(unit, arch) + [f"-I{path}" for path in paths])
+        symbol = (
+            nvrtc.getLoweredName(program, unit.adopted.function) if unit.adopted else unit.entry
+        )
+        log = nvrtc.getProgramLog(program).strip("\0")
+        # A hand-written file may hold other kernels too.
+        reports = re.split(r"(?=ptxas info *: Compiling entry function)", log)
+        own = next((report for report in reports if f"'{symbol}'" in report), log)
         # CuPy drops the cubin's last byte, taking it for the end of a string.
-        return Cubin(nvrtc.getCUBIN(program) + b"\0", nvrtc.getProgramLog(program).strip("\0"))
+        return Cubin(nvrtc.getCUBIN(program) + b"\0", own, symbol)
     except nvrtc.NVRTCError as error:
-        log = nvrtc.getProgramLog(program).strip() or error
+        log = _explained(nvrtc.getProgramLog(program).strip() or str(error), unit.source.text)
         raise CompileError(f"{unit.kernel} does not compile for {arch}:\n{log}") from None
     finally:
         nvrtc.destroyProgram(program)
+
+
+def _explained(log: str, text: str) -> str:
+    """Print places as `file:line`, and suggest a name for one that is undefined."""
+
+    def suggest(match: re.Match[str]) -> str:
+        words = set(re.findall(r"[A-Za-z_]\w*", text)) - {match[1]}
+        close = difflib.get_close_matches(match[1], sorted(words), n=1, cutoff=0.75)
+        return f"{match[0]}. Did you mean `{close[0]}`?" if close else match[0]
+
+    log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
+    return re.sub(r'identifier "(\w+)" is undefined', suggest, log)

@@ -53,6 +53,11 @@ def find(card: str, kernel: str, geometry: Geometry, source: str) -> Entry | Non
     return _remembered(profile_path()).get(key) or _remembered(SHIPPED).get(key)
 
 
+def cards() -> set[str]:
+    """Return the cards that either profile has entries for."""
+    return {card for path in (profile_path(), SHIPPED) for card, *_ in _remembered(path)}
+
+
 @functools.cache
 def _remembered(path: Path) -> dict[Key, Entry]:
     try:

@@ -15,23 +15,44 @@ Converter: TypeAlias = Callable[[Any], Any]
 STRUCT_CODES = {
     "bool": "?",
     "dim": "q",
+    "i8": "b",
+    "u8": "B",
+    "i16": "h",
+    "u16": "H",
     "i32": "i",
     "u32": "I",
     "i64": "q",
     "u64": "Q",
+    "f16": "e",
+    "bf16": "H",
     "f32": "f",
     "f64": "d",
 }
 
 _INTEGER_RANGES = {
     "dim": (1, 2**63 - 1),
-    "i32": (-(2**31), 2**31 - 1),
-    "u32": (0, 2**32 - 1),
-    "i64": (-(2**63), 2**63 - 1),
-    "u64": (0, 2**64 - 1),
+    **{f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
 }
 # Magnitudes strictly between these round to a finite, non-zero number.
-_FLOAT_RANGES = {"f32": (2.0**-150, 2.0**128 - 2.0**103), "f64": (0.0, math.inf)}
+_FLOAT_RANGES = {
+    "f16": (2.0**-25, 65520.0),
+    "bf16": (2.0**-134, 2.0**128 - 2.0**119),
+    "f32": (2.0**-150, 2.0**128 - 2.0**103),
+    "f64": (0.0, math.inf),
+}
+
+
+class _Bf16(float):
+    """`struct` has no bf16, so this is packed as the integer of its bits."""
+
+    def __index__(self) -> int:
+        value = float(self)
+        if math.isfinite(value) and value:
+            # Rounding to f32 first could round twice.
+            unit = 2.0 ** (max(math.frexp(value)[1], -125) - 8)
+            value = round(value / unit) * unit
+        return int.from_bytes(struct.pack("<f", value)[2:], "little")
 
 
 def packer(kinds: list[str]) -> struct.Struct:
@@ -60,6 +81,8 @@ def plain_code(name: str, kind: str) -> str:
     if kind in _INTEGER_RANGES:
         low, high = _INTEGER_RANGES[kind]
         return f"type({name}) is int and {low} <= {name} <= {high}"
+    if kind in ("f16", "bf16"):
+        return "False"
     if kind in _FLOAT_RANGES:
         return f"type({name}) is float and (1e-30 < abs({name}) < 1e30 or {name} == 0.0)"
     return f"type({name}) is bool"
@@ -94,7 +117,7 @@ def _float_converter(owner: str, name: str, kind: str) -> Converter:
             value = operator.index(value) if _is_integer(value) else float(value)
         size = abs(value)
         if low < size < min(high, sys.float_info.max) or size in (0, math.inf) or size != size:
-            return float(value)
+            return _Bf16(value) if kind == "bf16" else float(value)
         raise ArgumentError(f"{owner}: {name} is outside the range of {kind}, got {value!r}")
 
     return to_float

@@ -17,6 +17,7 @@ class Settings:
     compile_options: tuple[str, ...] = ()
     include_paths: tuple[Path, ...] = ()
     profile: Path | None = None
+    allow_compile: bool | None = None
 
 
 SETTINGS = Settings()
@@ -28,6 +29,7 @@ def configure(
     compile_options: Sequence[str] | None = None,
     include_paths: Sequence[str | os.PathLike[str]] | None = None,
     profile: str | os.PathLike[str] | None = None,
+    allow_compile: bool | None = None,
 ) -> None:
     """Change how kernels are compiled from now on. A setting left out keeps its value.
 
@@ -36,7 +38,11 @@ def configure(
         compile_options: NVRTC options added to every compile, such as `-lineinfo`.
         include_paths: Folders searched for headers that the build did not inline.
         profile: The file of `mirgen tune`'s results. It overrides `MIRGEN_PROFILE`.
+        allow_compile: If False, a kernel that is not in the cache raises `CompileError`. It
+            overrides `MIRGEN_ALLOW_COMPILE`.
     """
+    if not isinstance(allow_compile, bool | None):
+        raise ArgumentError(f"configure: allow_compile must be a bool, got {allow_compile!r}")
     for name, value in (("compile_options", compile_options), ("include_paths", include_paths)):
         if isinstance(value, str | os.PathLike):
             raise ArgumentError(f"configure: {name} must be a list, got {value!r}")
@@ -52,6 +58,18 @@ def configure(
         SETTINGS.cache_dir = Path(cache_dir).absolute()
     if profile is not None:
         SETTINGS.profile = Path(profile).absolute()
+    if allow_compile is not None:
+        SETTINGS.allow_compile = allow_compile
+
+
+def allow_compile() -> bool:
+    """Tell whether a kernel that is not in the cache may be compiled."""
+    if SETTINGS.allow_compile is not None:
+        return SETTINGS.allow_compile
+    text = os.environ.get("MIRGEN_ALLOW_COMPILE") or "1"
+    if text not in ("0", "1"):
+        raise ArgumentError(f"MIRGEN_ALLOW_COMPILE must be 0 or 1, got {text!r}")
+    return text == "1"
 
 
 def cache_dir() -> Path:

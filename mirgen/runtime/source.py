@@ -3,6 +3,7 @@
 import functools
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 
@@ -32,6 +33,13 @@ class Source:
         return cache.digest(_REMARK.sub(r"\1", self.text).split(), self.options)[:16]
 
 
+class Adopted(NamedTuple):
+    """A hand-written function, and where each of its parameters is among the packed arguments."""
+
+    function: str
+    order: tuple[int, ...]
+
+
 @attrs.frozen
 class Unit:
     """What one compile turns into one function."""
@@ -41,6 +49,7 @@ class Unit:
     source: Source
     entry: str
     constants: tuple[tuple[str, int], ...]
+    adopted: Adopted | None = None
 
     def defines(self) -> list[str]:
         """Return the `-D` options that select the entry point and bind the constants."""

@@ -1,11 +1,9 @@
 """Tunes everything that an output head of one shape uses."""
 
-from typing import Any
-
 from mirgen.bench.harness import Bench, checking
 from mirgen.bench.head import TOP_K, Heads
 from mirgen.ops import Execution
-from mirgen.ops.head.engines import ENGINES, misfit
+from mirgen.ops.head import engines
 from mirgen.ops.head.planner import PROFILED, source_digest
 from mirgen.runtime import Family, profile
 
@@ -15,16 +13,14 @@ _PLANNED = (Execution.bf16, Execution.auto_refined, Execution.int8_bounded, Exec
 
 def families(columns: int, rows: int) -> list[Family]:
     """Return the tunable families of every execution that fits the shape."""
-    engines = (ENGINES[e](columns, rows) for e in Execution if not misfit(e, columns))
-    found: list[Any] = [member for engine in engines for member in vars(engine).values()]
-    return list(dict.fromkeys(f for f in found if isinstance(f, Family) and f._tunables))
+    return [family for family in engines.families(columns, rows) if family._tunables]
 
 
 def measure(bench: Bench, columns: int, rows: int) -> profile.Entry:
     """Time the top 50 of one token in each execution that the planner chooses among."""
     heads, times = Heads(bench, columns, rows), {}
     for execution in _PLANNED:
-        if not misfit(execution, columns):
+        if not engines.misfit(execution, columns):
             prepared = heads.prepare(execution)
             with checking(execution):
                 heads.check(prepared[0])

@@ -22,7 +22,7 @@ print(hashlib.sha256(nvrtc.compile_unit(unit, "sm_90").image).hexdigest())
 STUCK = """
 import time
 from mirgen.runtime import nvrtc
-nvrtc._compile = lambda *_: print("compiling", flush=True) or time.sleep(200)
+nvrtc.compile_afresh = lambda *_: print("compiling", flush=True) or time.sleep(200)
 """
 
 
@@ -39,9 +39,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(monkeypatch):
     """The units that really went through NVRTC."""
-    seen, real = [], nvrtc._compile
+    seen, real = [], nvrtc.compile_afresh
     monkeypatch.setattr(
-        nvrtc, "_compile", lambda unit, *rest: seen.append(unit) or real(unit, *rest)
+        nvrtc, "compile_afresh", lambda unit, *rest: seen.append(unit) or real(unit, *rest)
     )
     return seen
 
@@ -142,8 +142,10 @@ def test_an_error_names_the_template_s_line_through_includes_and_loops(sandbox):
     with pytest.raises(mirgen.CompileError) as error:
         nvrtc.compile_unit(unit_of(sandbox, template=template), "sm_90")
     assert str(error.value).startswith("Scale.run does not compile for sm_90:")
-    assert 'templates/helper.cuh(6): error: identifier "oops" is undefined' in str(error.value)
-    assert 'templates/scale.cu.j2(6): error: identifier "widht" is undefined' in str(error.value)
+    assert 'templates/helper.cuh:6: error: identifier "oops" is undefined' in str(error.value)
+    assert 'cu.j2:6: error: identifier "widht" is undefined. Did you mean `width`?' in str(
+        error.value
+    )
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_999", "90"])

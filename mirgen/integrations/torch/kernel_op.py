@@ -18,7 +18,9 @@ from mirgen.runtime.checker import common_device
 from mirgen.runtime.libraries import tensor_view
 
 # A `SymInt` cannot hold the upper half of u64.
-_SCALAR_TYPES = {"bool": "bool", "f32": "float", "f64": "float", "u64": "Scalar"}
+_SCALAR_TYPES = {"bool": "bool", "u64": "Scalar"} | dict.fromkeys(
+    ("f16", "bf16", "f32", "f64"), "float"
+)
 
 _OPS: dict[str, "KernelOp"] = {}
 _REGISTERING = threading.Lock()

@@ -7,6 +7,9 @@ from mirgen.ops.head.bounded import Bounded
 from mirgen.ops.head.engine import Engine
 from mirgen.ops.head.execution import Execution
 from mirgen.ops.head.fp8 import AutoRefined, BlockFp8, Refined, RowFp8
+from mirgen.runtime import Family
+from mirgen_kernels._column_survey import ColumnSurvey
+from mirgen_kernels._sampler import Sampler
 
 ENGINES: dict[Execution, Callable[[int, int], Engine]] = {
     Execution.bf16: Engine,
@@ -22,6 +25,13 @@ ENGINES: dict[Execution, Callable[[int, int], Engine]] = {
 
 BOUNDED = (Execution.int8_bounded, Execution.int4_bounded)
 _MAX_BOUNDED_COLUMNS = 2**15
+
+
+def families(columns: int, rows: int) -> list[Family]:
+    """Return every family that a head of this shape can launch, in any execution."""
+    engines = (ENGINES[e](columns, rows) for e in Execution if not misfit(e, columns))
+    own = [each for engine in engines for each in vars(engine).values() if isinstance(each, Family)]
+    return list(dict.fromkeys([*own, ColumnSurvey(), Sampler()]))
 
 
 def misfit(execution: Execution, columns: int) -> str:
