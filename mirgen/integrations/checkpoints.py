@@ -3,6 +3,7 @@
 import importlib
 import math
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,10 +19,12 @@ from mirgen_kernels import AffineEmbedding, DenseCast
 
 __all__ = ["Checkpoint"]
 
-_EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings")
-_HEADS = ("lm_head", "embed_out")
+_EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings", "embeddings")
+_HEADS = ("lm_head", "embed_out", "output_layer", "output", "head")
 _FLOATS = ("BF16", "F16", "F32")
 _WIDTHS = ("word_embed_proj_dim", "hidden_size", "n_embd", "d_model")
+_MULTIPLIERS = ("logit_scale", "lm_head_multiplier", "output_multiplier")
+_SOFTCAPS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
 _CASTS = DenseCast()
 
 
@@ -52,6 +55,8 @@ class Checkpoint:
             raise self._disagreement(
                 f"it says that the head is not tied, and there is no {_HEADS[0]}"
             )
+        if name is None:
+            self._refuse_unknown_head(self.embedding_name)
         return name or self.embedding_name
 
     def weight(self, layer: str, *, device: Any = None) -> Any:
@@ -89,14 +94,13 @@ class Checkpoint:
 
     def output_head(self, *, device: Any = None, **options: Any) -> OutputHead[Any]:
         """Return the head, with its bias, scale and softcap. `options` go to `OutputHead`."""
-        return OutputHead(**self._head_arguments(device) | options)
+        return OutputHead(**self._head_arguments(device, options))
 
-    def _head_arguments(self, device: Any) -> dict[str, Any]:
+    def _head_arguments(self, device: Any, options: dict[str, Any]) -> dict[str, Any]:
         layer = self.head_name
         found = {
-            "logit_scale": (self._positive("logit_scale") or 1)
-            / (self._positive("logits_scaling") or 1),
-            "softcap": self._positive("final_logit_softcapping"),
+            "logit_scale": 1 if "logit_scale" in options else self._logit_scale(),
+            "softcap": next(filter(None, map(self._positive, _SOFTCAPS)), None),
             "weight": self.weight(layer, device=device),
             "bias": None,
         }
@@ -106,12 +110,40 @@ class Checkpoint:
             if self._shape(name, _FLOATS, 1) != (rows,):
                 raise FileError(f"{name} of {self._files.model} must have {rows} values")
             found["bias"] = _as_bf16(self._files.read(name), device)
-        return found
+        return found | options
+
+    def _logit_scale(self) -> float:
+        scale: float = math.prod(self._positive(name) or 1 for name in _MULTIPLIERS)
+        scaling, kind = self._positive("logits_scaling") or 1, str(self._setting("model_type"))
+        if scaling != 1 and not kind.startswith(("granite", "hyperclovax")):
+            raise FileError(
+                f"{self._config_name} has logits_scaling, which some models divide by and others "
+                "multiply by: pass logit_scale="
+            )
+        return scale / scaling if kind.startswith("granite") else scale * scaling
+
+    def _refuse_unknown_head(self, embedding: str) -> None:
+        """Before taking the head for tied, look for a head or a bias under another name."""
+        table = self._files.describe(f"{embedding}.weight")[1]
+        endings = (".bias",) if self._setting("tie_word_embeddings") else (".bias", ".weight")
+        known = (f"{embedding}.weight", f"{self._find(_HEADS, 'bias')}.bias")
+        for name in self._outer_names():
+            if not name.endswith(endings) or name in known or re.search("norm|ln|pe|pos", name):
+                continue
+            if self._files.describe(name)[1] in (table, table[:1]):
+                raise FileError(
+                    f"{name} of {self._files.model} may belong to a head, but a head is known only "
+                    f"by the names {', '.join(_HEADS)}. Read it with Checkpoint.weight"
+                )
+
+    def _outer_names(self) -> list[str]:
+        """Return the tensors that belong to no numbered layer."""
+        return [name for name in self._files.names if not re.search(r"\.\d+\.", name)]
 
     def _find(self, layers: Sequence[str], part: str = "weight") -> str | None:
         """Return the layer that is nested least. The others belong to a vision or draft model."""
         endings = tuple(f".{layer}.{part}" for layer in layers)
-        names = [name for name in self._files.names if f".{name}".endswith(endings)]
+        names = [name for name in self._outer_names() if f".{name}".endswith(endings)]
         names.sort(key=lambda name: ("language_model" not in name, name.count("."), name))
         return names[0].removesuffix(f".{part}") if names else None
 
@@ -133,7 +165,9 @@ class Checkpoint:
     def _positive(self, name: str) -> Any:
         value = self._setting(name)
         if value is not None and not (type(value) in (int, float) and 0 < value < math.inf):
-            raise FileError(f"{name} in {self._config_name} must be positive, got {value!r}")
+            raise FileError(
+                f"{name} in {self._config_name} must be a positive number, got {value!r}"
+            )
         return value
 
     def _check_sizes(self, layer: str, *shape: int) -> None:

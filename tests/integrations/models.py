@@ -1,6 +1,7 @@
 """Tiny models of Transformers, with random weights."""
 
-from mirgen.ops import Policy
+from mirgen.ops import OutputHead, Policy
+from mirgen.testing import assert_same_bits
 from tests.head.common import COLUMNS, ROWS
 
 SIZES = {
@@ -34,3 +35,10 @@ def tiny(name, place, experts_implementation=None, **settings):
 
 def forced(execution="int8_bounded"):
     return Policy("throughput", "experimental", execution)
+
+
+def assert_current(head):
+    """So small a head recomputes most rows, and its results would hide a stale copy."""
+    kept = head._prepared.current(head.weight, head.bias)._engine.arrays
+    for name, array in OutputHead(head.weight, head.plan.execution)._engine.arrays.items():
+        assert_same_bits(kept[name], array)

@@ -1,4 +1,6 @@
 import copy
+import functools
+import importlib
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +10,7 @@ import mirgen
 from mirgen.ops import OutputHead
 from tests.head.common import both_bounded
 from tests.head.real_heads import MODELS
-from tests.integrations.models import EXPERTS, forced, tiny
+from tests.integrations.models import EXPERTS, assert_current, forced, tiny
 
 on_the_emulator = pytest.mark.parametrize("device", ["emulator"], indirect=True)
 
@@ -139,10 +141,21 @@ def test_generate_follows_the_weight(torch, accelerate, generate, place, ks, tie
     for change in (lambda: earlier.neg_(), lambda: model.resize_token_embeddings(20 + 281 * 2)):
         change()
         assert_greedy(model, generate(model))
+        assert_current(model.lm_head)
         assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
     assert ks == [1] * 6
     with model.lm_head.register_forward_hook(lambda _, __, logits: -logits):
         generate(model)
+    generate(type(model)(model.config).to(place, torch.bfloat16))
+    forward = model.forward
+    model.forward = functools.wraps(forward)(lambda **inputs: forward(**inputs))
+    generate(model)
+    assert len(ks) == 6
+    model.forward = torch.compile(forward, backend="eager")
+    assert not importlib.import_module("mirgen.integrations.transformers.generation").obstacle(
+        model
+    )
+    del model.forward
     generate(model.float())
     assert len(ks) == 6
 

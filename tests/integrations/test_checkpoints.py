@@ -46,7 +46,7 @@ def test_a_tied_head_of_any_float_type(device, random, tmp_path, dtype):
 def test_a_sharded_head_with_its_bias_and_settings(torch, modules, place, random, tmp_path):
     head = {f"{HEAD}.weight": normal(random, (ROWS, COLUMNS), "f32")}
     head[f"{HEAD}.bias"] = normal(random, ROWS, "f16")
-    text = SIZES | {"final_logit_softcapping": 30.0, "logits_scaling": 4}
+    text = SIZES | {"final_logit_softcapping": 30.0, "logits_scaling": 4, "model_type": "granite"}
     write(tmp_path, {f"{TABLE}.weight": np.zeros(1)}, head, hidden_size=5, text_config=text)
     (tmp_path / "0.safetensors").unlink()
     module = modules.Head.from_pretrained(tmp_path, device=place, execution="int4_bounded")
@@ -114,7 +114,11 @@ def config(**settings):
         (index('{"weight_map": {}}'), "has no layer named embed_tokens or wte"),
         (config(), "disagrees with the tensors: it does not say that .* is quantized"),
         (config(tie_word_embeddings=False), "the head is not tied, and there is no lm_head"),
-        (config(logit_scale=-1), "logit_scale in the config.json .* must be positive, got -1"),
+        (
+            config(logit_scale=-1),
+            "logit_scale in the config.json .* must be a positive number, got -1",
+        ),
+        (config(logits_scaling=2), "which some models divide by"),
         (config(quantization={"bits": 8, "group_size": 32}), r"8 bits in groups of 32, but the"),
         (config(quantization={"bits": 4}), "needs the bits and the group_size"),
         (config(quantization={"mode": "mxfp4"}), "has the mode mxfp4"),
@@ -130,6 +134,17 @@ def test_a_damaged_checkpoint_names_the_cause(emulator, random, tmp_path, damage
     damage(tmp_path)
     with pytest.raises(mirgen.FileError, match=message):
         Checkpoint(tmp_path).output_head()
+
+
+def test_a_head_of_another_name_is_not_taken_for_a_tied_one(emulator, random, tmp_path):
+    table = {"tok_embeddings.weight": normal(random, (ROWS, COLUMNS))}
+    table["layers.0.output.weight"] = np.ones((2, 2))
+    assert Checkpoint(write(tmp_path, table)).head_name == "tok_embeddings"
+    other = normal(random, (ROWS, COLUMNS))
+    assert Checkpoint(write(tmp_path, table | {"output.weight": other})).head_name == "output"
+    for name, tensor in (("decoder.weight", other), ("decoder.bias", other[:, 0].copy())):
+        with pytest.raises(mirgen.FileError, match=f"{name} of .* may belong to a head"):
+            Checkpoint(write(tmp_path, table | {name: tensor})).output_head()
 
 
 def test_other_refusals(emulator, tmp_path):

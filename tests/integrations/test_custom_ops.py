@@ -102,6 +102,12 @@ def test_a_backward_pass_is_refused(torch, modules, compiled, place, compiling):
         y.sum().backward()
 
 
+def test_a_forward_derivative_is_refused(torch, modules, place):
+    ones = (torch.ones(4, device=place),)
+    with pytest.raises(mirgen.MirgenError, match="has no derivative"):
+        torch.func.jvp(modules.custom_op(DenseCast().f32_to_bf16), ones, ones)
+
+
 def test_writing_in_place_is_refused_where_a_gradient_would_be_lost(torch, modules, place):
     op = modules.custom_op(DenseCast().f32_to_bf16)
     x, y = torch.ones(4, device=place, requires_grad=True), torch.zeros(4, device=place).bfloat16()

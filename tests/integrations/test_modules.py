@@ -8,6 +8,7 @@ from mirgen.ops import ClampedSilu, Moe, OutputHead
 from mirgen.testing import assert_same_bits, references
 from mirgen.testing.compare import to_numpy
 from tests.head.common import COLUMNS, ROWS
+from tests.integrations.models import assert_current
 
 
 @pytest.fixture
@@ -92,12 +93,25 @@ def replace(head, weight):
     head.weight = type(head.bias)(weight)
 
 
+def assign_the_same_memory_again(head, weight):
+    head.weight.data = other = weight.flip(0)
+    head.top_k(weight[0], 1)
+    other.copy_(weight)
+    head.weight.data = other
+
+
+def step_a_fused_optimizer(head, weight):
+    head.weight.grad = -weight
+    importlib.import_module("torch").optim.Adam([head.weight], lr=1, fused=True).step()
+
+
 def write_behind_pytorch_s_back(head, weight):
     head.weight.untyped_storage().copy_(weight.untyped_storage())
     head.refresh()
 
 
-CHANGES = load, assign, merge, edit_through_an_alias, resize, replace, write_behind_pytorch_s_back
+CHANGES = [load, assign, merge, edit_through_an_alias, resize, replace]
+CHANGES += [assign_the_same_memory_again, step_a_fused_optimizer, write_behind_pytorch_s_back]
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -107,7 +121,29 @@ def test_the_low_bit_copy_is_never_stale(torch, head, normal, change):
     with torch.no_grad():
         change(head, weight)
     assert head.top_k(weight[7], 1)[1].item() == 7
-    assert head.top_k(weight[:2], 3)[1].tolist() == best(head, weight[:2])
+    assert_current(head)
+
+
+def test_writes_through_data_stay_hidden_from_autograd(head, normal):
+    loss = head(normal(COLUMNS).requires_grad_()).sum()
+    head.top_k(normal(COLUMNS), 1)
+    head.weight.data.copy_(head.weight.roll(32, 1))
+    loss.backward()
+    assert_current(head)
+
+
+def test_an_exported_graph_needs_its_head(torch, modules, normal, place):
+    class Best(torch.nn.Module):
+        def forward(self, x):
+            return self.head.top_k(x, 1)[1]
+
+    model, x = Best(), normal(2, COLUMNS)
+    model.head = modules.Head(COLUMNS, ROWS, device=place, execution="int8_bounded")
+    exported = torch.export.export(model, (x,)).module()
+    assert torch.equal(exported(x), model(x))
+    del model.head._prepared
+    with pytest.raises(mirgen.MirgenError, match="only while the Head that it was traced from"):
+        exported(x)
 
 
 def test_a_weight_that_has_no_version(torch, modules, normal, place):
@@ -116,6 +152,7 @@ def test_a_weight_that_has_no_version(torch, modules, normal, place):
         for row in (7, 8):
             head.weight[row] = x = normal(COLUMNS)
             assert head.top_k(x, 1)[1].item() == row
+            assert_current(head)
 
 
 def test_a_misaligned_weight_is_moved_and_stays_tied(torch, head, normal):
@@ -226,9 +263,14 @@ def test_refusals(torch, modules, head, experts, embedding, normal):
     buffers = [*embedding.buffers()]
     for call, message in [
         (lambda: head.top_k(x.T, 1), r"Head: x must be \[\.\.\., 64\], got \[64, 2\]"),
-        (lambda: head.top_k(x, 302), "k must be from 1 to 301, got 302"),
+        (lambda: head.top_k(x, 302), "k must be an integer from 1 to 301, got 302"),
+        (lambda: head.sample(x, top_k=None), "top_k must be an integer from 1 to 1024, got None"),
+        (lambda: head.sample(x, generator=torch.Generator()), "an i64 tensor .* got Generator"),
+        (lambda: head.top_k(x, 1, mask=normal(3, ROWS) > 0), r"broadcast to \[2, 301\], got"),
+        (lambda: head.top_k([1.0], 1), "x must be a tensor, got list"),
+        (lambda: modules.Head(1, 1, policy="fast"), "policy must be a mirgen.ops.Policy"),
         (lambda: head.top_k(x.float(), 1), r"x must be bf16\[.*got f32"),
-        (lambda: head.sample(x), "give generator"),
+        (lambda: head.sample(x), "generator must be an i64 tensor"),
         (lambda: head.sample(x, temperature=0, top_p=2), "top_p must be from 0 to 1, got 2"),
         (lambda: head.float().top_k(x, 1), r"weight must be bf16\[.*got f32"),
         (lambda: modules.Head.from_linear(experts), "must be an nn.Linear, got Experts"),

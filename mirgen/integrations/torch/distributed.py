@@ -10,7 +10,7 @@ import torch.distributed as dist
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.experts import Experts
 from mirgen.integrations.torch.head import MAX_K, Head
-from mirgen.integrations.torch.tensors import check_features
+from mirgen.integrations.torch.tensors import broadcast, check_features, check_k
 
 
 class _Sharded(torch.nn.Module):
@@ -43,12 +43,11 @@ class ShardedHead(_Sharded):
         self, x: torch.Tensor, k: int, *, mask: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """As `Head.top_k`, over the whole vocabulary. The ranks exchange only their own top k."""
-        if not 1 <= k <= (most := min(MAX_K, self.out_features)):
-            raise ArgumentError(f"ShardedHead.top_k: k must be from 1 to {most}, got {k}")
+        check_k("ShardedHead.top_k", "k", k, min(MAX_K, self.out_features))
         allowed = None
         if mask is not None:
             check_features("ShardedHead", "mask", mask, self.out_features)
-            mask = mask.expand(*x.shape[:-1], self.out_features)
+            mask = broadcast("ShardedHead", "mask", mask, (*x.shape[:-1], self.out_features))
             allowed = mask[..., self._first : self._first + self._size]
         own, ids = self.shard.top_k(x, min(k, self._size), mask=allowed)
         sent = torch.stack([own.detach().view(torch.int32), (ids + self._first).int()])
@@ -80,6 +79,7 @@ class ShardedHead(_Sharded):
         mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """As `Head.sample`. Ranks whose generators are equal draw the same ids."""
+        check_k("ShardedHead.sample", "top_k", top_k, MAX_K)
         k = min(top_k, self.out_features)
         return self.shard._sampling.draw(
             lambda k: self.top_k(x, k, mask=mask), k, temperature, top_p, generator

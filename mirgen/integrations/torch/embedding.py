@@ -9,6 +9,7 @@ import torch
 from mirgen.errors import ArgumentError
 from mirgen.integrations.checkpoints import Checkpoint
 from mirgen.integrations.torch.kernel_op import custom_op
+from mirgen.integrations.torch.tensors import check_tensor
 from mirgen.ops.common import refusing_as
 from mirgen_kernels import AffineEmbedding
 
@@ -65,6 +66,7 @@ class QuantizedEmbedding(torch.nn.Module):
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """Return bf16[..., embedding_dim]. An id outside the table gives zeros."""
+        check_tensor("QuantizedEmbedding", "ids", ids)
         shape = (*ids.shape, self.embedding_dim)
         if not ids.numel():
             return self.scales.new_empty(shape, dtype=torch.bfloat16)

@@ -6,7 +6,7 @@ import torch
 
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.library import define, is_plain
-from mirgen.integrations.torch.tensors import as_rows, check_features, realign
+from mirgen.integrations.torch.tensors import as_rows, check_features, check_tensor, realign
 from mirgen.ops.moe_layer import ClampedSilu, Layer, activation_fields
 from mirgen.runtime import scalars
 from mirgen_kernels import GateUpLayout
@@ -106,6 +106,8 @@ class Experts(torch.nn.Module):
     def forward(self, x: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor) -> torch.Tensor:
         """Return [..., H] for `x` of [..., H], and `ids` and `routing` of [..., K]."""
         check_features("Experts", "x", x, self.down_proj.shape[2 if self._transposed else 1])
+        check_tensor("Experts", "ids", ids)
+        check_tensor("Experts", "routing", routing)
         if ids.dim() != x.dim() or ids.shape[:-1] != x.shape[:-1] or ids.shape != routing.shape:
             raise ArgumentError(
                 f"Experts: ids and routing must both be {[*x.shape[:-1], 'K']}, got "

@@ -14,22 +14,22 @@ from mirgen.errors import ArgumentError
 from mirgen.integrations.checkpoints import Checkpoint
 from mirgen.integrations.torch import prepared
 from mirgen.integrations.torch.sampling import Sampling
-from mirgen.integrations.torch.tensors import check_features
+from mirgen.integrations.torch.tensors import broadcast, check_features, check_k
+from mirgen.integrations.torch.watching import watch
 from mirgen.ops import Execution, HeadPlan, Policy
 from mirgen.ops.head.bounded import Bounded
+from mirgen.ops.head.calls import positive
 from mirgen.ops.head.execution import ExecutionName
 from mirgen.runtime import scalars
 
 MAX_K = 1024
-
-_HEADS: "weakref.WeakValueDictionary[int, Head]" = weakref.WeakValueDictionary()
 
 
 class _Narrowing(threading.local):
     """Which head, in this thread, gives only its k largest logits. Compiled code guards on it."""
 
     def __init__(self) -> None:
-        self.key, self.k = 0, 0
+        self.key, self.k = "", 0
 
 
 _NARROWING = _Narrowing()
@@ -61,6 +61,12 @@ class Head(torch.nn.Linear):
         super().__init__(in_features, out_features, bias, device, dtype)
         if execution is not None:
             scalars.choose("Head", "execution", execution, Execution)
+        if not isinstance(policy, Policy | None):
+            raise ArgumentError(f"Head: policy must be a mirgen.ops.Policy, got {policy!r}")
+        sigmas, seed = (
+            positive("Head", "sigmas", sigmas),
+            scalars.converter("Head", "seed", "u64")(seed),
+        )
         if calibration is not None:
             check_features("Head", "calibration", calibration, in_features)
             calibration = calibration.detach().bfloat16()
@@ -89,10 +95,10 @@ class Head(torch.nn.Linear):
         **options: Any,
     ) -> Self:
         """Read the head of a checkpoint, from a folder or the hub, with its scale and softcap."""
-        found = Checkpoint(model, revision=revision)._head_arguments(device)
+        found = Checkpoint(model, revision=revision)._head_arguments(device, options)
         tensors = found.pop("weight"), found.pop("bias")
         weight, bias = (None if t is None else torch.nn.Parameter(t, False) for t in tensors)
-        return cls._around(weight, bias, found | options)
+        return cls._around(weight, bias, found)
 
     @classmethod
     def _around(cls, weight: Any, bias: Any, options: dict[str, Any]) -> Self:
@@ -106,8 +112,8 @@ class Head(torch.nn.Linear):
         return self._prepared.current(self.weight, self.bias).plan
 
     def refresh(self) -> None:
-        """Prepare again, in place, after a change that PyTorch cannot see, or before a replay."""
-        self._prepared.refresh(self.weight, self.bias)
+        """Read the weight, and prepare it again in place if it has changed."""
+        self._prepared.current(self.weight, self.bias, verify=True)
 
     def top_k(
         self, x: torch.Tensor, k: int, *, mask: torch.Tensor | None = None
@@ -122,11 +128,10 @@ class Head(torch.nn.Linear):
     def _top_k(self, x: torch.Tensor, k: int, mask: Any, *, verify: bool) -> tuple[Any, Any]:
         rows, columns = self.weight.shape
         check_features("Head", "x", x, columns)
-        if not 1 <= k <= min(MAX_K, rows):
-            raise ArgumentError(f"Head.top_k: k must be from 1 to {min(MAX_K, rows)}, got {k}")
+        check_k("Head.top_k", "k", k, min(MAX_K, rows))
         if mask is not None:
             check_features("Head", "mask", mask, rows)
-            mask = mask.expand(*x.shape[:-1], rows)
+            mask = broadcast("Head", "mask", mask, (*x.shape[:-1], rows))
         if torch.compiler.is_dynamo_compiling():
             _prepare_while_tracing(self._key)
         values, ids = prepared.top_k(x, self.weight, self.bias, mask, k, self._key, verify)
@@ -143,6 +148,7 @@ class Head(torch.nn.Linear):
         mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Draw i64 ids of [...], as `OutputHead.sample` does. Tensors broadcast to [...]."""
+        check_k("Head.sample", "top_k", top_k, MAX_K)
         k = min(top_k, self.weight.shape[0])
         return self._sampling.draw(
             lambda k: self.top_k(x, k, mask=mask), k, temperature, top_p, generator
@@ -162,7 +168,7 @@ class Head(torch.nn.Linear):
 
     def _narrow(self, k: int) -> None:
         """In this thread, make `forward` give -inf for all but the k largest logits. 0 ends it."""
-        _NARROWING.key, _NARROWING.k = self._key if k else 0, k
+        _NARROWING.key, _NARROWING.k = self._key if k else "", k
 
     @contextlib.contextmanager
     def _narrowed(self, k: int) -> Iterator[None]:
@@ -178,10 +184,12 @@ class Head(torch.nn.Linear):
         if "_sampling" not in vars(self):
             return
         self._key, weight = self._prepared.key, self.weight
-        _HEADS[self._key] = self
+        self._prepared.owner = weakref.ref(self)
+        if weight is None:
+            self._prepared.clear()
+            return
         self._untracked = weight.is_inference()
-        if type(weight) is torch.nn.Parameter:
-            weight.__class__ = prepared.WatchedParameter
+        watch(weight)
         together = self.bias is None or (self.bias.device, self.bias.dtype, len(self.bias)) == (
             weight.device,
             weight.dtype,
@@ -212,7 +220,7 @@ class Head(torch.nn.Linear):
 
 
 @torch.compiler.assume_constant_result
-def _prepare_while_tracing(key: int) -> None:
+def _prepare_while_tracing(key: str) -> None:
     """This really runs, at trace time. Later, the copy would land in a CUDA graph's own pool."""
-    head = _HEADS[key]
+    head = prepared.find(key).owner()
     head._prepared.current(head.weight, head.bias)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from mirgen.errors import ArgumentError, MirgenError
 
@@ -56,7 +57,12 @@ def is_plain(x: torch.Tensor) -> bool:
         or x.is_meta
         or torch._C._len_torch_dispatch_stack()
         or torch._C._get_tracing_state()
+        or forward_ad._current_level >= 0
     )
+
+
+def _has_tangent(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
 def define(owner: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
@@ -72,6 +78,8 @@ def define(owner: str, schema: str, run: Callable[..., Any], fake: Callable[...,
             with torch._C._AutoDispatchBelowAutograd():
                 return op(*tensors, **numbers)
 
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
+            raise MirgenError(f"{owner} is an inference kernel, and has no derivative")
         tracked = torch.is_grad_enabled() and [
             tensor for tensor in tensors if getattr(tensor, "requires_grad", False)
         ]

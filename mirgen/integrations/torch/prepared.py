@@ -7,33 +7,29 @@ from typing import Any
 
 import torch
 
-from mirgen.errors import ArgumentError
+from mirgen.errors import ArgumentError, MirgenError
 from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, realign
+from mirgen.integrations.torch.watching import memory_of, stamp_of
 from mirgen.ops import OutputHead
+from mirgen.ops.head.calls import place_of
+from mirgen.ops.head.survey import fingerprint
+from mirgen.runtime import cache
 
-_KEYS = itertools.count(1)
-_BY_KEY: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDictionary()
-
-
-class WatchedParameter(torch.nn.Parameter):
-    """A parameter whose version also counts writes through `.data`, as merging an adapter makes."""
-
-    @property
-    def data(self) -> torch.Tensor:
-        return self.detach()
-
-    @data.setter
-    def data(self, value: torch.Tensor) -> None:
-        torch.Tensor.data.__set__(self, value)
+_NUMBERS = itertools.count()
+_BY_KEY: "weakref.WeakValueDictionary[str, Prepared]" = weakref.WeakValueDictionary()
 
 
 class Prepared:
     """One module's prepared head. An op cannot take an object, so it finds this by its `key`."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self.options, self.key = options, next(_KEYS)
+        # A graph that was saved in another process must not find a head that computes otherwise.
+        settings = [value for name, value in options.items() if name != "calibration"]
+        self.options, self.key = options, f"{next(_NUMBERS)}-{cache.digest(settings)[:12]}"
         self._lock = threading.Lock()
+        self.owner: Any = None
+        """A weak reference to the module."""
         self.clear()
         _BY_KEY[self.key] = self
 
@@ -44,8 +40,7 @@ class Prepared:
         self._head: OutputHead[Any] | None = None
         self._memory: object = None
         self._storage: object = None
-        self._version: int | None = None
-        self._checksum: torch.Tensor | None = None
+        self._stamp: object = None
 
     def current(
         self, weight: torch.Tensor, bias: torch.Tensor | None, *, verify: bool = False
@@ -53,25 +48,19 @@ class Prepared:
         """Return the head of these tensors. With `verify`, read the weight to see if it changed."""
         with self._lock:
             realign(weight)
-            memory = _memory(weight), None if bias is None else _memory(bias)
-            version = None if weight.is_inference() else weight._version
+            memory = memory_of(weight), None if bias is None else memory_of(bias)
+            # A compiled graph may pass an alias, which lacks the parameter's own counters.
+            own = getattr(self.owner and self.owner(), "_parameters", {}).get("weight")
+            stamp = stamp_of(own if own is not None and memory_of(own) == memory[0] else weight)
             if self._head is None or memory != self._memory:
                 self.clear()
-                self._head = self._prepare(weight, bias)
-                self._memory, self._checksum = memory, self._read(weight)
+                self._head, self._memory = self._prepare(weight, bias), memory
                 # While this lives, no other weight can appear at the same address.
                 self._storage = weight.untyped_storage()
-            elif version != self._version or (verify and not _capturing(weight)):
-                checksum = self._read(weight)
-                if checksum is not None and not torch.equal(checksum, self._checksum):
-                    self._head.refresh(weight.detach())
-                    self._checksum = checksum
-            self._version = version
+            elif (verify or stamp != self._stamp) and self._head.prepared_bytes:
+                self._compare(self._head, weight, suspect=stamp != self._stamp)
+            self._stamp = stamp
             return self._head
-
-    def refresh(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        self.current(weight, bias).refresh(weight.detach())
-        self._checksum = self._read(weight)
 
     def _prepare(self, weight: torch.Tensor, bias: torch.Tensor | None) -> OutputHead[Any]:
         options = dict(self.options)
@@ -79,23 +68,22 @@ class Prepared:
             options["calibration"] = as_rows(options["calibration"].to(weight.device))
         return OutputHead(weight.detach(), bias=None if bias is None else bias.detach(), **options)
 
-    def _read(self, weight: torch.Tensor) -> torch.Tensor | None:
-        """Return a sum of each row's bits, if the head has a copy that can go stale."""
-        if self._head is None or not self._head.prepared_bytes:
-            return None
-        if _capturing(weight):
-            raise ArgumentError(
-                "Head: the weight has changed, so call refresh() before the capture"
-            )
-        return weight.detach().view(torch.int64).sum(1)
+    def _compare(self, head: OutputHead[Any], weight: torch.Tensor, *, suspect: bool) -> None:
+        if weight.is_cuda and torch.cuda.is_current_stream_capturing():
+            if suspect:
+                raise ArgumentError("Head: the weight may have changed: refresh() before a capture")
+        elif fingerprint(weight.detach(), place_of("Head", weight)) != head._fingerprint:
+            head.refresh(weight.detach())
 
 
-def _capturing(weight: torch.Tensor) -> bool:
-    return bool(weight.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
-def _memory(tensor: torch.Tensor) -> tuple[object, ...]:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+def find(key: str) -> Prepared:
+    """Return the prepared head that a graph names."""
+    if (found := _BY_KEY.get(key)) is None:
+        raise MirgenError(
+            "Head.top_k: this graph runs only while the Head that it was traced from lives, in the "
+            "same process. Trace it again"
+        )
+    return found
 
 
 def _run(
@@ -104,10 +92,10 @@ def _run(
     bias: torch.Tensor | None,
     mask: torch.Tensor | None,
     k: int,
-    key: int,
+    key: str,
     verify: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    head = _BY_KEY[key].current(weight, bias, verify=verify)
+    head = find(key).current(weight, bias, verify=verify)
     if not x.numel():
         return _outputs(x, k)
     values, ids = head.top_k(as_rows(x), k, mask=None if mask is None else as_rows(mask))
@@ -122,7 +110,7 @@ def _outputs(x: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
 
 _op = define(
     "Head.top_k",
-    "head_top_k(Tensor x, Tensor weight, Tensor? bias, Tensor? mask, SymInt k, int key, "
+    "head_top_k(Tensor x, Tensor weight, Tensor? bias, Tensor? mask, SymInt k, str key, "
     "bool verify) -> (Tensor, Tensor)",
     _run,
     lambda x, weight, bias, mask, k, *_: _outputs(x, k),

@@ -8,6 +8,7 @@ import torch
 
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.kernel_op import custom_op
+from mirgen.integrations.torch.tensors import broadcast
 from mirgen.ops.head.calls import positive
 from mirgen_kernels._sampler import Sampler
 
@@ -33,8 +34,11 @@ class Sampling:
     ) -> torch.Tensor:
         """`best(k)` gives the values and ids, of [..., k]."""
         greedy = not isinstance(temperature, torch.Tensor) and temperature == 0
-        if generator is None and not greedy:
-            raise ArgumentError("sample: give generator, an i64 tensor of a seed and a counter")
+        if not (isinstance(generator, torch.Tensor) or (generator is None and greedy)):
+            raise ArgumentError(
+                "sample: generator must be an i64 tensor of a seed and a counter, such as "
+                f"torch.tensor([1234, 0], device=x.device), got {type(generator).__name__}"
+            )
         values, ids = best(1 if greedy else k)
         shape = ids.shape[:-1]
         if not ids.numel():
@@ -47,7 +51,8 @@ class Sampling:
 
 def _setting(name: str, value: Any, shape: torch.Size, most: float, wanted: str) -> dict[str, Any]:
     if isinstance(value, torch.Tensor):
-        return {name: 1.0, f"{name}s": value.detach().float().expand(shape).contiguous().view(-1)}
-    if not 0 <= value <= most or value == math.inf:
+        each = broadcast("sample", name, value.detach().float(), shape)
+        return {name: 1.0, f"{name}s": each.contiguous().view(-1)}
+    if not (isinstance(value, (int, float)) and 0 <= value <= most) or value == math.inf:
         raise ArgumentError(f"sample: {name} must be {wanted}, got {value!r}")
     return {name: float(value)}

@@ -5,8 +5,29 @@ import torch
 from mirgen.errors import ArgumentError
 
 
+def check_tensor(owner: str, name: str, x: object) -> None:
+    """Refuse anything else."""
+    if not isinstance(x, torch.Tensor):
+        raise ArgumentError(f"{owner}: {name} must be a tensor, got {type(x).__name__}")
+
+
+def check_k(owner: str, name: str, k: object, most: int) -> None:
+    """Refuse a k that is out of range. It may be symbolic."""
+    if not (isinstance(k, (int, torch.SymInt)) and 1 <= k <= most):
+        raise ArgumentError(f"{owner}: {name} must be an integer from 1 to {most}, got {k!r}")
+
+
+def broadcast(owner: str, name: str, x: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """Expand a tensor, or say why not."""
+    pairs = zip(x.shape[::-1], shape[::-1], strict=False)
+    if x.dim() > len(shape) or any(own != 1 and own != wanted for own, wanted in pairs):
+        raise ArgumentError(f"{owner}: {name} must broadcast to {list(shape)}, got {list(x.shape)}")
+    return x.expand(shape)
+
+
 def check_features(owner: str, name: str, x: torch.Tensor, features: int) -> None:
     """Refuse a tensor whose last axis is wrong, which flattening would hide."""
+    check_tensor(owner, name, x)
     if x.dim() == 0 or x.shape[-1] != features:
         raise ArgumentError(f"{owner}: {name} must be [..., {features}], got {list(x.shape)}")
 

@@ -59,11 +59,19 @@ def obstacle(model: Any) -> str:
         return f"it is a {type(head).__name__}, and not a plain nn.Linear"
     if hasattr(head.weight, "__tensor_flatten__"):
         return "its weight is not a plain tensor"
-    if head._forward_hooks or model._forward_hooks or "forward" in vars(head):
+    if _is_hooked(head) or _is_hooked(model):
         return "a hook may read or change its logits"
     if (dtype := head.weight.dtype) != torch.bfloat16:
         return f"its weight is {dtype}, and not bfloat16"
     return misplaced(head.weight)
+
+
+def _is_hooked(module: Any) -> bool:
+    """Compiling a module's `forward` changes nothing, but any other wrapper may."""
+    own = vars(module).get("forward")
+    own = getattr(own, "_torchdynamo_orig_callable", own)
+    wrapped = own is not None and getattr(own, "__func__", None) is not type(module).forward
+    return bool(wrapped or module._forward_hooks or torch.nn.modules.module._global_forward_hooks)
 
 
 def misplaced(weight: torch.Tensor) -> str:
@@ -104,7 +112,8 @@ def _subclass(base: Any) -> type:
         k = needed_logits(logits_processor, keywords["generation_config"])
         outer, _RUNNING.step = getattr(_RUNNING, "step", None), None
         try:
-            if not k or obstacle(model):
+            # A new model of this class has not been through `accelerate`.
+            if not k or "_mirgen_head_options" not in vars(model) or obstacle(model):
                 return base._sample(model, input_ids, logits_processor, **keywords)
             head = _current_head(model)
             _RUNNING.step = model, functools.partial(head._narrow, k)

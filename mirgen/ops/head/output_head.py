@@ -14,7 +14,7 @@ from mirgen.ops.head.engine import Work
 from mirgen.ops.head.engines import ENGINES, misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
 from mirgen.ops.head.planner import HeadPlan, Policy, plan_for
-from mirgen.ops.head.survey import survey
+from mirgen.ops.head.survey import fingerprint, survey
 from mirgen.runtime import ArrayT, Stream, libraries, scalars
 from mirgen.runtime.place import Place
 from mirgen.runtime.replay import run_chain
@@ -94,18 +94,18 @@ class OutputHead(Generic[ArrayT]):
         engine.arrays = {name: place.empty(*form) for name, form in engine.layout.items()}
 
     def _prepare(self, weight: ArrayT, place: Place) -> None:
-        fingerprint = ""
+        source = ""
         if self._engine.layout:
             found = survey(weight, self.input_features, place)
             self._engine.prepare(weight, found, place)
-            fingerprint = found.fingerprint
+            source = found.fingerprint
             # Calls may come on any stream.
             place.backend.synchronize(place.stream)
-        self._hold(weight, fingerprint)
+        self._hold(weight, source)
 
-    def _hold(self, weight: ArrayT, fingerprint: str) -> None:
+    def _hold(self, weight: ArrayT, source: str) -> None:
         self._held: Any = weight if self._engine.keeps_weight else self._engine.arrays["weight"]
-        self._fingerprint = fingerprint
+        self._fingerprint = source
 
     @property
     def plan(self) -> HeadPlan:
@@ -300,8 +300,7 @@ class OutputHead(Generic[ArrayT]):
             execution=self.execution.value,
             input_features=self.input_features,
             output_features=self.output_features,
-            fingerprint=self._fingerprint
-            or survey(self._held, self.input_features, place).fingerprint,
+            fingerprint=self._fingerprint or fingerprint(self._held, place),
             has_bias=self._bias is not None,
             sigmas=self._sigmas,
             logit_scale=self._sampler.logit_scale,
@@ -324,7 +323,7 @@ class OutputHead(Generic[ArrayT]):
                 f"{owner}: {file} was prepared from a weight of [{saved.output_features}, "
                 f"{saved.input_features}], but this one is [{rows}, {columns}]"
             )
-        if saved.fingerprint != survey(weight, columns, place).fingerprint:
+        if saved.fingerprint != fingerprint(weight, place):
             raise FileError(
                 f"{owner}: {file} was prepared from a weight with other values. Prepare this one "
                 "with OutputHead(weight)"

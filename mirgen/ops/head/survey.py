@@ -30,9 +30,17 @@ class Survey:
 def survey(matrix: Any, columns: int, place: Place) -> Survey:
     """Read a bf16 matrix once, and wait for the result."""
     matrix = matrix.reshape(-1, columns)
-    moments, hashes = map(place.download, _KERNELS.execute(matrix, stream=place.stream))
-    count, total, squares = moments.sum(axis=0)
+    moments, hashes = _KERNELS.execute(matrix, stream=place.stream)
+    count, total, squares = place.download(moments).sum(axis=0)
     count = np.maximum(count, 1)
-    words = np.concatenate([[len(matrix), columns], hashes.sum(axis=0)]).astype("<i8")
-    fingerprint = hashlib.sha256(words.tobytes()).hexdigest()
-    return Survey(total / count, np.sqrt(squares / count), fingerprint)
+    return Survey(total / count, np.sqrt(squares / count), _digest(matrix, hashes, place))
+
+
+def fingerprint(matrix: Any, place: Place) -> str:
+    """Return only the survey's fingerprint."""
+    return _digest(matrix, _KERNELS.execute(matrix, stream=place.stream)[1], place)
+
+
+def _digest(matrix: Any, hashes: Any, place: Place) -> str:
+    words = np.concatenate([matrix.shape, place.download(hashes).sum(axis=0)])
+    return hashlib.sha256(words.astype("<i8").tobytes()).hexdigest()
