@@ -3,13 +3,17 @@
 import json
 import re
 import shutil
+import signal
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import pytest
 
 import mirgen
 from tests.kernels.data import BF16, normal
-from tests.projects import ROOT, SCALE_TEMPLATE, command, python, refusal
+from tests.projects import ROOT, SCALE_SPEC, SCALE_TEMPLATE, command, environment, python, refusal
 
 BUILD_AND_LIST_MODULES = """
 import runpy, sys
@@ -71,6 +75,61 @@ def test_without_cupy_build_works_and_compile_names_the_extra(sandbox):
 def test_a_bad_spec_gives_no_traceback(sandbox):
     sandbox.write("specs/bad.py", "\nimport absent\n")
     assert refusal("build", cwd=sandbox.root).startswith("error: specs/bad.py:2: ModuleNotFound")
+
+
+def test_a_traceback_comes_when_asked_for(sandbox):
+    sandbox.write("specs/bad.py", "def f(): return 1 / 0\nf()")
+    assert 'bad.py", line 1, in f' in command("--traceback", "build", cwd=sandbox.root).stderr
+
+
+def test_compile_reports_each_cuda_error_once(sandbox):
+    spec = SCALE_SPEC + SCALE_SPEC[SCALE_SPEC.index("    @kernel") :].replace("run", "walk")
+    walk = SCALE_TEMPLATE.replace("run", "walk").replace("2 *", "two *")
+    sandbox.scale(spec, SCALE_TEMPLATE.replace("* width", "* widht") + walk).build()
+    errors = refusal("compile", "--arch", "sm_80", "--arch", "sm_90", cwd=sandbox.root)
+    assert re.findall(r"^templates/scale.cu.j2:(\d+): error", errors, re.MULTILINE) == ["2", "7"]
+    assert "y[i] = two * x[i];" in errors
+
+
+def test_init_refuses_a_bad_name_and_replaces_nothing(tmp_path):
+    for name in ("json", "3d", "mirgen", "größe/.."):
+        assert "as in --package my_kernels" in refusal("init", tmp_path, "--package", name)
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/test_normalize.py").write_text("mine")
+    assert "is already there" in refusal("init", tmp_path, "--package", "mine")
+    assert [path.name for path in tmp_path.rglob("*")] == ["tests", "test_normalize.py"]
+
+
+def test_watch_builds_on_save_and_outlives_an_error(sandbox):
+    sandbox.scale()
+    arguments = [sys.executable, "-m", "mirgen", "build", "--watch", "-C", sandbox.root]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(arguments, env=environment(), **pipes) as watch:
+        (timer := threading.Timer(60, watch.kill)).start()
+
+        def wait_for(text):
+            assert any(text in line for line in watch.stdout)
+
+        wait_for("Watching")
+        sandbox.scale(SCALE_SPEC.replace("grid=rows", "grid=row"))
+        wait_for("unknown name `row`")
+        sandbox.scale(template=SCALE_TEMPLATE.replace("2 *", "3 *"))
+        wait_for("wrote")
+        watch.send_signal(signal.SIGINT)
+        assert "Traceback" not in watch.stdout.read()
+        timer.cancel()
+    assert b"3 * x[i]" in sandbox.files()["scale.cu"]
+
+
+def test_doctor_gives_a_mend_for_each_problem(sandbox, user_profile):
+    result = command("doctor")
+    assert result.returncode == 0 and len(result.stdout.splitlines()) == 7, result.stdout
+    user_profile.write_text("{")
+    sandbox.write("cupy.py", "raise ImportError('No module named cupy')")
+    result = command("doctor", cwd=sandbox.root, CXX="absent", MIRGEN_CACHE_DIR=user_profile / "x")
+    mends = ["`cuda13` extra"] * 4 + ["install g++", "set MIRGEN_CACHE_DIR", "Move it away"]
+    lines = zip(result.stdout.splitlines(), mends, strict=True)
+    assert result.returncode == 1 and all(mend in line for line, mend in lines), result.stdout
 
 
 def test_the_demo_says_where_it_runs():

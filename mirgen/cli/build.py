@@ -67,7 +67,7 @@ def _watch(folder: Path) -> None:
 
     # The first time-out comes once the watch has begun, so no save is missed.
     events = watchfiles.watch(
-        *(project.root, project.specs, project.templates),
+        *filter(Path.is_dir, (project.root, project.specs, project.templates)),
         watch_filter=matters,
         rust_timeout=200,
         yield_on_timeout=True,

@@ -1,12 +1,14 @@
 """Checks a lifted family for what would break in the generated code or at every launch."""
 
+import contextlib
 import keyword
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from mirgen.compiler.diagnostics import Location, Problems, suggestion
 from mirgen.compiler.expressions import Expr
 from mirgen.compiler.model import Buffer, Family, Kernel, device_name
+from mirgen.compiler.python_text import value_of
 
 _MAX_THREADS = 1024
 _MAX_ARGUMENTS = 512
@@ -152,19 +154,29 @@ def _check_kernel(family: Family, kernel: Kernel, problems: Problems) -> None:
     if len(kernel.buffers) + len(family.device_arguments(kernel)) > _MAX_ARGUMENTS:
         problems.add(kernel.location, f"a kernel has at most {_MAX_ARGUMENTS} arguments")
     launch = kernel.launch
-    if all(extent.op == "constant" for extent in launch.block):
-        threads = math.prod(int(extent.leaf) for extent in launch.block)
+    for where, threads in _known_blocks(family, kernel):
         if not 1 <= threads <= _MAX_THREADS:
             problems.add(
                 launch.location,
-                f"a block has 1 to {_MAX_THREADS} threads, not {threads}: let a thread take "
+                f"a block has 1 to {_MAX_THREADS} threads, not {threads}{where}: let a thread take "
                 "several items",
             )
+            break
     if launch.resident.arguments() or (not launch.has_bounds and launch.resident.leaf != 0):
         problems.add(launch.location, "with `resident`, it and the block depend on fields only")
     for index, buffer in enumerate(kernel.buffers):
         if fault := _buffer_fault(buffer, kernel.buffers[:index], kernel.buffers):
             problems.add(buffer.location, f"`{buffer.name}`: {fault}")
+
+
+def _known_blocks(family: Family, kernel: Kernel) -> Iterator[tuple[str, int]]:
+    """Yield a block's threads if they are constant, and then in each example that settles them."""
+    properties = {prop.name: prop.value for prop in family.properties}
+    examples = [(f" as in the example {name!r}", dict(fields)) for name, fields in family.examples]
+    for where, fields in [("", {}), *examples]:
+        members = fields | properties
+        with contextlib.suppress(KeyError, ArithmeticError, ValueError):
+            yield where, math.prod(value_of(extent, members) for extent in kernel.launch.block)
 
 
 def _check_references(kernel: Kernel, problems: Problems) -> None:

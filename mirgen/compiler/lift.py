@@ -20,6 +20,11 @@ from mirgen.dsl.markers import FAMILY_MARK, ROLE_MARK, FamilyOptions
 from mirgen.dsl.tunables import candidates_of
 
 _MAX_CHAIN = 30
+_MAX_COST = 100_000
+_TOO_MUCH = (
+    f"this passes the limit of {_MAX_CHAIN} properties that each use the next, or of {_MAX_COST} "
+    "operations in them all"
+)
 
 
 def families_of(module: ModuleType) -> list[type]:
@@ -60,6 +65,9 @@ class _Lifter:
         self._fields = {field.name: field for field in self._lift_fields()}
         self._properties: dict[str, model.Property] = {}
         self._lifting: list[str] = []
+        self._failed: dict[str, Problem] = {}
+        self._costs: dict[str, tuple[int, int]] = {}
+        """Each property's longest chain, and the operations that reading it takes."""
 
     def lift(self, examples: dict[str, object]) -> model.Family:
         options: FamilyOptions = vars(self._cls)[FAMILY_MARK]
@@ -138,30 +146,40 @@ class _Lifter:
         raise Unsupported(f"{self._cls.__name__} has no `{name}`.{suggestion(name, known)}")
 
     def _property(self, name: str, member: property) -> model.Property:
+        if name in self._failed:
+            raise self._failed[name]
         if name in self._lifting:
             cycle = " -> ".join([*self._lifting[self._lifting.index(name) :], name])
             raise Unsupported(
                 f"these properties depend on each other: {cycle}. Make one of them a field"
             )
-        if len(self._lifting) >= _MAX_CHAIN:
-            raise Unsupported(
-                f"this passes the limit of {_MAX_CHAIN} properties that each wait for the next: "
-                "define a property before those that use it"
-            )
         if name not in self._properties:
-            where = load.location_of(self._cls, name)
             self._lifting.append(name)
             try:
-                hint = annotations.hints_of(member.fget, where).get("return")
-                value = self._lift_method(member.fget, annotations.read_type(hint)[0], f"`{name}`")
-            except Unsupported as error:
-                raise Problem(where, f"`{name}`: {error}") from None
+                self._properties[name] = self._lift_property(name, member)
+            except Problem as problem:
+                # Whatever uses it has this problem, and no new one.
+                self._failed[name] = problem
+                raise
             finally:
                 self._lifting.pop()
-            self._properties[name] = model.Property(
-                name=name, doc=own_doc(member), value=value, location=where
-            )
         return self._properties[name]
+
+    def _lift_property(self, name: str, member: property) -> model.Property:
+        where = load.location_of(self._cls, name)
+        if len(self._lifting) > _MAX_CHAIN:
+            raise Problem(where, _TOO_MUCH)
+        try:
+            hint = annotations.hints_of(member.fget, where).get("return")
+            value = self._lift_method(member.fget, annotations.read_type(hint)[0], f"`{name}`")
+        except Unsupported as error:
+            raise Problem(where, f"`{name}`: {error}") from None
+        used = [self._costs.get(each.name, (0, 0)) for each in value.names()]
+        chain, size = 1 + max((n for n, _ in used), default=0), value.size + sum(n for _, n in used)
+        if chain > _MAX_CHAIN or size > _MAX_COST:
+            raise Problem(where, _TOO_MUCH)
+        self._costs[name] = chain, size
+        return model.Property(name=name, doc=own_doc(member), value=value, location=where)
 
     def _lift_method(self, method: object, wanted: Type, what: str) -> Expr:
         """Lift a rule or a property, which takes nothing but `self`."""

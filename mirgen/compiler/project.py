@@ -86,7 +86,8 @@ def _read(path: Path) -> Project | None:
             f"generated package, got {package!r}",
         )
     specs, templates, generated = ((path.parent / table.get(k, k)).resolve() for k in _FOLDERS)
-    for key, folder in (("specs", specs), ("templates", templates)):
+    # A project that only adopts hand-written sources has no templates.
+    for key, folder in (("specs", specs), ("templates", templates))[: 1 + ("templates" in table)]:
         if not folder.is_dir():
             raise Problem(here, f"the {key} folder, {folder}, does not exist")
     return Project(path.parent, specs, templates, generated, package)

@@ -5,8 +5,10 @@ import json
 import math
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from mirgen import arithmetic
 from mirgen.compiler.expressions import EnumType, Expr
 from mirgen.compiler.operations import OPERATORS
 
@@ -33,6 +35,24 @@ def code(expr: Expr, owner: str) -> str:
 def prose(expr: Expr) -> str:
     """Print an expression for a message or a docstring."""
     return ast.unparse(_node(expr, "", qualified=False))
+
+
+def value_of(expr: Expr, members: Mapping[str, Expr]) -> Any:
+    """Work an expression out as generated code would. Raise `KeyError` for an unknown name."""
+    known: dict[str, object] = {}
+
+    class Members:
+        def __getattr__(self, name: str) -> object:
+            if name not in known:
+                known[name] = run(members[name])
+            return known[name]
+
+    def run(part: Expr) -> object:
+        if part.arguments() or "enums." in (text := code(part, "spec")):
+            raise KeyError(part)
+        return eval(text, {"spec": Members(), "rt": arithmetic, "math": math})
+
+    return run(expr)
 
 
 def _node(expr: Expr, owner: str, *, qualified: bool) -> ast.expr:

@@ -1,5 +1,7 @@
 """What is outside the language is refused with its file and line."""
 
+import re
+
 import pytest
 
 import mirgen
@@ -72,6 +74,16 @@ def prop(name, body):
         (("scale.cu.j2", "scael.cu.j2"), "class Scale", "Did you mean `scale.cu.j2`?"),
         (("width: Dim = 4", "width: Dim = four"), "four", "NameError: name 'four' is not defined"),
         (("class Scale:", "class Scale"), "class Scale", "SyntaxError"),
+        (("width: Dim", "width: Dimm"), "Dimm", "Did you mean `Dim`?"),
+        (("x=In", "lambda=In"), "lambda=In", "`lambda` is a keyword of Python, so choose another"),
+        (("block=self.width", "block=32 * 33"), "launch=", "not 1056: let a thread take several"),
+        (("Dim = 4", "Dim = 2000"), "launch=", "not 2000 as in the example 'default'"),
+        (member("def run(self): pass"), "def run", "`run` is defined twice, and Python drops"),
+        (("launch=", "k=Scalar(i32, rows / 2), launch="), "k=", "use `//` or `ceil_div`"),
+        (("launch=", "k=Stride(i32, 'xx'), launch="), "k=", "no buffer `xx`. Did you mean `x`?"),
+        (("launch=", "rows=Scalar(i32, rows), launch="), "rows=", "would mean two things"),
+        (("rows: Dim", "rows: Dim, n: typing.Annotated[int, SizeOf('z')]"), "def", "no buffer `z`"),
+        (("@kernel", "@kernel(function='f')"), "def run", "so the family needs `source`"),
     ],
 )
 def test_a_mistake_in_a_spec(sandbox, edit, line, message):
@@ -119,6 +131,46 @@ def test_all_problems_come_at_once(sandbox):
         "specs/scale.py:7: unknown name `zzz`.",
         "specs/scale.py:14: unknown name `no`.",
     ]
+
+
+def test_every_undefined_template_variable_is_named(sandbox):
+    template = SCALE_TEMPLATE.replace("* width", "* {{ width }}").replace("2 *", "{{ gain }} *")
+    starts = [line[:46] for line in failure(sandbox.scale(template=template)).split("\n")[::2]]
+    assert starts == [
+        "templates/scale.cu.j2:2: 'width' is undefined.",
+        "templates/scale.cu.j2:3: 'gain' is undefined. ",
+    ]
+
+
+CHAIN = "\n".join(prop(f"p{i}", f"self.p{i + 1}") for i in range(2000)) + "\n" + prop("p2000", "1")
+ABSURD = {
+    "brackets": ("grid=rows", f"grid={'(' * 5000}rows{')' * 5000}"),
+    "a long sum": ("grid=rows", "grid=rows" + " + 1" * 100_000),
+    "a shorter sum": ("grid=rows", "grid=rows" + " + 1" * 700),
+    "signs": ("grid=rows", f"grid={'-' * 100_000}rows"),
+    "branches": statement("if rows == 0: n = 0\n" + "elif rows == 1: n = 1\n" * 300 + "pass"),
+    "properties": member(CHAIN),
+    "a doubling helper": member(
+        "def f0(self): return 1\n"
+        + "".join(f"def f{i + 1}(self): return self.f{i}() + self.f{i}()\n" for i in range(60))
+        + prop("g", "self.f60()")
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ABSURD)
+def test_absurd_nesting_in_a_spec_is_refused_at_a_stated_limit(sandbox, kind):
+    message = failure(sandbox.scale(SCALE_SPEC.replace(*ABSURD[kind])))
+    assert re.match(r"specs/scale\.py.*limit (of|is) \d+", message) and len(message) < 1000
+
+
+def test_absurd_nesting_in_a_template_is_refused_at_a_stated_limit(sandbox):
+    for start, end in (("{% if 1 %}", "{% endif %}"), ("{% for i in [1] %}", "{% endfor %}")):
+        for depth in (150, 5000):
+            assert "whose limit is" in failure(sandbox.scale(template=start * depth + end * depth))
+    for number in range(200):
+        sandbox.write(f"templates/{number}.cuh", f'#include "{number + 1}.cuh"')
+    assert "limit of 100 nested includes" in failure(sandbox.scale(template='#include "0.cuh"'))
 
 
 def test_two_families_of_one_name(sandbox):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import mirgen
 from mirgen.compiler import python_text
+from mirgen.runtime import nvrtc
 from tests.projects import ROOT, SCALE_SPEC, python
 
 NASTY = 'say """hi""" \\n \\ */ {{ 1 + 1 }} {% raw %} #{x} é \x00\x1b\u2028 math.pi Literal \\'
@@ -24,6 +25,8 @@ def test_docstrings_messages_and_names_stay_text(sandbox, emulator):
         "-> Kernel:", f"-> Kernel:\n        {doc}\n        require(rows < 2, {doc})"
     )
     scale = sandbox.scale(f"{spec}\nEXAMPLES = {{{doc}: Scale()}}").load().Scale
+    assert '\n// say """hi""" /n / */ {{ 1 + 1 }} {% raw %}' in scale._source.text
+    assert nvrtc.compile_unit(next(scale().run._units()), "sm_90").image
     assert scale.__doc__.split() == NASTY.split()
     assert inspect.getdoc(scale().run.__call__).split()[: len(NASTY.split())] == NASTY.split()
     assert list(scale.examples()) == [NASTY]

@@ -107,6 +107,39 @@ def test_scalars_that_are_refused(emulator, features):
         features.scalars(e=0)
 
 
+def test_narrow_scalars_and_ones_that_are_worked_out(device, features):
+    seen = device.poisoned(16, "f64")[::2]
+    # The bf16 is just above a tie, which rounding through f32 would miss.
+    features.narrow(seen, a=-128, b=255, c=-32768, d=16383, e=65519, f=1 + 2**-8 + 2**-40)
+    assert device.numpy(seen).tolist() == [-128, 255, -32768, 16383, 65504, 1 + 2**-7, 32766, 2]
+    for value in (-0.0, 0.1, -3e38, 2**-133, 1e-39, np.inf, np.nan):
+        features.narrow(seen, f=value)
+        assert_same_bits(seen[5:6], np.float32([value]).astype(BF16).astype(float))
+
+
+@pytest.mark.parametrize(
+    ("scalars", "message"),
+    [
+        ({"a": 128}, r"a must be an integer from -128 to 127 \(i8\)"),
+        ({"b": -1}, r"b must be an integer from 0 to 255 \(u8\)"),
+        ({"e": 65520.0}, "e is outside the range of f16"),
+        ({"f": 3.4e38}, "f is outside the range of bf16"),
+        ({"d": 16384}, r"g must be an integer from -32768 to 32767 \(i16\), got 32768"),
+    ],
+)
+def test_a_narrow_scalar_that_does_not_fit(emulator, features, scalars, message):
+    with pytest.raises(mirgen.ArgumentError, match=message):
+        features.narrow(np.zeros(8), **scalars)
+
+
+def test_lengths_that_the_data_decides(device, features):
+    values = device.array([5, 6, 7], "f32")
+    firsts, found = map(device.numpy, features.select(device.array([0, 2, 2, 3], "i32"), values))
+    assert len(firsts) == 3 and firsts[: found[0]].tolist() == [5, 7]
+    with pytest.raises(mirgen.ArgumentError, match="segments must be at least 1"):
+        features.select(device.array([0], "i32"), values)
+
+
 def test_a_workspace_is_zeroed_before_every_launch(device, features):
     start = np.arange(-100, 900, dtype=np.int32)
     values, garbage = device.array(start), device.array([7, 7, 7], "u32")

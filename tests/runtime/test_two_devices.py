@@ -45,7 +45,7 @@ def driver(monkeypatch):
         ),
     )
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Array, cuda=fake))
-    monkeypatch.setattr(nvrtc, "compile_unit", lambda unit, arch: nvrtc.Cubin(b"", ""))
+    monkeypatch.setattr(nvrtc, "compile_unit", lambda unit, arch: nvrtc.Cubin(b"", "", ""))
     caches = (cuda.cupy, cuda._describe, backend._gpu)
     for cached in caches:
         cached.cache_clear()

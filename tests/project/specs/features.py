@@ -3,10 +3,16 @@
 import attrs
 
 from mirgen.dsl import (
+    BF16,
+    F16,
     F32,
     F64,
+    I8,
+    I16,
     I32,
     I64,
+    U8,
+    U16,
     U32,
     U64,
     Dim,
@@ -16,10 +22,13 @@ from mirgen.dsl import (
     Launch,
     Multiprocessors,
     Out,
+    Scalar,
+    Stride,
     Workspace,
     f32,
     f64,
     family,
+    i16,
     i32,
     kernel,
     require,
@@ -53,6 +62,28 @@ class Features:
         self, a: I32 = 0, b: U32 = 0, c: I64 = 0, d: U64 = 0, *, e: F32, f: F64 = 0, g: bool = False
     ) -> Kernel:
         return Kernel(seen=Out(f64, 7, at_least=True), launch=Launch(grid=1, block=1))
+
+    @kernel
+    def narrow(
+        self, a: I8 = 0, b: U8 = 0, c: I16 = 0, d: U16 = 0, e: F16 = 0, f: BF16 = 0
+    ) -> Kernel:
+        return Kernel(
+            seen=Out(f64, 8, strided=1),
+            g=Scalar(i16, 2 * d),
+            h=Stride(i32, "seen"),
+            launch=Launch(grid=1, block=1),
+        )
+
+    @kernel
+    def select(self, segments: Dim, length: Dim) -> Kernel:
+        """Gather the first value of each segment that has one. The data decides how many."""
+        return Kernel(
+            offsets=In(i32, segments + 1),
+            values=In(f32, length),
+            firsts=Out(f32, segments),
+            found=Out(i32, 1, zeroed=True),
+            launch=Launch(grid=1, block=1),
+        )
 
     @kernel
     def count(self, pairs: Dim, multiprocessors: Multiprocessors) -> Kernel:

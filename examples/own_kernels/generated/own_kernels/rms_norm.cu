@@ -1,0 +1,192 @@
+// rms_norm.cu: written by `mirgen build`. Do not edit.
+// Its spec is specs/rms_norm.py
+// Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+[[maybe_unused]] constexpr long long width = MIRGEN_width;
+[[maybe_unused]] constexpr long long threads = MIRGEN_threads;
+
+#line 1 "mirgen/memory.cuh"
+// Wide loads and stores.
+
+#line 4 "mirgen/memory.cuh"
+namespace mirgen {
+
+// N elements that move as one access of up to 16 bytes.
+template <class T, int N = 16 / sizeof(T)>
+struct alignas(sizeof(T) * N) Vec {
+    static_assert(sizeof(T) * N <= 16, "one access moves at most 16 bytes");
+    T item[N];
+    __device__ __forceinline__ T& operator[](int index) { return item[index]; }
+    __device__ __forceinline__ const T& operator[](int index) const { return item[index]; }
+};
+
+__device__ __forceinline__ bool is_aligned(const void* pointer, unsigned bytes = 16) {
+    return reinterpret_cast<unsigned long long>(pointer) % bytes == 0;
+}
+
+// The same bits as another type of the same size.
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+    static_assert(sizeof(To) == sizeof(From), "bit_cast keeps the size");
+    To to;
+    memcpy(&to, &from, sizeof(To));
+    return to;
+}
+
+namespace detail {
+template <int Bytes> struct Word;
+template <> struct Word<1> { using type = unsigned char; };
+template <> struct Word<2> { using type = unsigned short; };
+template <> struct Word<4> { using type = unsigned; };
+template <> struct Word<8> { using type = uint2; };
+template <> struct Word<16> { using type = uint4; };
+}  // namespace detail
+
+// Loads a V, such as a Vec, from an address that is aligned to V's size.
+template <class V>
+__device__ __forceinline__ V load(const void* pointer) {
+    using Word = typename detail::Word<sizeof(V)>::type;
+    const Word word = *static_cast<const Word*>(pointer);
+    return bit_cast<V>(word);
+}
+
+template <class V>
+__device__ __forceinline__ void store(void* pointer, const V& value) {
+    using Word = typename detail::Word<sizeof(V)>::type;
+    *static_cast<Word*>(pointer) = bit_cast<Word>(value);
+}
+
+// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
+// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
+// rest of their 128-byte line at the same time.
+template <class V, bool WholeLine = false>
+__device__ __forceinline__ V load_once(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
+#ifdef MIRGEN_EMULATOR
+    return load<V>(pointer);
+#else
+#line 60 "mirgen/memory.cuh"
+    uint4 word;
+    if (sizeof(V) == 8) {
+        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
+    } else if (WholeLine) {
+        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    } else {
+        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
+    }
+    V value;
+    memcpy(&value, &word, sizeof(V));
+    return value;
+#endif
+#line 74 "mirgen/memory.cuh"
+}
+
+}  // namespace mirgen
+#line 1 "mirgen/reduce.cuh"
+// Combines a value of each thread. The order is fixed, so every run gives the same bits.
+
+#line 4 "mirgen/reduce.cuh"
+namespace mirgen {
+
+// Gives each lane the result of its group of Lanes neighbours. The whole warp must call it.
+template <int Lanes = 32, class T, class Combine>
+__device__ __forceinline__ T warp_reduce(T value, Combine combine) {
+#pragma unroll
+    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
+    return value;
+}
+
+template <int Lanes = 32, class T>
+__device__ __forceinline__ T warp_sum(T value) {
+    return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
+}
+
+// Gives every thread the block's result. The whole block must call it, and be whole warps along x.
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    __shared__ T shares[32];
+    value = warp_reduce(value, combine);
+    // An earlier call may still be reading.
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = shares[0];
+    for (unsigned warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, shares[warp]);
+    return value;
+}
+
+template <class T>
+__device__ __forceinline__ T block_sum(T value) {
+    return block_reduce(value, [](T a, T b) { return a + b; });
+}
+
+}  // namespace mirgen
+
+#line 4 "templates/rms_norm.cu.j2"
+// A block owns a row, and a thread OWN vectors of 16 bytes. Each byte is read or written once.
+#line 133 "rms_norm.cu"
+// Add x to the residual, in place, and return the normalized sum times the weight.
+#if defined(MIRGEN_ENTRY_RmsNorm_execute_bf16)
+#define MIRGEN_ENTRY RmsNorm_execute_bf16
+using x_type = __nv_bfloat16;
+using residual_type = __nv_bfloat16;
+using weight_type = __nv_bfloat16;
+using y_type = __nv_bfloat16;
+#elif defined(MIRGEN_ENTRY_RmsNorm_execute_f16)
+#define MIRGEN_ENTRY RmsNorm_execute_f16
+using x_type = __half;
+using residual_type = __half;
+using weight_type = __half;
+using y_type = __half;
+#endif
+#ifdef MIRGEN_ENTRY
+extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
+    const x_type* __restrict__ x,
+    residual_type* __restrict__ residual,
+    const weight_type* __restrict__ weight,
+    y_type* __restrict__ y,
+    const long long rows,
+    const float epsilon) {
+#line 6 "templates/rms_norm.cu.j2"
+    using Vector = mirgen::Vec<x_type>;
+    constexpr int OWN = (width / 8 + threads - 1) / threads;
+    const long long row = blockIdx.x * width;
+    const auto column = [](int i) { return 8 * (i * threads + threadIdx.x); };
+
+    Vector added[OWN] = {}, sum[OWN] = {};
+#pragma unroll
+    for (int i = 0; i < OWN; ++i) {
+        if (column(i) >= width) continue;
+        added[i] = mirgen::load_once<Vector>(x + row + column(i));
+        sum[i] = mirgen::load<Vector>(residual + row + column(i));
+    }
+
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < OWN; ++i) {
+#pragma unroll
+        for (int j = 0; j < 8; ++j) {
+            sum[i][j] = x_type(float(sum[i][j]) + float(added[i][j]));
+            squares += float(sum[i][j]) * float(sum[i][j]);
+        }
+        if (column(i) < width) mirgen::store(residual + row + column(i), sum[i]);
+    }
+    const float scale = rsqrtf(mirgen::block_sum(squares) / width + epsilon);
+
+#pragma unroll
+    for (int i = 0; i < OWN; ++i) {
+        if (column(i) >= width) continue;
+        Vector result = mirgen::load<Vector>(weight + column(i));
+#pragma unroll
+        for (int j = 0; j < 8; ++j) result[j] = x_type(float(sum[i][j]) * scale * float(result[j]));
+        mirgen::store(y + row + column(i), result);
+    }
+#line 190 "rms_norm.cu"
+}
+#undef MIRGEN_ENTRY
+#endif
