@@ -13,11 +13,13 @@ test: $(VENV)/.$(CUDA)-dev
 	$(VENV)/bin/python -m pytest -q -n logical --maxprocesses 4
 
 # These need the `transformers` extra too.
-examples: $(VENV)/.$(CUDA)-hub
+examples: $(VENV)/.$(CUDA)-dev
 	$(VENV)/bin/python examples/compile_a_kernel.py
 	$(VENV)/bin/python examples/generate.py
 	$(VENV)/bin/python examples/head_from_a_checkpoint.py
 	$(VENV)/bin/torchrun --nproc-per-node 2 examples/sharded_head.py
+	$(VENV)/bin/mirgen compile --arch sm_90 -C examples/own_kernels
+	cd examples/own_kernels && $(abspath $(VENV))/bin/pytest -q
 
 lint: $(VENV)/.$(CUDA)-dev
 	$(VENV)/bin/ruff check .
@@ -25,6 +27,7 @@ lint: $(VENV)/.$(CUDA)-dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 	$(VENV)/bin/mirgen build --check
+	$(VENV)/bin/mirgen build --check -C examples/own_kernels
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

@@ -9,6 +9,8 @@ import attrs
 
 from mirgen.errors import SpecError
 
+_MAX_SHOWN = 100
+
 
 @attrs.frozen
 class Location:
@@ -69,7 +71,10 @@ class Problems:
     def raise_any(self) -> None:
         if self._found:
             in_order = sorted(self._found, key=lambda found: (found[0].path, found[0].line))
-            raise SpecError("\n".join(self._format(*found) for found in in_order)) from self._cause
+            lines = [self._format(*found) for found in in_order[:_MAX_SHOWN]]
+            if len(in_order) > _MAX_SHOWN:
+                lines.append(f"and {len(in_order) - _MAX_SHOWN} more")
+            raise SpecError("\n".join(lines)) from self._cause
 
     def _format(self, location: Location, message: str) -> str:
         path = location.path

@@ -134,7 +134,7 @@ def test_an_error_names_the_template_s_line_through_includes_and_loops(sandbox):
         #include "helper.cuh"
         {% kernel run %}
         {% for i in range(3) %}
-            y[{{ i }}] = 0;
+            y[{{ i }}] = width;
         {% endfor %}
             y[0] = widht;
         {% endkernel %}

@@ -105,7 +105,8 @@ for execution in mirgen.ops.Execution:
     head.logits(weight[0]), head.top_k(weight[0], 200), head.sample(weight[0], temperature=0)
 moe = mirgen.ops.Moe(gate=weight, up=weight, down=weight)
 for tokens in (1, 9, 64, 256):
-    moe(weight.reshape(256, 64)[:tokens], cupy.zeros((tokens, 2), int), cupy.ones((tokens, 2), "f4"))
+    routes = cupy.zeros((tokens, 2), int), cupy.ones((tokens, 2), "f4")
+    moe(weight.reshape(256, 64)[:tokens], *routes)
 """
 
 
