@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.projects import ROOT, python
+from tests.projects import ROOT, command, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -20,24 +20,41 @@ def scripts():
 
 @pytest.mark.parametrize("code", list(scripts()))
 def test_a_script_runs(code):
+    for optional in ("torch", "transformers"):
+        if f"import {optional}" in code or f", {optional}" in code:
+            pytest.importorskip(optional)
     result = python("-c", code)
     assert result.returncode == 0, result.stderr
 
 
-def test_the_project_of_the_guide_builds_compiles_and_passes_its_test(tmp_path):
-    for _, note, code in BLOCK.findall((ROOT / "docs/writing-kernels.md").read_text()):
-        if note.startswith("file="):
-            path = tmp_path / note.removeprefix("file=")
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(code)
-    for arguments in ("mirgen build", "mirgen compile --arch sm_90", "pytest"):
-        result = python("-m", *arguments.split(), cwd=tmp_path, paths=[tmp_path / "generated"])
+def files_of(page):
+    blocks = BLOCK.findall((ROOT / "docs" / page).read_text())
+    return {note.removeprefix("file="): code for _, note, code in blocks if "file=" in note}
+
+
+def test_a_new_project_takes_the_manual_s_files_and_passes_their_tests(tmp_path):
+    root = tmp_path / "Own Kernels"
+    assert command("init", root).returncode == 0
+    for name, code in (files_of("tutorial.md") | files_of("adopting.md")).items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(code)
+    for arguments in ("mirgen build", "mirgen compile --arch sm_90", "pytest -m not(gpu)"):
+        result = python("-m", *arguments.split(), cwd=root)
         assert result.returncode == 0, result.stdout + result.stderr
-    assert " passed" in result.stdout
+    assert "4 passed" in result.stdout
+
+
+def test_the_tutorial_is_the_example_s_first_kernel():
+    files = files_of("tutorial.md")
+    assert files == {name: (ROOT / "examples/own_kernels" / name).read_text() for name in files}
+    assert files["specs/rms_norm.py"].count("\n") < 40
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for file, anchor in re.findall(r"\]\(([\w./-]+\.md)#?([\w-]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+        assert anchor in [
+            "",
+            *(heading.lower().replace(" ", "-").replace("'", "") for heading in headings),
+        ]

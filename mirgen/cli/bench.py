@@ -44,7 +44,10 @@ def bench(
         Path | None, typer.Option("--json", help="Also write the results here.", metavar="FILE")
     ] = None,
 ) -> None:
-    """Check mirgen's kernels on the GPU, then time them beside PyTorch and the card's read rate."""
+    """Time mirgen's kernels on this GPU, beside PyTorch.
+
+    Each result is checked first.
+    """
     shapes = [_parse_shape(text) for text in shape or [GPT_OSS]]
     if json_file and (json_file.is_dir() or not json_file.parent.is_dir()):
         raise MirgenError(f"--json: {json_file} must be a file in a folder that exists")

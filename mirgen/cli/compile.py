@@ -52,9 +52,9 @@ def compile_kernels(
     package: Package = None,
     folder: ProjectFolder = Path(),
 ) -> None:
-    """Compile kernels into the cache, and show their registers, spills and shared memory.
+    """Compile kernels into the cache, ahead of time.
 
-    No GPU is needed. Outside a project, it compiles mirgen's own kernels.
+    It shows their registers, spills and shared memory. No GPU is needed. Outside a project, it compiles mirgen's own kernels.
     """
     from mirgen.runtime import cuda, nvrtc, settings
 

@@ -14,7 +14,7 @@ def demo(
         ),
     ] = None,
 ) -> None:
-    """Run a quantized embedding and an output head, and compare them with NumPy.
+    """Run an embedding and each output head, beside NumPy.
 
     With no GPU, the kernels run on the CPU emulator.
     """

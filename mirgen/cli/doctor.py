@@ -19,7 +19,7 @@ class _Note(Exception):
 
 
 def doctor() -> None:
-    """Check all that mirgen needs on this machine, and say how to mend what is wrong."""
+    """Check this machine, and say how to mend each problem."""
     checks: dict[str, Callable[[], str]] = {
         "CuPy": _cupy,
         "driver": _driver,

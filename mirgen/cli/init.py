@@ -22,7 +22,7 @@ def init(
         str | None, typer.Option(help="The generated package's name. Default: the folder's.")
     ] = None,
 ) -> None:
-    """Start a project: a pyproject.toml, a spec, its template and a test."""
+    """Start a project, with a spec, its template and a test."""
     from mirgen.compiler import output
     from mirgen.compiler.project import is_package_name
     from mirgen.compiler.templating import render_own

@@ -39,7 +39,10 @@ def tune(
     package: Package = None,
     folder: ProjectFolder = Path(),
 ) -> None:
-    """Time the candidates of tunable kernels on this GPU, and save the fastest right ones."""
+    """Tune kernels for this GPU.
+
+    It times their candidates, and saves the fastest right ones in a profile.
+    """
     from mirgen.runtime import profile as profiles
     from mirgen.runtime import settings
 
