@@ -3,14 +3,17 @@ PYTHON ?= python3
 CUDA ?= cuda13
 VENV ?= .venv
 
-.PHONY: demo test lint examples
+.PHONY: demo test test-slow lint examples
 
 demo: $(VENV)/.$(CUDA)-hub
 	$(VENV)/bin/mirgen build
 	$(VENV)/bin/mirgen demo
 
 test: $(VENV)/.$(CUDA)-dev
-	$(VENV)/bin/python -m pytest -q -n logical --maxprocesses 4
+	$(VENV)/bin/python -m pytest -q -n logical --maxprocesses 4 -m 'not slow'
+
+test-slow: $(VENV)/.$(CUDA)-dev
+	$(VENV)/bin/python -m pytest -q -n logical --maxprocesses 4 -m slow
 
 # These need the `transformers` extra too.
 examples: $(VENV)/.$(CUDA)-dev

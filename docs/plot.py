@@ -1,4 +1,4 @@
-"""Draws performance.md's plot from its table of the head: `python docs/plot.py`, with matplotlib."""
+"""Draws the plot from performance.md's table: `python docs/plot.py`, with matplotlib."""
 
 import re
 from pathlib import Path

@@ -91,6 +91,12 @@ def test_compile_reports_each_cuda_error_once(sandbox):
     assert "y[i] = two * x[i];" in errors
 
 
+def test_compile_refuses_a_block_that_cannot_launch(sandbox):
+    sandbox.scale().build()
+    arguments = "compile", "--arch", "sm_90", "--geometry", "width=2048"
+    assert "the block would be (2048, 1, 1)" in refusal(*arguments, cwd=sandbox.root)
+
+
 def test_init_refuses_a_bad_name_and_replaces_nothing(tmp_path):
     for name in ("json", "3d", "mirgen", "größe/.."):
         assert "as in --package my_kernels" in refusal("init", tmp_path, "--package", name)
@@ -132,6 +138,7 @@ def test_doctor_gives_a_mend_for_each_problem(sandbox, user_profile):
     assert result.returncode == 1 and all(mend in line for line, mend in lines), result.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_says_where_it_runs():
     result = command("demo")
     assert ("CPU emulator" in result.stdout) == (mirgen.device_count() == 0)

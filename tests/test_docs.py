@@ -43,6 +43,12 @@ def test_a_new_project_takes_the_manual_s_files_and_passes_their_tests(tmp_path)
         assert result.returncode == 0, result.stdout + result.stderr
     assert "4 passed" in result.stdout
 
+    template, check = root / "templates/rms_norm.cu.j2", "if (column(i) >= width) continue;"
+    template.write_text(template.read_text().replace(check, "", 1))
+    assert "out of date: run `mirgen build`" in python("-m", "pytest", cwd=root).stderr
+    command("build", cwd=root)
+    assert "past the end of x" in python("-m", "pytest", "-k", "emulator-bf16", cwd=root).stdout
+
 
 def test_the_tutorial_is_the_example_s_first_kernel():
     files = files_of("tutorial.md")
@@ -56,5 +62,5 @@ def test_links(page):
         headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
         assert anchor in [
             "",
-            *(heading.lower().replace(" ", "-").replace("'", "") for heading in headings),
+            *(re.sub("[.']", "", heading).lower().replace(" ", "-") for heading in headings),
         ]

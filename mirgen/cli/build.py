@@ -61,9 +61,9 @@ def _watch(folder: Path) -> None:
 
     def matters(change: watchfiles.Change, name: str) -> bool:
         path = Path(name)
-        inside = path.is_relative_to(project.specs) or path.is_relative_to(project.templates)
-        known = path.suffix in (".cu", ".cuh", ".h", ".hpp") or path.name == "pyproject.toml"
-        return (inside or known) and only_sources(change, name)
+        # An adopted source may include a file of any name.
+        other = path.suffix in (".py", ".md") and not path.is_relative_to(project.specs)
+        return not other and only_sources(change, name)
 
     # The first time-out comes once the watch has begun, so no save is missed.
     events = watchfiles.watch(

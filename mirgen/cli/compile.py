@@ -54,7 +54,8 @@ def compile_kernels(
 ) -> None:
     """Compile kernels into the cache, ahead of time.
 
-    It shows their registers, spills and shared memory. No GPU is needed. Outside a project, it compiles mirgen's own kernels.
+    It shows their registers, spills and shared memory. No GPU is needed. Outside a project, it
+    compiles mirgen's own kernels.
     """
     from mirgen.runtime import cuda, nvrtc, settings
 
@@ -107,9 +108,11 @@ def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family
 
 def _units(family: "Family") -> "Iterator[Unit]":
     """Yield every variant, with the default tunable values and with those of any profiled card."""
-    from mirgen.runtime import profile
+    from mirgen.runtime import Launch, profile
 
     for kernel in family._kernels():
+        if bounds := kernel._launch_bounds(family):
+            Launch(grid=(1, 1, 1), block=bounds[0]).check_geometry(kernel._owner)
         tuned = [family._tuned(kernel._owner, card) for card in profile.cards()]
         for variant in filter(None, [family, *tuned]):
             yield from getattr(variant, kernel._name)._units()

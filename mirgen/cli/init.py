@@ -39,7 +39,10 @@ def init(
     }
     for path in files:
         if path.exists() or path.is_symlink():
-            raise MirgenError(f"{path} is already there, so nothing was written")
+            raise MirgenError(
+                f"{path} is already there, so nothing was written. Start in a new folder, and "
+                "then, if you like, move its files and its pyproject.toml's tables over"
+            )
     output.apply([output.Change(path, None, text.encode()) for path, text in files.items()])
     for path in files:
         print("wrote", path)

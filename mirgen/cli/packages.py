@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mirgen.errors import MirgenError, SpecError
+from mirgen.errors import MirgenError
 
 if TYPE_CHECKING:
     from mirgen.runtime import Family
@@ -21,13 +21,11 @@ Package = Annotated[
 
 def load_families(package: str | None, folder: Path) -> "tuple[type[Family], ...]":
     """Import the named package, else the project's, else mirgen's own."""
-    from mirgen.compiler import output
-    from mirgen.compiler.build import generate
+    from mirgen.compiler.build import require_current
     from mirgen.compiler.project import nearest_project
 
     if package is None and (project := nearest_project(folder)):
-        if output.changes(project.package_folder, generate(project)):
-            raise SpecError(f"{project.package} is out of date: run `mirgen build` first")
+        require_current(project)
         # The root is where a family's trials are looked for.
         sys.path[:0] = [str(project.generated), str(project.root)]
         package = project.package

@@ -5,9 +5,16 @@ from mirgen.compiler.check import check_project
 from mirgen.compiler.diagnostics import Location, Problems
 from mirgen.compiler.lift import lift_families
 from mirgen.compiler.load import loaded_specs
-from mirgen.compiler.output import banner
+from mirgen.compiler.output import banner, changes
 from mirgen.compiler.project import Project
 from mirgen.compiler.templating import Templates
+from mirgen.errors import SpecError
+
+
+def require_current(project: Project) -> None:
+    """Refuse to go on with a generated package that a build would change."""
+    if changes(project.package_folder, generate(project)):
+        raise SpecError(f"{project.package} is out of date: run `mirgen build` first")
 
 
 def generate(project: Project) -> dict[str, str]:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from mirgen.compiler.cuda_text import TYPES, doc_lines
 from mirgen.compiler.diagnostics import Location, Problem, Problems, suggestion
+from mirgen.compiler.includes import Line
 from mirgen.compiler.model import Buffer, Family, Kernel, Scalar
 from mirgen.compiler.project import Project
-from mirgen.compiler.templating import OWN_TEMPLATES, Line, Templates
+from mirgen.compiler.templating import OWN_TEMPLATES, Templates
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _GLOBAL = re.compile(r"__global__\b[^;{}]*?\b(?!__)(\w+)\s*\(([^;{}]*)\)\s*\{")
@@ -38,7 +39,7 @@ def _check_names(family: Family, kernel: Kernel, text: str) -> None:
     """Types cannot show that two arrays are swapped, but their names can."""
     name = kernel.function.partition("<")[0].rpartition(":")[2].strip()
     defined = dict(_GLOBAL.findall(text))
-    if not re.search(rf"\b{name}\b", text):
+    if "##" not in text and not re.search(rf"\b{name}\b", text):
         raise Problem(
             kernel.location,
             f"{family.source} has no function `{name}`.{suggestion(name, defined)} To call one of "

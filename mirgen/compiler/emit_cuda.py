@@ -7,10 +7,11 @@ from mirgen.compiler.cuda_text import TYPES, doc_lines
 from mirgen.compiler.diagnostics import Location, Problem, Problems, suggestion
 from mirgen.compiler.emit_adopted import adopted_lines
 from mirgen.compiler.expressions import EnumType, Expr
+from mirgen.compiler.includes import SHARED_HEADERS, Line
 from mirgen.compiler.model import Family, Kernel, device_name
 from mirgen.compiler.project import Project
 from mirgen.compiler.python_text import comment
-from mirgen.compiler.templating import OWN_TEMPLATES, SHARED_HEADERS, Line, Templates
+from mirgen.compiler.templating import OWN_TEMPLATES, Templates
 from mirgen.dtypes import BY_NAME
 
 _HEADERS = {"bf16": "cuda_bf16.h", "f16": "cuda_fp16.h"}

@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import attrs
 import jinja2
 import jinja2.ext
 import jinja2.meta
@@ -14,14 +13,10 @@ from jinja2.lexer import Token, TokenStream
 from jinja2.parser import Parser
 
 from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text, suggestion
-
-SHARED_HEADERS = Path(__file__).resolve().parent.parent / "include"
+from mirgen.compiler.includes import Inliner, Line
 
 # Put before each line of a template's text, and taken out again after rendering.
 _MARK = re.compile("\0([^\0]*)\0(\\d+)\0")
-_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
-_MAX_INCLUDES = 100
-_DIRECTIVE = re.compile(r"\s*#\s*(if|endif|pragma\s+once)")
 
 _KNOWN_NAMES = (
     "jinja2 knows only `kernel` and `dtype`, inside a kernel's body. Fields and properties are C++ "
@@ -30,14 +25,6 @@ _KNOWN_NAMES = (
 
 KernelWriter = Callable[[str, Callable[..., str], Location], str]
 """Takes a kernel's name, a function that renders its body, and the place of its tag."""
-
-
-@attrs.frozen
-class Line:
-    """A line of CUDA. The compiler's own lines have no origin."""
-
-    text: str
-    origin: Location | None = None
 
 
 class _KernelTag(jinja2.ext.Extension):
@@ -128,11 +115,11 @@ class Templates:
                     if other != where:
                         problems.add(other, f"{unknown!r} is undefined. {_KNOWN_NAMES}")
             raise Problem(where, self._explain(error)) from None
-        return list(_Inliner(self._folder).expand(map(_unmark, text.rstrip().split("\n"))))
+        return list(Inliner(self._folder).expand(map(_unmark, text.rstrip().split("\n"))))
 
     def inline(self, path: Path) -> list[Line]:
         """Read hand-written CUDA, which jinja2 never sees, and inline its headers likewise."""
-        return list(_Inliner(self._folder).file(path.resolve()))
+        return list(Inliner(self._folder).file(path.resolve()))
 
     def _place(self, error: Exception, place: Location) -> Location:
         if isinstance(error, jinja2.TemplateSyntaxError) and error.filename:
@@ -168,51 +155,3 @@ def _unmark(text: str) -> Line:
     return Line(
         _MARK.sub("", text).rstrip(), Location(Path(mark[1]), int(mark[2])) if mark else None
     )
-
-
-class _Inliner:
-    """Replaces `#include "name"` with the header, so that the output stands alone."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folders = (folder, SHARED_HEADERS)
-        self._open: list[Path] = []
-        self._guards: dict[Path, str] = {}
-        self._done: set[Path] = set()
-        self._conditions = 0
-
-    def expand(self, lines: Iterable[Line]) -> Iterator[Line]:
-        for line in lines:
-            if directive := _DIRECTIVE.match(line.text):
-                self._conditions += {"if": 1, "endif": -1}.get(directive[1], 0)
-                if directive[1].startswith("pragma"):
-                    continue
-            include = _INCLUDE.match(line.text)
-            path = self._find(include[1], line.origin) if include else None
-            if path is None:
-                yield line
-            elif path not in self._done and path not in self._open:
-                if len(self._open) >= _MAX_INCLUDES:
-                    where = line.origin or Location(path)
-                    raise Problem(
-                        where, f"this passes the limit of {_MAX_INCLUDES} nested includes"
-                    )
-                yield from self.file(path)
-
-    def _find(self, name: str, origin: Location | None) -> Path | None:
-        folders = (origin.path.parent, *self._folders) if origin else self._folders
-        return next(((f / name).resolve() for f in folders if (f / name).is_file()), None)
-
-    def file(self, path: Path) -> Iterator[Line]:
-        """Every header counts once. One first met under an `#if` may be needed again later."""
-        guarded = self._conditions > 0 or path in self._guards
-        if guarded:
-            guard = self._guards.setdefault(path, f"MIRGEN_HEADER_{len(self._guards)}")
-            yield from (Line(f"#ifndef {guard}"), Line(f"#define {guard}"))
-        if self._conditions == 0:
-            self._done.add(path)
-        self._open.append(path)
-        numbered = enumerate(read_text(path).rstrip().split("\n"), 1)
-        yield from self.expand(Line(text.rstrip(), Location(path, n)) for n, text in numbered)
-        self._open.pop()
-        if guarded:
-            yield Line("#endif")

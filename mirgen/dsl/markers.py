@@ -51,6 +51,10 @@ def family(
         raise TypeError('a family needs either template="name.cu.j2" or source="path/name.cu"')
     if isinstance(options, str):
         raise TypeError(f"options must be a list of strings: write options=[{options!r}]")
+    for option in options:
+        # The emulator must see the same macros and headers.
+        if re.match(r"-[DUI]$|--(un)?define-macro|--include-path", option):
+            raise TypeError(f"write {option!r} as one short option, such as '-DNAME=1'")
     if trials and not (isinstance(trials, str) and re.fullmatch(r"\w+(\.\w+)*:\w+", trials)):
         raise TypeError(f'trials must name a function, as in "trials.scale:trials", got {trials!r}')
 

@@ -8,6 +8,11 @@ _DYNAMIC_SHARED = re.compile(
     r"\b(?:extern\s+(?P<before>[^;{}#\n]*?)__shared__|__shared__\s+extern\b)"
     r"(?P<type>[^;{}#]*?)\b(?P<name>\w+)\s*\[\s*\](?P<rest>[^;]*);"
 )
+# The shim has all that these declare for a device, and they would undo it.
+_REPLACED = re.compile(
+    r'^[ \t]*#[ \t]*include[ \t]*[<"](cuda_runtime|device_launch_parameters|c?assert)(\.h)?[>"]',
+    re.MULTILINE,
+)
 _ALIGNMENT = re.compile(r"\b(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)")
 _SHARED_ALIGNAS = re.compile(r"(?<=__shared__)(\s+)alignas(\s*\((?:[^()]|\([^()]*\))*\))")
 _DECLARED = re.compile(
@@ -17,7 +22,7 @@ _DECLARED = re.compile(
 
 def host_text(unit: Unit) -> str:
     """Return a unit as C++, with an entry point `mirgen_kernel` that runs one thread."""
-    text = _DYNAMIC_SHARED.sub(_pointer, unit.source.text)
+    text = _DYNAMIC_SHARED.sub(_pointer, _REPLACED.sub("", unit.source.text))
     # `__shared__` becomes a storage class, after which C++ does not allow `alignas`.
     text = _SHARED_ALIGNAS.sub(r"\1__attribute__((aligned\2))", text)
     # A spec's name, such as MAX_INPUT, may be a macro of the host's headers.

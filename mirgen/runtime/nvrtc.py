@@ -7,7 +7,6 @@ options say, and leaves included headers out of its cache key.
 import difflib
 import functools
 import re
-from pathlib import Path
 
 import attrs
 
@@ -17,10 +16,10 @@ from mirgen.runtime.cuda import INSTALL_HINT, cupy
 from mirgen.runtime.headers import find_headers
 from mirgen.runtime.settings import allow_compile, cache_dir
 from mirgen.runtime.source import Unit
+from mirgen.runtime.standard_headers import HEADERS
 
 _OLDEST_ARCH = 80
-# Stand-ins for the few standard headers that hand-written kernels include.
-_STANDARD_FOLDER = Path(__file__).with_name("standard")
+_HOST_CODE = re.compile("cannot open source file|device-side kernel launch|host function")
 
 
 @attrs.frozen
@@ -108,9 +107,10 @@ def _entry_name(unit: Unit, arch: str) -> str:
 def compile_afresh(unit: Unit, arch: str) -> Cubin:
     """Run NVRTC, whatever the cache holds."""
     check_arch(arch)
-    paths = [*find_headers(version()).search_path(), _STANDARD_FOLDER]
+    paths = find_headers(version()).search_path()
     nvrtc = cupy().cuda.nvrtc
-    program = nvrtc.createProgram(unit.source.text, unit.source.name, [], [])
+    names, texts = ([each.encode() for each in part] for part in (HEADERS, HEADERS.values()))
+    program = nvrtc.createProgram(unit.source.text, unit.source.name, texts, names)
     try:
         if unit.adopted:
             nvrtc.addNameExpression(program, unit.adopted.function)
@@ -132,7 +132,7 @@ def compile_afresh(unit: Unit, arch: str) -> Cubin:
 
 
 def _explained(log: str, text: str) -> str:
-    """Print places as `file:line`, and suggest a name for one that is undefined."""
+    """Print places as `file:line`, and add what to do where that is known."""
 
     def suggest(match: re.Match[str]) -> str:
         words = set(re.findall(r"[A-Za-z_]\w*", text)) - {match[1]}
@@ -140,4 +140,6 @@ def _explained(log: str, text: str) -> str:
         return f"{match[0]}. Did you mean `{close[0]}`?" if close else match[0]
 
     log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
+    if _HOST_CODE.search(log):
+        log += "\nHost code, and headers that only it needs, go under `#ifndef __CUDACC_RTC__`."
     return re.sub(r'identifier "(\w+)" is undefined', suggest, log)

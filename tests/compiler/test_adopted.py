@@ -9,7 +9,14 @@ from mirgen.testing import assert_close
 from tests.projects import PRELUDE
 
 SOURCE = """\
+#include <assert.h>
+#include <cfloat>
 #include <cstdint>
+#include <cuda_runtime.h>
+#include <limits.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
 #include <cuda_fp16.h>
 #include "common.h"
 
@@ -107,6 +114,43 @@ def test_a_signature_that_differs_fails_to_compile(sandbox, emulator, old, new, 
             axpy(np.ones(1, "f4"), np.ones(1, "f4"), a=1)
 
 
+def test_includes_and_macros_mean_what_they_do_to_a_compiler(sandbox, device):
+    sandbox.write("legacy/step.inl", "y[0] += STEP;").write(
+        "legacy/once.h", "#pragma once\n#define STEP 1"
+    )
+    source = """
+        /* Use it so:
+        #include "once.h"
+        */
+        #include "once.h"
+        #include <assert.h>
+        #include <math.h>
+        #define DEFINE(name) __global__ void name##_f32(float* y)
+        DEFINE(add) {
+            assert(y[0] < M_PI);
+            #include "step.inl"
+            #include "step.inl"
+        }
+    """
+    spec = SPEC[: SPEC.index("    @kernel")] + (
+        "    @kernel\n    def add_f32(self) -> Kernel:\n"
+        "        return Kernel(y=InOut(f32, 1), launch=Launch(grid=1, block=1))"
+    )
+    add = project(sandbox, spec, source).load().Blas().add_f32
+    assert nvrtc.compile_unit(next(add._units()), "sm_90").image
+    add(y := device.array([3], "f32"))
+    assert_close(y, [5])
+    if device.name == "emulator":
+        with pytest.raises(mirgen.EmulationError, match="an assertion failed"):
+            add(y)
+
+
+def test_host_code_gets_a_hint(sandbox):
+    blas = project(sandbox, source=SOURCE.replace("__CUDACC_RTC__", "NEVER")).load().Blas()
+    with pytest.raises(mirgen.CompileError, match="go under `#ifndef __CUDACC_RTC__`"):
+        nvrtc.compile_unit(next(blas.axpy._units()), "sm_90")
+
+
 SWAPPED = "x=In(f32, n, strided=1),", "y=InOut(f32, n),"
 
 
@@ -118,6 +162,7 @@ SWAPPED = "x=In(f32, n, strided=1),", "y=InOut(f32, n),"
         ([('step=Stride(i64, "x")', "step=Scalar(i64, 1)")], 'list Stride(i64, "x", 0)'),
         ([("block=self.width", "block=4, resident=2")], "has its own launch bounds"),
         ([("source=", 'template="a", source=')], "needs either template="),
+        ([("source=", 'options=["--define-macro=A"], source=')], "such as '-DNAME=1'"),
         ([("fill<", 'fill\\"<')], "function must be like"),
         (
             [(SWAPPED[0], "?"), SWAPPED[::-1], ("?", SWAPPED[1])],

@@ -38,6 +38,7 @@ def test_refusals(emulator, random):
 
 @both_bounded
 @pytest.mark.parametrize("model", real_heads.MODELS)
+@pytest.mark.slow
 def test_no_position_of_a_real_text_differs_from_float64(device, model, execution):
     """A GPU takes the whole head and 2,048 positions, and the emulator a corner of them."""
     if device.name == "gpu":

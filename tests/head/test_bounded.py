@@ -33,6 +33,7 @@ def test_few_rows_are_recomputed_and_any_k_works(device, random, execution):
 
 
 @both_bounded
+@pytest.mark.slow
 def test_near_identical_rows_with_the_winner_last_and_x_aligned(device, random, execution):
     """Clipping shrinks a row, and so hides most the one that is aligned with the token."""
     rows, columns = (20_000 if device.name == "gpu" else 2100), 4096

@@ -224,6 +224,7 @@ def test_generate_compiles_it_into_cuda_graphs(transformers, accelerate, generat
 
 @both_bounded
 @on_the_emulator
+@pytest.mark.slow
 def test_smollm2_gives_its_own_tokens(torch, transformers, accelerate, place, ks, execution):
     name = MODELS["SmolLM2-135M"]
     try:

@@ -82,6 +82,7 @@ def test_scalars_of_every_type(torch, modules, trial, place):
     assert seen.tolist() == [-1, 0, 0, 2**64 - 2048, 2, 0, 1]
 
 
+@pytest.mark.slow
 def test_inductor_compiles_once_for_every_batch(torch, modules, compiled, calls):
     _, (_, weight), _ = calls["a float"]
     op = modules.custom_op(DENSE.execute)

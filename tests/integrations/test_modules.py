@@ -1,4 +1,5 @@
 import copy
+import gc
 import importlib.util
 
 import pytest
@@ -142,6 +143,7 @@ def test_an_exported_graph_needs_its_head(torch, modules, normal, place):
     exported = torch.export.export(model, (x,)).module()
     assert torch.equal(exported(x), model(x))
     del model.head._prepared
+    gc.collect()
     with pytest.raises(mirgen.MirgenError, match="only while the Head that it was traced from"):
         exported(x)
 
