@@ -69,7 +69,7 @@ def test_a_full_disk_leaves_the_earlier_output_whole(sandbox, monkeypatch, step)
 
 
 def test_a_header_first_met_in_a_dead_branch_is_still_there_later(sandbox, emulator):
-    sandbox.write("templates/gain.cuh", "constexpr float GAIN = 3;")
+    sandbox.write("templates/gain.cuh", "#pragma once\nconstexpr float GAIN = 3;")
     top = '#if 0\n#include "gain.cuh"\n#endif\n#include "gain.cuh"\n#include "gain.cuh"\n'
     scale = sandbox.scale(template=top + SCALE_TEMPLATE.replace("2 *", "GAIN *")).load().Scale()
     assert scale.run(np.ones(4, "f4")).tolist() == [3] * 4

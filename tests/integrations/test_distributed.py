@@ -7,7 +7,7 @@ from tests.projects import python
 
 
 @pytest.mark.parametrize(
-    ("backend", "size"), [("gloo", 2), pytest.param("nccl", 1, marks=pytest.mark.gpu)]
+    ("backend", "size"), [pytest.param("gloo", 2, marks=pytest.mark.slow), pytest.param("nccl", 1, marks=pytest.mark.gpu)]
 )
 def test_shards_agree_with_the_whole(request, tmp_path, backend, size):
     request.getfixturevalue("torch" if backend == "gloo" else "cuda_torch")

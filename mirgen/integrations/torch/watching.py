@@ -31,14 +31,21 @@ class WatchedParameter(torch.nn.Parameter):
 class _Optimizers:
     """A fused optimizer writes with no sign, so after any step, a weight may have changed."""
 
-    steps = 0
+    def __init__(self) -> None:
+        self._stepped, self._count = False, 0
 
-    @classmethod
-    def count(cls, *_: object) -> None:
-        cls.steps += 1
+    def note_step(self, *_: object) -> None:
+        """It reads nothing, so that a compiled optimizer is not compiled again at each step."""
+        self._stepped = True
+
+    def count(self) -> int:
+        if self._stepped:
+            self._stepped, self._count = False, self._count + 1
+        return self._count
 
 
-register_optimizer_step_post_hook(_Optimizers.count)
+_OPTIMIZERS = _Optimizers()
+register_optimizer_step_post_hook(_OPTIMIZERS.note_step)
 
 
 def watch(weight: torch.Tensor) -> None:
@@ -57,4 +64,4 @@ def stamp_of(weight: torch.Tensor) -> tuple[Any, ...]:
     own = vars(weight)
     alias = own.get("_mirgen_alias")
     writes = (0 if t is None or t.is_inference() else t._version for t in (weight, alias))
-    return *writes, own.get("_mirgen_assignments"), _Optimizers.steps
+    return *writes, own.get("_mirgen_assignments"), _OPTIMIZERS.count()
