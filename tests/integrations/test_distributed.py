@@ -7,7 +7,11 @@ from tests.projects import python
 
 
 @pytest.mark.parametrize(
-    ("backend", "size"), [pytest.param("gloo", 2, marks=pytest.mark.slow), pytest.param("nccl", 1, marks=pytest.mark.gpu)]
+    ("backend", "size"),
+    [
+        pytest.param("gloo", 2, marks=pytest.mark.slow),
+        pytest.param("nccl", 1, marks=pytest.mark.gpu),
+    ],
 )
 def test_shards_agree_with_the_whole(request, tmp_path, backend, size):
     request.getfixturevalue("torch" if backend == "gloo" else "cuda_torch")

@@ -25,7 +25,7 @@ class RmsNorm:
             residual=InOut(SameAs("x"), rows, self.width, align=16),
             weight=In(SameAs("x"), self.width, align=16),
             y=Out(SameAs("x"), rows, self.width, align=16),
-            launch=Launch(grid=rows, block=self.threads),
+            launch=Launch(grid=rows, block=self.threads, overlap=True),
         )
 
 

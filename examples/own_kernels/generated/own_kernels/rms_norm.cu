@@ -87,6 +87,66 @@ __device__ __forceinline__ V load_once(const void* pointer) {
 }
 
 }  // namespace mirgen
+#line 1 "mirgen/pipeline.cuh"
+// Work that goes on in the background: copies into shared memory, and the launch of the next kernel.
+
+#line 4 "mirgen/pipeline.cuh"
+namespace mirgen {
+
+// Starts copying 16 aligned bytes from global to shared memory. Unless `valid`, it reads nothing and
+// writes zeros. The bytes are this thread's after `wait_for_copies`, and others' after a barrier too.
+__device__ __forceinline__ void copy_async(void* shared, const void* global, bool valid = true) {
+#ifdef MIRGEN_EMULATOR
+    mirgen_copy_async(shared, valid ? global : nullptr);
+#else
+#line 12 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :: "r"(unsigned(__cvta_generic_to_shared(shared))), "l"(global), "r"(valid ? 16 : 0) : "memory");
+#endif
+#line 15 "mirgen/pipeline.cuh"
+}
+
+// Makes a group of the copies that this thread has started since its last group.
+__device__ __forceinline__ void commit_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_commit_copies();
+#else
+#line 22 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+#line 24 "mirgen/pipeline.cuh"
+}
+
+// Waits for all but this thread's latest Pending groups.
+template <int Pending = 0>
+__device__ __forceinline__ void wait_for_copies() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_copies(Pending);
+#else
+#line 32 "mirgen/pipeline.cuh"
+    asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
+#endif
+#line 34 "mirgen/pipeline.cuh"
+}
+
+// In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
+// writes can be seen. Every block must call it.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+#line 42 "mirgen/pipeline.cuh"
+}
+
+// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+__device__ __forceinline__ void allow_next_kernel() {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+#line 49 "mirgen/pipeline.cuh"
+}
+
+}  // namespace mirgen
 #line 1 "mirgen/reduce.cuh"
 // Combines a value of each thread. The order is fixed, so every run gives the same bits.
 
@@ -127,9 +187,15 @@ __device__ __forceinline__ T block_sum(T value) {
 
 }  // namespace mirgen
 
-#line 4 "templates/rms_norm.cu.j2"
+#line 5 "templates/rms_norm.cu.j2"
+// A streaming store, since the rows are too many to stay in L2.
+template <class Vector>
+__device__ void stream_out(void* pointer, const Vector& value) {
+    __stcs(static_cast<uint4*>(pointer), mirgen::bit_cast<uint4>(value));
+}
+
 // A block owns a row, and a thread OWN vectors of 16 bytes. Each byte is read or written once.
-#line 133 "rms_norm.cu"
+#line 199 "rms_norm.cu"
 // Add x to the residual, in place, and return the normalized sum times the weight.
 #if defined(MIRGEN_ENTRY_RmsNorm_execute_bf16)
 #define MIRGEN_ENTRY RmsNorm_execute_bf16
@@ -146,17 +212,19 @@ using y_type = __half;
 #endif
 #ifdef MIRGEN_ENTRY
 extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
-    const x_type* __restrict__ x,
-    residual_type* __restrict__ residual,
-    const weight_type* __restrict__ weight,
-    y_type* __restrict__ y,
+    const x_type* x,
+    residual_type* residual,
+    const weight_type* weight,
+    y_type* y,
     const long long rows,
     const float epsilon) {
-#line 6 "templates/rms_norm.cu.j2"
+#line 13 "templates/rms_norm.cu.j2"
     using Vector = mirgen::Vec<x_type>;
     constexpr int OWN = (width / 8 + threads - 1) / threads;
     const long long row = blockIdx.x * width;
     const auto column = [](int i) { return 8 * (i * threads + threadIdx.x); };
+    mirgen::wait_for_previous_kernel();
+    mirgen::allow_next_kernel();
 
     Vector added[OWN] = {}, sum[OWN] = {};
 #pragma unroll
@@ -174,7 +242,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             sum[i][j] = x_type(float(sum[i][j]) + float(added[i][j]));
             squares += float(sum[i][j]) * float(sum[i][j]);
         }
-        if (column(i) < width) mirgen::store(residual + row + column(i), sum[i]);
+        if (column(i) < width) stream_out(residual + row + column(i), sum[i]);
     }
     const float scale = rsqrtf(mirgen::block_sum(squares) / width + epsilon);
 
@@ -184,9 +252,9 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         Vector result = mirgen::load<Vector>(weight + column(i));
 #pragma unroll
         for (int j = 0; j < 8; ++j) result[j] = x_type(float(sum[i][j]) * scale * float(result[j]));
-        mirgen::store(y + row + column(i), result);
+        stream_out(y + row + column(i), result);
     }
-#line 190 "rms_norm.cu"
+#line 258 "rms_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

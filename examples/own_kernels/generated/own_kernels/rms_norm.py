@@ -111,6 +111,7 @@ class _RmsNorm_execute(rt.Kernel[RmsNorm]):
         return rt.Launch(
             grid=(rows, 1, 1),
             block=(spec.threads, 1, 1),
+            overlap=True,
             values=(("rows", "i64", rows), ("epsilon", "f32", spec.epsilon)),
         )
 
