@@ -175,6 +175,10 @@ class Kernel:
             if not p.optional
         )
 
+    def packed_numbers(self) -> list[Scalar]:
+        """Return the numbers that take a place of their own among the packed arguments."""
+        return [n for n in self.numbers if not (self.function and self.passes_on(n))]
+
     def variants(self) -> Iterator[tuple[list[DType], dict[str, DType]]]:
         """Yield each combination of the dtype choices, with the dtype that it gives each buffer."""
         free = {b.name: b.dtypes for b in self.buffers if isinstance(b.dtypes, tuple)}
@@ -192,8 +196,7 @@ class Kernel:
         for buffer in self.buffers:
             uses += [*buffer.shape, buffer.when, buffer.read]
         uses += [p.default for p in self.parameters if p.default]
-        worked_out = [n.value for n in self.numbers if not (self.function and self.passes_on(n))]
-        uses += [value for value in worked_out if isinstance(value, Expr)]
+        uses += [n.value for n in self.packed_numbers() if isinstance(n.value, Expr)]
         used = set().union(*(expr.arguments() for expr in uses))
         return [p for p in self.scalars() if p.optional or p.name in used]
 
@@ -262,11 +265,7 @@ class Family:
         """Return what is packed after the pointers. A template's kernel gets it all."""
         passed = [p for p in kernel.scalars() if not p.optional]
         arguments = [Argument(p.name, p.kind, None) for p in passed]
-        arguments += [
-            Argument(n.name, n.kind, n.value)
-            for n in kernel.numbers
-            if not (kernel.function and kernel.passes_on(n))
-        ]
+        arguments += [Argument(n.name, n.kind, n.value) for n in kernel.packed_numbers()]
         if kernel.function:
             return arguments
         for p in kernel.parameters:
