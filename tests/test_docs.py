@@ -43,7 +43,7 @@ def test_a_new_project_takes_the_manual_s_files_and_passes_their_tests(tmp_path)
         assert result.returncode == 0, result.stdout + result.stderr
     assert "4 passed" in result.stdout
 
-    template, check = root / "templates/rms_norm.cu.j2", "if (column(i) >= width) continue;"
+    template, check = root / "templates/rms_norm.cu.j2", "if (!inside(i)) continue;"
     template.write_text(template.read_text().replace(check, "", 1))
     assert "out of date: run `mirgen build`" in python("-m", "pytest", cwd=root).stderr
     command("build", cwd=root)

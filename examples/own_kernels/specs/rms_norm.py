@@ -10,12 +10,16 @@ class RmsNorm:
 
     width: Dim
     epsilon: float = 1e-6
-    threads: int = 256
+
+    @property
+    def threads(self) -> int:
+        """Whole warps, with up to 32 values for each thread."""
+        return (self.width + 1023) // 1024 * 32
 
     @rule
     def whole_vectors(self) -> bool:
-        """Whole warps hold a row in their registers, eight values at a time."""
-        return self.width % 8 == 0 and self.threads % 32 == 0 and self.width <= 64 * self.threads
+        """One block holds a row in its registers, eight values at a time."""
+        return self.width % 8 == 0 and self.threads <= 1024
 
     @kernel
     def execute(self, rows: Dim) -> Kernel:

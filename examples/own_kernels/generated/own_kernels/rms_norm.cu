@@ -223,13 +223,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     constexpr int OWN = (width / 8 + threads - 1) / threads;
     const long long row = blockIdx.x * width;
     const auto column = [](int i) { return 8 * (i * threads + threadIdx.x); };
+    // Known at compile time for all but a ragged last vector, so no branch holds the loads back.
+    const auto inside = [&](int i) { return i < width / 8 / threads || column(i) < width; };
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
 
     Vector added[OWN] = {}, sum[OWN] = {};
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
-        if (column(i) >= width) continue;
+        if (!inside(i)) continue;
         added[i] = mirgen::load_once<Vector>(x + row + column(i));
         sum[i] = mirgen::load<Vector>(residual + row + column(i));
     }
@@ -242,19 +244,23 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             sum[i][j] = x_type(float(sum[i][j]) + float(added[i][j]));
             squares += float(sum[i][j]) * float(sum[i][j]);
         }
-        if (column(i) < width) stream_out(residual + row + column(i), sum[i]);
     }
     const float scale = rsqrtf(mirgen::block_sum(squares) / width + epsilon);
 
+    // DRAM is fastest when a row is written in one burst.
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
-        if (column(i) >= width) continue;
+        if (inside(i)) stream_out(residual + row + column(i), sum[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < OWN; ++i) {
+        if (!inside(i)) continue;
         Vector result = mirgen::load<Vector>(weight + column(i));
 #pragma unroll
         for (int j = 0; j < 8; ++j) result[j] = x_type(float(sum[i][j]) * scale * float(result[j]));
         stream_out(y + row + column(i), result);
     }
-#line 258 "rms_norm.cu"
+#line 264 "rms_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -16,14 +16,18 @@ class RmsNorm(rt.Family):
     """RMSNorm, fused with the residual addition before it."""
 
     _source = rt.Source.beside(__file__, "rms_norm.cu")
-    _fields = ("width", "epsilon", "threads")
+    _fields = ("width", "epsilon")
     _kernel_names = ("execute",)
 
-    def __init__(self, *, width: int, epsilon: float = 1e-06, threads: int = 256) -> None:
+    def __init__(self, *, width: int, epsilon: float = 1e-06) -> None:
         self.width: Final = self._integer("width", width, "dim")
         self.epsilon: Final = self._float("epsilon", epsilon, "f32")
-        self.threads: Final = self._integer("threads", threads, "i64")
         self._seal()
+
+    @property
+    def threads(self) -> int:
+        """Whole warps, with up to 32 values for each thread."""
+        return (self.width + 1023) // 1024 * 32
 
     @functools.cached_property
     def execute(self) -> _RmsNorm_execute:
@@ -34,16 +38,16 @@ class RmsNorm(rt.Family):
     def examples(cls) -> dict[str, Self]:
         """Return the spec's example geometries, by name."""
         return {
-            "ragged": cls(width=2056, epsilon=1e-06, threads=256),
-            "llama": cls(width=4096, epsilon=1e-06, threads=256),
+            "ragged": cls(width=2056, epsilon=1e-06),
+            "llama": cls(width=4096, epsilon=1e-06),
         }
 
     def _check_rules(self) -> None:
         self._rule(
-            self.width % 8 == 0 and self.threads % 32 == 0 and (self.width <= 64 * self.threads),
+            self.width % 8 == 0 and self.threads <= 1024,
             "whole_vectors",
-            "Whole warps hold a row in their registers, eight values at a time.",
-            "width % 8 == 0 and threads % 32 == 0 and (width <= 64 * threads)",
+            "One block holds a row in its registers, eight values at a time.",
+            "width % 8 == 0 and threads <= 1024",
             width=self.width,
             threads=self.threads,
         )
