@@ -17,7 +17,10 @@ from mirgen.compiler.includes import Inliner, Line
 
 # Put before each line of a template's text, and taken out again after rendering.
 _MARK = re.compile("\0([^\0]*)\0(\\d+)\0")
+# Inline PTX has operands such as `{%0, %1}`. No tag starts so, and this hides them from jinja2.
+_OPERANDS, _HIDDEN_OPERANDS = re.compile(r"\{%(?=[\d%])"), "{\1%"
 
+_PLAIN_BRACES = "If the braces are C++, put a space after the first, or use `{% raw %}`"
 _KNOWN_NAMES = (
     "jinja2 knows only `kernel` and `dtype`, inside a kernel's body. Fields and properties are C++ "
     "constants: write them without braces"
@@ -31,6 +34,9 @@ class _KernelTag(jinja2.ext.Extension):
     """`{% kernel name, other %}` ... `{% endkernel %}`, and the marks of origin."""
 
     tags = {"kernel"}  # noqa: RUF012
+
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        return _OPERANDS.sub(_HIDDEN_OPERANDS, source)
 
     def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
         for token in stream:
@@ -146,11 +152,13 @@ class Templates:
         if isinstance(error, RecursionError | SyntaxError):
             return "this nests too deeply for jinja2, whose limit is about 20 loops or 90 tags"
         if isinstance(error, jinja2.TemplateSyntaxError):
-            return f"jinja2 cannot read this: {error.message}"
+            message = f"jinja2 cannot read this: {error.message}".rstrip(".")
+            return message if "end of template" in message else f"{message}. {_PLAIN_BRACES}"
         return f"{type(error).__name__}: {error}"
 
 
 def _unmark(text: str) -> Line:
+    text = text.replace(_HIDDEN_OPERANDS, "{%")
     mark = _MARK.search(text)
     return Line(
         _MARK.sub("", text).rstrip(), Location(Path(mark[1]), int(mark[2])) if mark else None

@@ -116,6 +116,10 @@ def test_a_mistake_in_a_spec(sandbox, edit, line, message):
         ),
         (SCALE_TEMPLATE * 2, "templates/scale.cu.j2:5: `run` already has a body"),
         ("\n{% kernel run %}", "templates/scale.cu.j2:2: jinja2 cannot read this"),
+        (
+            "const int pairs[2][2] = {{1, 2}, {3, 4}};\n" + SCALE_TEMPLATE,
+            "templates/scale.cu.j2:1: jinja2 cannot read this: unexpected '}'. If the braces are C++",
+        ),
         ("", "specs/scale.py:8: scale.cu.j2 has no body for this kernel"),
     ],
 )

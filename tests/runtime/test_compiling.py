@@ -168,3 +168,19 @@ def test_configure_refuses_what_would_be_misread(tmp_path):
         mirgen.configure(compile_options="-lineinfo")
     with pytest.raises(mirgen.ArgumentError, match="is not a folder"):
         mirgen.configure(include_paths=[tmp_path / "absent"])
+
+
+@pytest.mark.parametrize("call", ["min(width, 3)", "max(x[i], 0)", "min(sizeof(float), 3ull)"])
+def test_both_compilers_refuse_a_min_of_mixed_types(sandbox, emulator, call):
+    kernel = sandbox.scale(template=SCALE_TEMPLATE.replace("2 *", f"{call} *")).load().Scale().run
+    with pytest.raises(mirgen.CompileError, match=r"scale\.cu\.j2:3.*m(in|ax)"):
+        nvrtc.compile_unit(next(kernel._units()), "sm_90")
+    with pytest.raises(mirgen.CompileError, match=r"scale\.cu\.j2:3.*m(in|ax)"):
+        kernel(np.ones(4, "f4"))
+
+
+def test_the_operands_of_inline_ptx_are_no_jinja2_tag(sandbox):
+    load = 'asm("ld.global.v2.f32 {%0, %1}, [%2];" : "=f"(y[0]), "=f"(y[1]) : "l"(x));'
+    unit = unit_of(sandbox, template=SCALE_TEMPLATE.replace("y[i] = 2 * x[i];", load))
+    assert load in unit.source.text
+    assert nvrtc.compile_unit(unit, "sm_90").image

@@ -13,8 +13,16 @@ MIRGEN_INLINE To saturate(double whole) {
     return whole != whole ? 0 : whole >= double(highest) ? highest : whole <= double(lowest) ? lowest : To(whole);
 }
 
+// CUDA's min and max mix signs, and float with double, but not these kinds.
+char kind_of(int), kind_of(unsigned);
+short kind_of(long), kind_of(unsigned long);
+int kind_of(long long), kind_of(unsigned long long);
+float kind_of(double);
+
 template <class A, class B>
-using Number = std::enable_if_t<std::is_arithmetic_v<A> && std::is_arithmetic_v<B>, decltype(A() + B())>;
+using Number = std::enable_if_t<std::is_arithmetic_v<A> && std::is_arithmetic_v<B> &&
+                                    std::is_same_v<decltype(kind_of(A())), decltype(kind_of(B()))>,
+                                decltype(A() + B())>;
 
 }  // namespace mirgen::emulator
 
