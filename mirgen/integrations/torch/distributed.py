@@ -9,8 +9,9 @@ import torch.distributed as dist
 
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.experts import Experts
-from mirgen.integrations.torch.head import MAX_K, Head
-from mirgen.integrations.torch.tensors import broadcast, check_features, check_k
+from mirgen.integrations.torch.head import Head
+from mirgen.integrations.torch.tensors import broadcast_mask, check_k
+from mirgen.ops.head.calls import MAX_K
 
 
 class _Sharded(torch.nn.Module):
@@ -46,8 +47,7 @@ class ShardedHead(_Sharded):
         check_k("ShardedHead.top_k", "k", k, min(MAX_K, self.out_features))
         allowed = None
         if mask is not None:
-            check_features("ShardedHead", "mask", mask, self.out_features)
-            mask = broadcast("ShardedHead", "mask", mask, (*x.shape[:-1], self.out_features))
+            mask = broadcast_mask("ShardedHead", mask, x, self.out_features)
             allowed = mask[..., self._first : self._first + self._size]
         own, ids = self.shard.top_k(x, min(k, self._size), mask=allowed)
         sent = torch.stack([own.detach().view(torch.int32), (ids + self._first).int()])

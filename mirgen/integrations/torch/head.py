@@ -14,15 +14,14 @@ from mirgen.errors import ArgumentError
 from mirgen.integrations.checkpoints import Checkpoint
 from mirgen.integrations.torch import prepared
 from mirgen.integrations.torch.sampling import Sampling
-from mirgen.integrations.torch.tensors import broadcast, check_features, check_k
+from mirgen.integrations.torch.tensors import broadcast_mask, check_features, check_k
 from mirgen.integrations.torch.watching import watch
 from mirgen.ops import Execution, HeadPlan, Policy
 from mirgen.ops.head.bounded import Bounded
-from mirgen.ops.head.calls import positive
+from mirgen.ops.head.calls import MAX_K, positive
 from mirgen.ops.head.execution import ExecutionName
+from mirgen.ops.head.planner import check_policy
 from mirgen.runtime import scalars
-
-MAX_K = 1024
 
 
 class _Narrowing(threading.local):
@@ -61,8 +60,7 @@ class Head(torch.nn.Linear):
         super().__init__(in_features, out_features, bias, device, dtype)
         if execution is not None:
             scalars.choose("Head", "execution", execution, Execution)
-        if not isinstance(policy, Policy | None):
-            raise ArgumentError(f"Head: policy must be a mirgen.ops.Policy, got {policy!r}")
+        check_policy("Head", policy)
         sigmas, seed = (
             positive("Head", "sigmas", sigmas),
             scalars.converter("Head", "seed", "u64")(seed),
@@ -130,8 +128,7 @@ class Head(torch.nn.Linear):
         check_features("Head", "x", x, columns)
         check_k("Head.top_k", "k", k, min(MAX_K, rows))
         if mask is not None:
-            check_features("Head", "mask", mask, rows)
-            mask = broadcast("Head", "mask", mask, (*x.shape[:-1], rows))
+            mask = broadcast_mask("Head", mask, x, rows)
         if torch.compiler.is_dynamo_compiling():
             _prepare_while_tracing(self._key)
         values, ids = prepared.top_k(x, self.weight, self.bias, mask, k, self._key, verify)

@@ -9,20 +9,14 @@ import torch
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.kernel_op import custom_op
 from mirgen.integrations.torch.tensors import broadcast
-from mirgen.ops.head.calls import positive
-from mirgen_kernels._sampler import Sampler
+from mirgen.ops.head.calls import sampler_for
 
 
 class Sampling:
     """The sampler of `OutputHead.sample`, for one scale and softcap."""
 
     def __init__(self, logit_scale: float, softcap: float | None) -> None:
-        self._op = custom_op(
-            Sampler(
-                logit_scale=positive("Head", "logit_scale", logit_scale),
-                softcap=0 if softcap is None else positive("Head", "softcap", softcap),
-            ).execute
-        )
+        self._op = custom_op(sampler_for("Head", logit_scale, softcap).execute)
 
     def draw(
         self,

@@ -32,6 +32,12 @@ def check_features(owner: str, name: str, x: torch.Tensor, features: int) -> Non
         raise ArgumentError(f"{owner}: {name} must be [..., {features}], got {list(x.shape)}")
 
 
+def broadcast_mask(owner: str, mask: torch.Tensor, x: torch.Tensor, rows: int) -> torch.Tensor:
+    """Expand a mask of a vocabulary to each token of `x`."""
+    check_features(owner, "mask", mask, rows)
+    return broadcast(owner, "mask", mask, (*x.shape[:-1], rows))
+
+
 def as_rows(x: torch.Tensor) -> torch.Tensor:
     """Flatten the leading axes, copying only if the last one has gaps."""
     rows = x if x.dim() == 2 else x.reshape(-1, x.shape[-1])

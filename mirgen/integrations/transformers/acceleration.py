@@ -13,7 +13,7 @@ from mirgen.integrations.transformers import experts, generation
 from mirgen.integrations.transformers.probe import CALIBRATION_SHAPE, probe
 from mirgen.ops import Execution, Policy
 from mirgen.ops.head.calls import place_of
-from mirgen.ops.head.planner import plan_for
+from mirgen.ops.head.planner import check_policy, plan_for
 
 
 @attrs.frozen
@@ -49,8 +49,7 @@ def accelerate(model: PreTrainedModel, policy: Policy | None = None) -> Report:
     if not isinstance(model, PreTrainedModel):
         kind = type(model).__name__
         raise ArgumentError(f"accelerate: model must be a PreTrainedModel, got {kind}")
-    if not isinstance(policy, Policy | None):
-        raise ArgumentError(f"accelerate: policy must be a mirgen.ops.Policy, got {policy!r}")
+    check_policy("accelerate", policy)
     # The head comes first, so that a model whose forward pass fails is left as it was.
     head = Decision("head", *_change_head(model, policy))
     return Report(Decision("experts", *_change_experts(model)), head)

@@ -12,6 +12,9 @@ from mirgen.runtime import Buffer, Call, Scalar, libraries, scalars
 from mirgen.runtime.backend import backend_for
 from mirgen.runtime.checker import Checker
 from mirgen.runtime.place import Place
+from mirgen_kernels._sampler import Sampler
+
+MAX_K = 1024
 
 _WEIGHT = Buffer("weight", "in", ("bf16",), ("output_features", "input_features"), align=16)
 _BIAS = Buffer("bias", "in", ("bf16",), ("output_features",), optional=True)
@@ -77,6 +80,14 @@ def positive(owner: str, name: str, value: object) -> float:
     return number
 
 
+def sampler_for(owner: str, logit_scale: object, softcap: object) -> Sampler:
+    """Return the sampler with these settings, or refuse them."""
+    return Sampler(
+        logit_scale=positive(owner, "logit_scale", logit_scale),
+        softcap=0 if softcap is None else positive(owner, "softcap", softcap),
+    )
+
+
 def number_or_array(name: str, value: Any, most: float, wanted: str) -> tuple[float, Any]:
     """Split a setting of `sample` into a checked number and an array. One of them is unused."""
     if hasattr(value, "__dlpack_device__") and getattr(value, "ndim", 1) > 0:
@@ -127,7 +138,9 @@ class Calls:
 
     def _top_k(self, call: Call, k: int) -> int:
         most = self._engine.shortlist.max_k
-        call.require(k <= most, "k is at most 1024, and the vocabulary size.", f"k <= {most}", k=k)
+        call.require(
+            k <= most, f"k is at most {MAX_K}, and the vocabulary size.", f"k <= {most}", k=k
+        )
         tokens = self._ranking(call, k)
         call.expect("values", (tokens, k))
         call.expect("ids", (tokens, k))
@@ -136,7 +149,7 @@ class Calls:
         return tokens
 
     def _sample(self, call: Call, top_k: int, greedy: bool) -> tuple[int, int]:
-        call.require(top_k <= 1024, "top_k is at most 1024.", "top_k <= 1024", top_k=top_k)
+        call.require(top_k <= MAX_K, f"top_k is at most {MAX_K}.", f"top_k <= {MAX_K}", top_k=top_k)
         k = 1 if greedy else min(top_k, self._engine.rows)
         tokens = self._ranking(call, k)
         for name in ("output", "temperature", "top_p"):

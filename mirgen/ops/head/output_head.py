@@ -9,16 +9,22 @@ from mirgen.errors import ArgumentError, FileError
 from mirgen.ops.common import token_rows
 from mirgen.ops.head import storage
 from mirgen.ops.head.bounded import Bounded
-from mirgen.ops.head.calls import Calls, check_weight, number_or_array, place_of, positive
+from mirgen.ops.head.calls import (
+    Calls,
+    check_weight,
+    number_or_array,
+    place_of,
+    positive,
+    sampler_for,
+)
 from mirgen.ops.head.engine import Work
 from mirgen.ops.head.engines import ENGINES, misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
-from mirgen.ops.head.planner import HeadPlan, Policy, plan_for
+from mirgen.ops.head.planner import HeadPlan, Policy, check_policy, plan_for
 from mirgen.ops.head.survey import fingerprint, survey
 from mirgen.runtime import ArrayT, Stream, libraries, scalars
 from mirgen.runtime.place import Place
 from mirgen.runtime.replay import run_chain
-from mirgen_kernels._sampler import Sampler
 
 
 class OutputHead(Generic[ArrayT]):
@@ -53,8 +59,7 @@ class OutputHead(Generic[ArrayT]):
     ) -> None:
         columns, rows, place = check_weight("OutputHead", weight, bias, calibration)
         seed = scalars.converter("OutputHead", "seed", "u64")(seed)
-        if not isinstance(policy, Policy | None):
-            raise ArgumentError(f"OutputHead: policy must be a mirgen.ops.Policy, got {policy!r}")
+        check_policy("OutputHead", policy)
         if execution is None:
             plan = plan_for(place, policy, columns, rows)
         else:
@@ -81,10 +86,7 @@ class OutputHead(Generic[ArrayT]):
             raise ArgumentError(f"OutputHead: {why}")
         self._plan, self._bias, self._device = plan, bias, place.device
         self._sigmas = positive("OutputHead", "sigmas", sigmas)
-        self._sampler = Sampler(
-            logit_scale=positive("OutputHead", "logit_scale", logit_scale),
-            softcap=0 if softcap is None else positive("OutputHead", "softcap", softcap),
-        )
+        self._sampler = sampler_for("OutputHead", logit_scale, softcap)
         self._engine = engine = ENGINES[plan.execution](*shape)
         self._calls = Calls(engine)
         if isinstance(engine, Bounded):

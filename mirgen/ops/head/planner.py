@@ -183,6 +183,12 @@ class Planner:
         return HeadPlan(execution, "tuned", f"{gain}, and {kind}")
 
 
+def check_policy(owner: str, policy: object) -> None:
+    """Refuse anything but a `Policy` or None."""
+    if not isinstance(policy, Policy | None):
+        raise ArgumentError(f"{owner}: policy must be a mirgen.ops.Policy, got {policy!r}")
+
+
 def plan_for(place: Place, policy: Policy | None, columns: int, rows: int) -> HeadPlan:
     """Plan for the card that a weight is on."""
     hardware = Hardware(place.backend.compute_capability, place.backend.card)
