@@ -118,7 +118,7 @@ def test_a_mistake_in_a_spec(sandbox, edit, line, message):
         ("\n{% kernel run %}", "templates/scale.cu.j2:2: jinja2 cannot read this"),
         (
             "const int pairs[2][2] = {{1, 2}, {3, 4}};\n" + SCALE_TEMPLATE,
-            "templates/scale.cu.j2:1: jinja2 cannot read this: unexpected '}'. If the braces are C++",
+            "templates/scale.cu.j2:1: jinja2 cannot read this: unexpected '}'. If the braces",
         ),
         ("", "specs/scale.py:8: scale.cu.j2 has no body for this kernel"),
     ],

@@ -17,7 +17,8 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from mirgen.integrations.torch.head import MAX_K, Head
+from mirgen.integrations.torch.head import Head
+from mirgen.ops.head.calls import MAX_K
 from mirgen.runtime.backend import EMULATOR
 
 # In this order, each at most once.
