@@ -43,6 +43,16 @@ class Section:
     facts: dict[str, int] = attrs.Factory(dict)
 
 
+@attrs.frozen
+class _Replay:
+    graph: Any
+    captured: object
+    """Keeps alive the arrays that the graph reads."""
+
+    def __call__(self) -> None:
+        self.graph.replay()
+
+
 @functools.cache
 def torch() -> Any:
     """Return PyTorch if it is installed and can use the GPU, or else None."""
@@ -86,8 +96,14 @@ class Bench:
     def time(self, call: Callable[[int], object], *, peer: bool = False) -> float:
         """Return the microseconds of one call: the median over replays of a graph of `CALLS`.
 
-        `call` gets its index in the graph. L2 is flushed before each replay, which also keeps the
-        GPU busy while the replay is launched. A peer is captured by PyTorch.
+        L2 is flushed before each replay, which also keeps the GPU busy while it is launched.
+        """
+        return self.time_in_turns(self.capture(call, peer=peer))[0]
+
+    def capture(self, call: Callable[[int], object], *, peer: bool = False) -> Callable[[], object]:
+        """Return the replay of a graph of `CALLS`.
+
+        `call` gets its index in the graph. A peer is captured by PyTorch.
         """
         call(0)
         cupy().cuda.runtime.deviceSynchronize()
@@ -100,15 +116,18 @@ class Bench:
             with mirgen.capture() as graph:
                 for index in range(CALLS):
                     call(index)
-        return self._median(graph.replay)
+        return _Replay(graph, call)
 
     def time_eagerly(self, call: Callable[[int], object]) -> float:
         """Return the microseconds of one call, launched without a graph."""
-        return self._median(lambda: [call(index) for index in range(CALLS)])
+        return self.time_in_turns(lambda: [call(index) for index in range(CALLS)])[0]
 
-    def _median(self, all_calls: Callable[[], object]) -> float:
-        all_calls()
-        return statistics.median(self.time_once(all_calls) for _ in range(REPLAYS)) / CALLS
+    def time_in_turns(self, *contenders: Callable[[], object]) -> list[float]:
+        """Return the median microseconds of a call, for contenders that each launch `CALLS`."""
+        for all_calls in contenders:
+            all_calls()
+        rounds = [[self.time_once(all_calls) for all_calls in contenders] for _ in range(REPLAYS)]
+        return [statistics.median(times) / CALLS for times in zip(*rounds, strict=True)]
 
     def time_once(self, call: Callable[[], object]) -> float:
         """Flush L2, and return the microseconds of the work that `call` launches."""

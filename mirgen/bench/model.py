@@ -6,7 +6,7 @@ import functools
 import inspect
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -111,8 +111,8 @@ def _measure(bench: Bench, name: str, model: Any) -> Section:
     ids = torch.randint(model.config.vocab_size, (1, PROMPT), device=model.device)
     with checking(name):
         differences = check(model, ids)
-    steps = {each: _time_step(bench, variant(model, each), ids) for each in BUILT_IN}
-    best = min(steps, key=steps.__getitem__)
+    peers = [_capture_step(bench, variant(model, each), ids) for each in BUILT_IN]
+    _, best, peer = min(zip(bench.time_in_turns(*peers), BUILT_IN, peers, strict=True))
     changed = {
         "the experts": variant(model, experts.NAME),
         "the head": variant(model, best, Policy()),
@@ -121,9 +121,13 @@ def _measure(bench: Bench, name: str, model: Any) -> Section:
             model, experts.NAME, Policy("throughput", "experimental")
         ),
     }
+    # The gap between a graph's kernels can change within a process, so all must be timed together.
+    before, *after = bench.time_in_turns(
+        peer, *(_capture_step(bench, other, ids) for other in changed.values())
+    )
     results = [
-        Result(f"a step in a graph, {what}", _time_step(bench, other, ids), 0, best, steps[best])
-        for what, other in changed.items()
+        Result(f"a step in a graph, {what}", step, 0, best, before)
+        for what, step in zip(changed, after, strict=True)
     ]
     times = _time_generate([changed["both"], model, *(variant(model, e) for e in BUILT_IN)], ids)
     results.append(Result("a token of generate", times[0], 0, "the best built in", min(times[1:])))
@@ -135,7 +139,7 @@ def _measure(bench: Bench, name: str, model: Any) -> Section:
     return Section(f"{name}, {LAYERS} layers", results, facts)
 
 
-def _time_step(bench: Bench, model: Any, ids: Any) -> float:
+def _capture_step(bench: Bench, model: Any, ids: Any) -> Callable[[], object]:
     """Each step takes another token after the same prompt, as greedy `generate` would."""
     keyword = (
         "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
@@ -154,7 +158,7 @@ def _time_step(bench: Bench, model: Any, ids: Any) -> float:
 
     head = model.get_output_embeddings()
     with head._narrowed(1) if hasattr(head, "_narrowed") else contextlib.nullcontext():
-        return bench.time(step, peer=True)
+        return bench.capture(step, peer=True)
 
 
 def _time_generate(models: list[Any], ids: Any) -> list[float]:
