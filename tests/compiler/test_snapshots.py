@@ -34,3 +34,11 @@ def test_the_output_does_not_depend_on_how_or_where_files_are_saved(
         if path.is_file() and path.suffix != ".pyc":
             path.write_bytes(start + path.read_bytes().replace(b"\n", ending))
     assert drift(copy) == ""
+
+
+def test_accented_comments_change_nothing(tmp_path):
+    copy = shutil.copytree(SNAPSHOTS[0], tmp_path / "copy")
+    for pattern, comment in (("specs/*.py", "# café\n"), ("templates/*.j2", "{# café #}\n")):
+        (path,) = copy.glob(pattern)
+        path.write_bytes(path.read_bytes() + comment.encode())
+    assert drift(copy) == ""

@@ -92,7 +92,9 @@ def test_ties_go_to_the_lower_id(device, execution, tokens):
     assert device.numpy(ids).tolist() == [[0, 1]] * tokens
 
 
-@pytest.mark.parametrize("execution", ["bf16", "fp8_block_refined"])
+@pytest.mark.parametrize(
+    "execution", ["bf16", "fp8_block_refined", "auto_refined", "int8_bounded", "int4_bounded"]
+)
 def test_logits_that_bf16_would_merge_are_told_apart(device, execution):
     weight, x = column_weight([8, 8])
     weight[:2, 1], x[1] = (0.205, 0.213), 1
@@ -105,9 +107,21 @@ def test_logits_that_bf16_would_merge_are_told_apart(device, execution):
 @every_execution
 def test_a_hidden_state_of_nan_gives_ids_inside_the_vocabulary(device, random, execution):
     head = OutputHead(device.array(normal(random, (ROWS, COLUMNS))), execution)
-    values, ids = head.top_k(device.array(np.full(COLUMNS, np.nan), "bf16"), 3)
+    x = device.array(np.full(COLUMNS, np.nan), "bf16")
+    values, ids = head.top_k(x, 3)
     assert device.numpy(ids).tolist() == [0, 1, 2]
     assert np.isnan(device.numpy(values)).all()
+    for settings in ({"temperature": 0}, {"generator": device.array([1, 0], "i64")}):
+        assert 0 <= device.numpy(head.sample(x, **settings)).item() < ROWS
+
+
+def test_no_tokens_are_refused_and_the_next_call_works(device):
+    weight, x = column_weight([1, 2])
+    head, batch = OutputHead(device.array(weight)), device.array([x])
+    for call in (head.logits, lambda x: head.top_k(x, 1), lambda x: head.sample(x, temperature=0)):
+        with pytest.raises(mirgen.ArgumentError, match="tokens must be at least 1"):
+            call(batch[:0])
+    assert device.numpy(head.sample(batch, temperature=0)).tolist() == [1]
 
 
 def test_top_k_takes_a_long_batch_in_passes(device, random):

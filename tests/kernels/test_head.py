@@ -5,6 +5,7 @@ import pytest
 import mirgen
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen_kernels import BlockFp8Linear, DenseVector
+from mirgen_kernels._row_fp8_linear import RowFp8Linear
 from tests.kernels import head_checks
 from tests.kernels.data import BF16, head_weight, normal
 
@@ -59,13 +60,27 @@ def test_a_nan_spoils_only_its_own_row_and_token(device, random):
     assert_close(DENSE.execute(device.array(x), device.array(weight)), expected, terms=terms)
 
 
-def test_quantize_at_the_edges(device):
+def edge_weight(columns):
     limits = ml_dtypes.finfo(BF16)
-    source = np.zeros((21, 512), BF16)
+    source = np.zeros((21, columns), BF16)
     source[1, :4] = limits.max, -limits.max, 1, limits.max / 2
     source[2, :3] = limits.smallest_subnormal, -limits.smallest_subnormal, 0
     source[3, :128] = np.arange(128, dtype=np.uint16).view(BF16)
     source[4, :4] = 448, -446, 2**-9, 2**-10
+    return source
+
+
+def test_quantize_rows_at_the_edges(device):
+    family = RowFp8Linear.examples()["rounded"]
+    source = edge_weight(family.input_features)
+    codes, scales = map(device.numpy, family.quantize(device.array(source))[:2])
+    assert not codes[0].any() and codes[1, :2].tolist() == codes[4, :2].tolist() == [0x7E, 0xFE]
+    assert np.isfinite(references.dequantize_rows(codes, scales)).all()
+    assert_same_bits(codes, references.quantize_rows(source, has_residual=False)["weight"])
+
+
+def test_quantize_at_the_edges(device):
+    source = edge_weight(LINEAR.input_features)
     codes, scales = map(device.numpy, LINEAR.quantize(device.array(source)))
     assert not codes[0].any() and (scales[0] == 1).all()
     assert codes[1, :2].tolist() == codes[2, :2].tolist() == [0x7E, 0xFE]

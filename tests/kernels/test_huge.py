@@ -50,13 +50,15 @@ def test_the_last_rows_of_a_weight_past_2_to_the_31(cupy, random, execution):
     assert_close(values, expected[best], terms=terms[best])
 
 
-@pytest.mark.parametrize("execution", ["fp8_block_refined", "int8_bounded"])
+@pytest.mark.parametrize("execution", ["bf16", "fp8_block_refined", "int8_bounded", "int4_bounded"])
 def test_70000_tokens_through_a_head(cupy, random, execution):
     weight, x = normal(random, (100, 64)), normal(random, (70_000, 64))
     head = OutputHead(cupy.asarray(weight), execution)
     expected, terms = references.product(x, weight)
     assert_close(head.logits(cupy.asarray(x)), expected, terms=terms)
-    assert_close(head.top_k(cupy.asarray(x), 1)[0][:, 0], expected.max(1), terms=terms.max(1))
+    values, ids = head.top_k(cupy.asarray(x), 1)
+    assert_close(values[:, 0], expected.max(1), terms=terms.max(1))
+    assert_same_bits(head.sample(cupy.asarray(x), temperature=0), ids.get()[:, 0])
 
 
 @pytest.mark.parametrize("transposed", [False, True])

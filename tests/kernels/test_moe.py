@@ -160,6 +160,20 @@ def test_a_long_batch_goes_in_chunks(device, random, monkeypatch, sizes):
     run(device, random, layer, moe, 25)
 
 
+def test_no_tokens_are_refused_and_the_next_call_works(device, random):
+    layer, moe = make(device, random)
+    arrays = normal(random, (1, 72)), *routes(layer.family, random, 1)
+    with pytest.raises(mirgen.ArgumentError, match="tokens must be at least 1"):
+        moe(*(device.array(array)[:0] for array in arrays))
+    run(device, random, layer, moe, 1)
+
+
+def test_a_kernel_refuses_more_tokens_than_its_grid_holds(device):
+    family = SelectedDenseMoe(input_features=8, output_features=8, expert_count=2, selected_count=1)
+    with pytest.raises(mirgen.ArgumentError, match="65535"):
+        family.finalize(device.array(np.zeros((70_000, 1, 8), "f4")))
+
+
 def test_the_workspace_is_bounded_and_never_shrinks(emulator):
     down, gate_up = np.empty((4, 2880, 2880), BF16), np.empty((4, 5760, 2880), BF16)
     moe = Moe(gate_up=gate_up, down=down, layout="fused_contiguous")

@@ -24,6 +24,12 @@ import time
 from mirgen.runtime import nvrtc
 nvrtc.compile_afresh = lambda *_: print("compiling", flush=True) or time.sleep(200)
 """
+HALF_WRITTEN = """
+import pathlib, time
+def stall(path, data, write=pathlib.Path.write_bytes):
+    write(path, data[:100]), print("writing", flush=True), time.sleep(200)
+pathlib.Path.write_bytes = stall
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -110,20 +116,25 @@ def test_a_folder_that_cannot_be_written_warns_once(sandbox, tmp_path, compiles)
     assert len(compiles) == 2
 
 
-def test_eight_processes_on_a_cold_cache_after_one_was_killed(folder):
+def test_eight_processes_on_a_cold_cache_while_others_are_killed(folder):
     def start(script):
         variables = environment(MIRGEN_CACHE_DIR=folder)
         return subprocess.Popen(
             [sys.executable, "-c", script], env=variables, stdout=subprocess.PIPE
         )
 
-    with start(STUCK + COMPILE) as killed:
-        assert killed.stdout.readline() == b"compiling\n"
-        killed.kill()
-    processes = [start(COMPILE) for _ in range(8)]
+    with start(STUCK + COMPILE) as compiling, start(HALF_WRITTEN + COMPILE) as writing:
+        reached = [victim.stdout.readline() for victim in (compiling, writing)]
+        processes = [start(COMPILE) for _ in range(8)]
+        # One must finish while both still hold whatever they have taken.
+        processes[0].wait(timeout=150)
+        compiling.kill()
+        writing.kill()
+    assert reached == [b"compiling\n", b"writing\n"]
     outputs = {process.communicate(timeout=200)[0] for process in processes}
     assert [process.returncode for process in processes] == [0] * 8
-    assert len(outputs) == len(list(folder.iterdir())) == 1
+    assert len(outputs) == 1
+    assert sorted(path.suffix for path in folder.iterdir()) == [cache.SUFFIX, ".partial"]
 
 
 def test_an_error_names_the_template_s_line_through_includes_and_loops(sandbox):

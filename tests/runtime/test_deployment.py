@@ -8,7 +8,7 @@ import pytest
 
 import mirgen
 from mirgen.ops import moe_chain
-from mirgen.runtime import profile
+from mirgen.runtime import cache, profile
 from mirgen_kernels import SelectedDenseMoe
 from tests.projects import SCALE_SPEC, command, python, refusal
 
@@ -38,6 +38,10 @@ def fill(sandbox, folder, *arguments):
     return result.stdout
 
 
+def cubin_in(entry):
+    return cache.read(entry).split(b"\0", 2)[2]
+
+
 def test_a_filled_cache_moves_and_serves_with_no_compiler(sandbox, load, tmp_path):
     fill(sandbox, tmp_path / "made", "--geometry", "width=7", "--geometry", "width=9")
     moved = shutil.move(tmp_path / "made", tmp_path / "moved")
@@ -56,19 +60,31 @@ def test_a_filled_cache_moves_and_serves_with_no_compiler(sandbox, load, tmp_pat
 def test_a_truncated_entry_is_compiled_again_or_named(sandbox, load, tmp_path):
     fill(sandbox, tmp_path / "cache")
     (entry,) = (tmp_path / "cache").iterdir()
-    whole = entry.read_bytes()
+    whole, image = entry.read_bytes(), cubin_in(entry)
     entry.write_bytes(whole[:-9])
     assert (
         "is damaged in" in load("{}", MIRGEN_CACHE_DIR=entry.parent, MIRGEN_ALLOW_COMPILE=0).stderr
     )
     assert load("{}", MIRGEN_CACHE_DIR=entry.parent).returncode == 0
-    assert len(entry.read_bytes()) > len(whole) - 9
+    assert cubin_in(entry) == image
 
 
-def test_a_cache_that_cannot_be_written(sandbox, load):
-    folder = sandbox.root / "pyproject.toml" / "cache"
-    result = load("{}", MIRGEN_CACHE_DIR=folder)
+TWICE = """
+import mirgen_kernels
+from mirgen.runtime import nvrtc
+real = nvrtc.compile_afresh
+nvrtc.compile_afresh = lambda unit, arch: print(arch) or real(unit, arch)
+unit = next(mirgen_kernels.DenseCast().f32_to_bf16._units())
+assert all(nvrtc.compile_unit(unit, arch).image for arch in ("sm_80", "sm_90") * 2)
+"""
+
+
+def test_a_cache_that_cannot_be_written(sandbox):
+    folder = sandbox.scale().root / "pyproject.toml" / "cache"
+    result = python("-W", "always", "-c", TWICE, MIRGEN_CACHE_DIR=folder)
     assert result.returncode == 0 and result.stderr.count("cannot write its compile cache") == 1
+    assert result.stdout == "sm_80\nsm_90\n"
+    sandbox.build()
     arguments = "compile", "--arch", "sm_90", "--cache-dir", folder
     assert "cannot be written" in refusal(*arguments, cwd=sandbox.root)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.ops import OutputHead
+from mirgen.ops import Moe, OutputHead
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen_kernels import DenseCast, DenseVector
 from tests.kernels.data import BF16, normal
@@ -23,6 +23,17 @@ VALUES = np.arange(256, dtype=np.float32)
 @pytest.fixture
 def weight(random):
     return normal(random, (ROWS, COLUMNS))
+
+
+@pytest.fixture
+def layer(cupy, random):
+    gate, up, down = map(cupy.asarray, normal(random, (3, 4, 64, 64), scale=0.1))
+    return Moe(gate=gate, up=up, down=down)
+
+
+def routed(cupy, random, tokens):
+    ids, routing = random.integers(0, 4, (tokens, 2)), normal(random, (tokens, 2), "f32")
+    return [cupy.asarray(array) for array in (normal(random, (tokens, 64)), ids, routing)]
 
 
 def best_ids(x, weight, k=5):
@@ -95,6 +106,36 @@ def test_an_omitted_workspace_belongs_to_the_given_stream(cupy, random, weight):
     stream.synchronize()
     assert_same_bits(ids, best_ids(x, weight))
     assert all((other == 7).all() for other in others)
+
+
+def test_a_layer_s_omitted_workspace_belongs_to_the_given_stream(cupy, random, layer):
+    arrays, stream = routed(cupy, random, 9), cupy.cuda.Stream(non_blocking=True)
+    expected = layer(*arrays).get()
+    with stream:
+        stall(cupy)
+    output = layer(*arrays, stream=stream)
+    others = [cupy.full(layer.workspace_elements(9, 2), 7, np.uint32) for _ in range(4)]
+    stream.synchronize()
+    assert_same_bits(output, expected)
+    assert all((other == 7).all() for other in others)
+
+
+def test_a_layer_s_graph_outlives_a_prefill_and_other_allocations(cupy, random, layer):
+    arrays = routed(cupy, random, 1)
+    with mirgen.capture() as graph:
+        stream = cupy.cuda.get_current_stream()
+        output = layer(*arrays)
+    for _ in range(3):
+        gc.collect()
+        with stream:
+            others = [cupy.full(layer.workspace_elements(1, 2), 7, np.uint32) for _ in range(4)]
+        layer(*routed(cupy, random, 3000))
+        arrays[0].set(normal(random, (1, 64)))
+        cupy.cuda.runtime.deviceSynchronize()
+        graph.replay()
+        assert_same_bits(output, layer(*arrays))
+        assert all((other == 7).all() for other in others)
+        cupy.get_default_memory_pool().free_all_blocks()
 
 
 def test_given_outputs_mean_no_allocation(cupy, random, weight):
@@ -200,6 +241,22 @@ def test_eight_threads_share_one_head(cupy, random, weight, execution):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(8))) == [{row} for row in range(8)]
+
+
+def test_eight_threads_share_one_kernel_and_one_layer(cupy, random, layer):
+    inputs = [routed(cupy, random, tokens) for tokens in (1, 1, 1, 3, 3, 9, 30, 30)]
+    expected = [layer(*arrays).get() for arrays in inputs]
+
+    def work(index):
+        with cupy.cuda.Stream(non_blocking=True):
+            values = cupy.asarray(VALUES + index)
+            results = [(layer(*inputs[index]), CAST.f32_to_bf16(values)) for _ in range(100)]
+            for mixed, cast in results:
+                assert_same_bits(mixed.get(), expected[index])
+                assert_same_bits(cast.get(), (VALUES + index).astype(BF16))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
 
 
 def test_a_thread_that_has_never_touched_cuda(cupy):
