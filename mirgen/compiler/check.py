@@ -164,8 +164,8 @@ def _check_kernel(family: Family, kernel: Kernel, problems: Problems) -> None:
             break
     if launch.resident.arguments() or (not launch.has_bounds and launch.resident.leaf != 0):
         problems.add(launch.location, "with `resident`, it and the block depend on fields only")
-    for index, buffer in enumerate(kernel.buffers):
-        if fault := _buffer_fault(buffer, kernel.buffers[:index], kernel.buffers):
+    for buffer in kernel.buffers:
+        if fault := _buffer_fault(buffer, kernel.buffers):
             problems.add(buffer.location, f"`{buffer.name}`: {fault}")
 
 
@@ -205,11 +205,8 @@ def _check_references(kernel: Kernel, problems: Problems) -> None:
             )
 
 
-def _buffer_fault(buffer: Buffer, earlier: Sequence[Buffer], every: Sequence[Buffer]) -> str:
-    names = [other.name for other in earlier]
+def _buffer_fault(buffer: Buffer, every: Sequence[Buffer]) -> str:
     inputs = [other.name for other in every if other.role == "in"]
-    if isinstance(buffer.dtypes, str) and buffer.dtypes not in names:
-        return f"SameAs must name an earlier buffer.{suggestion(buffer.dtypes, names)}"
     if buffer.may_alias is not None and buffer.may_alias not in inputs:
         return f"may_alias must name an In buffer.{suggestion(buffer.may_alias, inputs)}"
     if buffer.align not in [1 << bits for bits in range(9)]:

@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ import attrs
 
 from mirgen import dsl
 from mirgen.compiler import annotations, load, model, operations
-from mirgen.compiler.diagnostics import Location, Problem
+from mirgen.compiler.diagnostics import Location, Problem, suggestion
 from mirgen.compiler.evaluate import SELF, Evaluator, Frame
 from mirgen.compiler.expressions import Expr, Type
 from mirgen.compiler.inference import order_steps
@@ -81,7 +81,7 @@ def lift_kernel(
     result = evaluator.run(body, frame)
     if not (isinstance(result, Record) and result.kind is dsl.Kernel):
         raise Problem(where, f"`{name}` must return a Kernel, not {describe(result)}")
-    signature = tuple(
+    signature = _with_leaders(
         _number(key, symbol)
         if isinstance(symbol, Record) and symbol.kind in (dsl.Scalar, dsl.Stride)
         else _buffer(key, symbol, result.location)
@@ -193,6 +193,26 @@ def _buffer(name: str, symbol: Symbol, kernel: Location) -> model.Buffer:
         )
     except Unsupported as error:
         raise Problem(symbol.location, str(error)) from None
+
+
+def _with_leaders(
+    parameters: Iterable[model.Buffer | model.Scalar],
+) -> tuple[model.Buffer | model.Scalar, ...]:
+    """Follow each chain of `SameAs` to the buffer that has dtypes of its own."""
+    signature = {each.name: each for each in parameters}
+    buffers = {name: each for name, each in signature.items() if isinstance(each, model.Buffer)}
+    for buffer in buffers.values():
+        chain = [buffer.name]
+        while isinstance(name := buffers[chain[-1]].dtypes, str):
+            where = buffers[chain[-1]].location
+            if name not in buffers:
+                raise Problem(where, f"there is no buffer `{name}`.{suggestion(name, buffers)}")
+            if name in chain:
+                cycle = " -> ".join([*chain, name])
+                raise Problem(where, f"SameAs goes in a circle, {cycle}: give one of them a dtype")
+            chain.append(name)
+            signature[buffer.name] = attrs.evolve(buffer, dtypes=name)
+    return tuple(signature.values())
 
 
 def _number(name: str, record: Record) -> model.Scalar:

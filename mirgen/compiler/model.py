@@ -73,7 +73,7 @@ class Buffer:
     name: str
     role: Role
     dtypes: tuple[DType, ...] | str
-    """The dtypes that fit, or the name of the buffer whose dtype it has."""
+    """The dtypes that fit, or the name of a buffer that has such a list, whose dtype it has."""
     shape: tuple[Expr, ...]
     location: Location
     align: int = 1
@@ -184,9 +184,10 @@ class Kernel:
         free = {b.name: b.dtypes for b in self.buffers if isinstance(b.dtypes, tuple)}
         for combination in itertools.product(*free.values()):
             chosen = dict(zip(free, combination, strict=True))
-            dtypes: dict[str, DType] = {}
-            for b in self.buffers:
-                dtypes[b.name] = dtypes[b.dtypes] if isinstance(b.dtypes, str) else chosen[b.name]
+            dtypes = {
+                b.name: chosen[b.dtypes if isinstance(b.dtypes, str) else b.name]
+                for b in self.buffers
+            }
             yield [chosen[name] for name in free if len(free[name]) > 1], dtypes
 
     def planned(self) -> list[Value]:

@@ -9,7 +9,7 @@ from mirgen.dtypes import DType, DTypeChoice
 
 @attrs.frozen
 class SameAs:
-    """The dtype that the call gives an earlier buffer of the same kernel."""
+    """The dtype that the call gives another buffer of the same kernel."""
 
     buffer: str
 

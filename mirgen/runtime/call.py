@@ -123,8 +123,13 @@ class Call:
 
     def _check_shape(self, buffer: Buffer, view: View, shape: tuple[int, ...]) -> None:
         if view.dtype != self.dtype_of(buffer.name):
-            tied = isinstance(buffer.dtypes, str)
-            raise self._mismatch(buffer, shape, f"its dtype follows {buffer.dtypes}" * tied)
+            if not isinstance(buffer.dtypes, str):
+                raise self._mismatch(buffer, shape)
+            # The buffer that it follows may come later, and be the one at fault.
+            leader = self.buffers[buffer.dtypes]
+            if leader.name in self._views and self._views[leader.name].dtype not in leader.dtypes:
+                raise self._mismatch(leader, (None,) * len(leader.axes))
+            raise self._mismatch(buffer, shape, f"its dtype follows {leader.name}")
         size = math.prod(shape)
         if self._is_flat(buffer, view):
             if view.size < size or (view.size > size and not buffer.at_least):

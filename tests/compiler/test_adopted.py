@@ -5,7 +5,7 @@ import pytest
 
 import mirgen
 from mirgen.runtime import nvrtc
-from mirgen.testing import assert_close
+from mirgen.testing import assert_close, assert_same_bits
 from tests.projects import PRELUDE
 
 SOURCE = """\
@@ -177,3 +177,24 @@ def test_a_mistake_in_the_spec(sandbox, edits, message):
     with pytest.raises(mirgen.SpecError) as error:
         project(sandbox, spec).build()
     assert message in str(error.value)
+
+
+def test_an_output_that_comes_first_follows_a_later_input(sandbox, device):
+    source = "template <class T> __global__ void copy(T* out, const T* x) { out[0] = x[0]; }"
+    spec = """\
+@family(source="legacy/blas.cu")
+@attrs.frozen(kw_only=True)
+class Blas:
+    @kernel(function="copy<x_type>")
+    def copy(self) -> Kernel:
+        launch = Launch(grid=1, block=1)
+        return Kernel(out=Out(SameAs("x"), 1), x=In(f32 | i32, 1), launch=launch)
+"""
+    copy = project(sandbox, spec, source).load().Blas().copy
+    single, whole, double = (device.array([7], dtype) for dtype in ("f32", "i32", "f64"))
+    for x in (single, whole):
+        assert_same_bits(copy(x), x)
+    with pytest.raises(mirgen.ArgumentError, match=r"out must be i32.*its dtype follows x"):
+        copy(whole, single)
+    with pytest.raises(mirgen.ArgumentError, match=r"x must be f32\|i32\[.*got f64"):
+        copy(double, whole)
