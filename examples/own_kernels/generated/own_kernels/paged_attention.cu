@@ -14,16 +14,29 @@
 #include <cmath>
 
 #line 1 "mirgen/reduce.cuh"
-// Combines a value of each thread. The order is fixed, so every run gives the same bits.
+// Combines a value of each thread: a number, or a plain struct. The order is fixed, so every run
+// gives the same bits. `combine(a, b)` must equal `combine(b, a)`.
 
-#line 4 "mirgen/reduce.cuh"
+#line 5 "mirgen/reduce.cuh"
 namespace mirgen {
 
-// Gives each lane the result of its group of Lanes neighbours. The whole warp must call it.
+namespace detail {
+template <class T>
+__device__ __forceinline__ T shuffle_xor(unsigned mask, T value, int step) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (unsigned& word : words) word = __shfl_xor_sync(mask, word, step);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+}  // namespace detail
+
+// Gives each lane the result of its group of Lanes neighbours. All 32 lanes must call it.
 template <int Lanes = 32, class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
 #pragma unroll
-    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
+    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, detail::shuffle_xor(~0u, value, step));
     return value;
 }
 
@@ -32,17 +45,27 @@ __device__ __forceinline__ T warp_sum(T value) {
     return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
 }
 
-// Gives every thread the block's result. The whole block must call it, and be whole warps along x.
+// Gives every thread the block's result. The whole block must call it, and may have any shape.
 template <class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     __shared__ T shares[32];
-    value = warp_reduce(value, combine);
+    const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((thread | 31) < threads) {
+        value = warp_reduce(value, combine);
+    } else {
+        // The last warp lacks some lanes, and only its first gets the whole result.
+        for (int step = 16; step > 0; step /= 2) {
+            const T other = detail::shuffle_xor((1u << threads % 32) - 1, value, step);
+            if ((thread ^ step) < threads) value = combine(value, other);
+        }
+    }
     // An earlier call may still be reading.
     __syncthreads();
-    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = value;
+    if (thread % 32 == 0) shares[thread / 32] = value;
     __syncthreads();
     value = shares[0];
-    for (unsigned warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, shares[warp]);
+    for (unsigned warp = 1; 32 * warp < threads; ++warp) value = combine(value, shares[warp]);
     return value;
 }
 
@@ -55,7 +78,7 @@ __device__ __forceinline__ T block_sum(T value) {
 
 #line 5 "templates/paged_attention.cu.j2"
 // A block owns one KV head of one sequence, and a warp one query head. The softmax is kept running.
-#line 59 "paged_attention.cu"
+#line 82 "paged_attention.cu"
 // Attend to the first `lengths[b]` tokens of `page_ids[starts[b] : starts[b + 1]]`.
 #if defined(MIRGEN_ENTRY_PagedAttention_decode_bf16)
 #define MIRGEN_ENTRY PagedAttention_decode_bf16
@@ -130,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     for (int i = 0, index = threadIdx.x % 32; index < head_size; ++i, index += 32) {
         output[(sequence * heads + head) * head_size + index] = output_type(total == 0 ? 0 : sum[i] / total);
     }
-#line 134 "paged_attention.cu"
+#line 157 "paged_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -148,16 +148,29 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 #line 1 "mirgen/reduce.cuh"
-// Combines a value of each thread. The order is fixed, so every run gives the same bits.
+// Combines a value of each thread: a number, or a plain struct. The order is fixed, so every run
+// gives the same bits. `combine(a, b)` must equal `combine(b, a)`.
 
-#line 4 "mirgen/reduce.cuh"
+#line 5 "mirgen/reduce.cuh"
 namespace mirgen {
 
-// Gives each lane the result of its group of Lanes neighbours. The whole warp must call it.
+namespace detail {
+template <class T>
+__device__ __forceinline__ T shuffle_xor(unsigned mask, T value, int step) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (unsigned& word : words) word = __shfl_xor_sync(mask, word, step);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+}  // namespace detail
+
+// Gives each lane the result of its group of Lanes neighbours. All 32 lanes must call it.
 template <int Lanes = 32, class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
 #pragma unroll
-    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
+    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, detail::shuffle_xor(~0u, value, step));
     return value;
 }
 
@@ -166,17 +179,27 @@ __device__ __forceinline__ T warp_sum(T value) {
     return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
 }
 
-// Gives every thread the block's result. The whole block must call it, and be whole warps along x.
+// Gives every thread the block's result. The whole block must call it, and may have any shape.
 template <class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     __shared__ T shares[32];
-    value = warp_reduce(value, combine);
+    const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((thread | 31) < threads) {
+        value = warp_reduce(value, combine);
+    } else {
+        // The last warp lacks some lanes, and only its first gets the whole result.
+        for (int step = 16; step > 0; step /= 2) {
+            const T other = detail::shuffle_xor((1u << threads % 32) - 1, value, step);
+            if ((thread ^ step) < threads) value = combine(value, other);
+        }
+    }
     // An earlier call may still be reading.
     __syncthreads();
-    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = value;
+    if (thread % 32 == 0) shares[thread / 32] = value;
     __syncthreads();
     value = shares[0];
-    for (unsigned warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, shares[warp]);
+    for (unsigned warp = 1; 32 * warp < threads; ++warp) value = combine(value, shares[warp]);
     return value;
 }
 
@@ -195,7 +218,7 @@ __device__ void stream_out(void* pointer, const Vector& value) {
 }
 
 // A block owns a row, and a thread OWN vectors of 16 bytes. Each byte is read or written once.
-#line 199 "rms_norm.cu"
+#line 222 "rms_norm.cu"
 // Add x to the residual, in place, and return the normalized sum times the weight.
 #if defined(MIRGEN_ENTRY_RmsNorm_execute_bf16)
 #define MIRGEN_ENTRY RmsNorm_execute_bf16
@@ -260,7 +283,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int j = 0; j < 8; ++j) result[j] = x_type(float(sum[i][j]) * scale * float(result[j]));
         stream_out(y + row + column(i), result);
     }
-#line 264 "rms_norm.cu"
+#line 287 "rms_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
