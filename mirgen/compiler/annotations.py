@@ -6,7 +6,7 @@ import types
 import typing
 
 from mirgen.compiler.diagnostics import Location, Problem
-from mirgen.compiler.expressions import Expr, Type, constant
+from mirgen.compiler.expressions import EnumType, Expr, Type, constant
 from mirgen.compiler.model import Value
 from mirgen.compiler.operations import Unsupported, type_name
 from mirgen.compiler.symbols import enum_type, from_python
@@ -77,6 +77,10 @@ def read_constant(value: object, type_: Type) -> Expr:
     """Wrap a default, or a field of an example."""
     if type_ == "float" and type(value) is int:
         return constant(float(value))
+    if isinstance(type_, EnumType) and type(value) is str:
+        for name, text in type_.members:
+            if text == value:
+                return Expr("constant", type_, leaf=name)
     symbol = from_python(value)
     if not isinstance(symbol, Expr) or symbol.type != type_:
         raise Unsupported(f"{value!r} is not a constant of type {type_name(type_)}")

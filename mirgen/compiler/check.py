@@ -26,8 +26,11 @@ _CUDA_WORDS = frozenset(
     """.split()  # noqa: SIM905
 )
 # Those that a constant might plausibly be called. Constants share their scope.
-_CUDA_FUNCTIONS = frozenset(
-    "ceil clock exp floor j0 j1 jn log log2 norm pow remainder round sqrt y0 y1 yn".split()  # noqa: SIM905
+_CUDA_GLOBALS = frozenset(
+    """
+    ceil clock cos dim3 exp floor half half2 j0 j1 jn log log2 norm pow remainder round rsqrt sin
+    size_t sqrt tanh y0 y1 yn
+    """.split()  # noqa: SIM905
 )
 # What generated Python itself uses in the scopes where a spec's names appear.
 _PYTHON_WORDS = frozenset(
@@ -80,8 +83,8 @@ def _check_family(family: Family, problems: Problems) -> None:
     members = [(device_name(name), where) for name, where in named]
     _check_unique(members, problems)
     for name, where in members:
-        if name in _CUDA_FUNCTIONS:
-            problems.add(where, f"`{name}` is a function of CUDA C++: choose another name")
+        if name in _CUDA_GLOBALS:
+            problems.add(where, f"`{name}` is a function or type of CUDA C++: rename it")
     for kernel in family.kernels:
         own = [(parameter.name, parameter.location) for parameter in kernel.parameters]
         own += [(buffer.name, buffer.location) for buffer in kernel.buffers]

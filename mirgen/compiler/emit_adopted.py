@@ -27,16 +27,18 @@ def adopted_lines(
         )
     own = templates.inline(path)
     text = _COMMENT.sub(" ", "\n".join(line.text for line in own))
-    for kernel in family.kernels:
-        with problems.gathered():
-            _check_names(family, kernel, text)
     checks = OWN_TEMPLATES.get_template("signature.cu.j2").render().splitlines()
     after = [Line(line) for line in checks]
-    return own, after + [line for kernel in family.kernels for line in _checks(family, kernel)]
+    for kernel in family.kernels:
+        with problems.gathered():
+            declared = _declarations(family, kernel, text)
+            _check_names(kernel, declared)
+            after += _checks(family, kernel, declared)
+    return own, after
 
 
-def _check_names(family: Family, kernel: Kernel, text: str) -> None:
-    """Types cannot show that two arrays are swapped, but their names can."""
+def _declarations(family: Family, kernel: Kernel, text: str) -> list[str]:
+    """Return the function's parameters as written, or none unless they plainly match the spec's."""
     name = kernel.function.partition("<")[0].rpartition(":")[2].strip()
     defined = dict(_GLOBAL.findall(text))
     if "##" not in text and not re.search(rf"\b{name}\b", text):
@@ -46,20 +48,25 @@ def _check_names(family: Family, kernel: Kernel, text: str) -> None:
             'another name, write @kernel(function="name")',
         )
     parameters = defined.get(name, "")
-    if re.search("[<(]", parameters):
-        return
-    theirs = [(re.findall(r"\w+", part) or [""])[-1] for part in parameters.split(",")]
-    ours = [each.name for each in kernel.signature]
-    for position, each in enumerate(kernel.signature if len(ours) == len(theirs) else ()):
+    declared = [" ".join(re.findall(r"[\w:*&]+", part)) for part in parameters.split(",")]
+    plain = parameters and not re.search("[<(]", parameters)
+    return declared if plain and len(declared) == len(kernel.signature) else []
+
+
+def _check_names(kernel: Kernel, declared: list[str]) -> None:
+    """Types cannot show that two arrays are swapped, but their names can."""
+    theirs = [(re.findall(r"\w+", part) or [""])[-1] for part in declared]
+    for position, each in enumerate(kernel.signature):
         if each.name in theirs and theirs[position] != each.name:
             raise Problem(
                 each.location,
                 f"`{each.name}` is parameter {position + 1} here, but "
-                f"{theirs.index(each.name) + 1} of `{name}`: list them as {', '.join(theirs)}",
+                f"{theirs.index(each.name) + 1} of `{kernel.function}`: list them as "
+                f"{', '.join(theirs)}",
             )
 
 
-def _checks(family: Family, kernel: Kernel) -> Iterator[Line]:
+def _checks(family: Family, kernel: Kernel, declared: list[str]) -> Iterator[Line]:
     yield from (Line(""), *map(Line, doc_lines(kernel.doc)))
     for index, (chosen, dtypes) in enumerate(kernel.variants()):
         yield Line(
@@ -78,6 +85,7 @@ def _checks(family: Family, kernel: Kernel) -> Iterator[Line]:
             message = (
                 f"parameter {position + 1} of {kernel.function} must be {kind}, for {each.name}"
             )
+            message += f", but is `{declared[position]}`" if declared else ""
             yield _assertion(f"{of}::has<{position}, {kind}>", message, each.location)
     yield Line("#endif")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from mirgen.compiler.diagnostics import Location, Problem, read_text
+from mirgen.compiler.diagnostics import Location, Problem, read_text, suggestion
 
 SHARED_HEADERS = Path(__file__).resolve().parent.parent / "include"
 
@@ -61,7 +61,11 @@ class Inliner:
 
     def _find(self, name: str, origin: Location | None) -> Path | None:
         folders = (origin.path.parent, *self._folders) if origin else self._folders
-        return next(((f / name).resolve() for f in folders if (f / name).is_file()), None)
+        path = next(((f / name).resolve() for f in folders if (f / name).is_file()), None)
+        if path is None and origin and name.startswith("mirgen/"):
+            known = [f"mirgen/{header.name}" for header in SHARED_HEADERS.glob("mirgen/*")]
+            raise Problem(origin, f"mirgen has no such header.{suggestion(name, known)}")
+        return path
 
     def file(self, path: Path) -> Iterator[Line]:
         """`#pragma once` is done here. A header first met under an `#if` may be needed later."""

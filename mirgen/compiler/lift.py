@@ -107,8 +107,6 @@ class _Lifter:
         )
 
     def _lift_fields(self) -> Iterator[model.Value]:
-        if "__attrs_attrs__" not in vars(self._cls):
-            raise Problem(self._location, "a family needs @attrs.frozen(kw_only=True)")
         if "__attrs_post_init__" in self._members:
             where = load.location_of(self._cls, "__attrs_post_init__")
             raise Problem(where, "generated code cannot run this: check fields with a @rule")

@@ -39,7 +39,14 @@ class _KernelTag(jinja2.ext.Extension):
         return _OPERANDS.sub(_HIDDEN_OPERANDS, source)
 
     def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        only_numbers = False
         for token in stream:
+            if token.type == "variable_end" and only_numbers:
+                # jinja2 would turn the initializer `{{1, 2}}` into `(1, 2)`.
+                message = "these `{{ }}` hold only numbers"
+                raise jinja2.TemplateSyntaxError(message, token.lineno, filename=stream.filename)
+            if token.type in ("variable_begin", "name", "string"):
+                only_numbers = token.type == "variable_begin"
             if token.type != "data":
                 yield token
                 continue

@@ -59,6 +59,8 @@ def family(
         raise TypeError(f'trials must name a function, as in "trials.scale:trials", got {trials!r}')
 
     def mark(cls: _Class) -> _Class:
+        if "__attrs_attrs__" not in vars(cls):
+            raise TypeError("a family needs @attrs.frozen(kw_only=True), below @family")
         setattr(cls, FAMILY_MARK, FamilyOptions(template, source, tuple(options), internal, trials))
         members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
         default_by_rules(cls, [m for m in members.values() if getattr(m, ROLE_MARK, "") == "rule"])

@@ -32,7 +32,7 @@ def candidates_of(field: "attrs.Attribute[Any]") -> tuple[int, ...]:
 
 def default_by_rules(cls: Any, rules: Sequence[Callable[[Any], bool]]) -> None:
     """Make a spec choose the tunable fields that are left out, as its generated class will."""
-    fields = [field for field in getattr(cls, "__attrs_attrs__", ()) if candidates_of(field)]
+    fields = [field for field in attrs.fields(cls) if candidates_of(field)]
     if not fields:
         return
     plain = cls.__init__

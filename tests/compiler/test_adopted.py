@@ -97,7 +97,12 @@ def test_the_report_is_of_the_one_function(sandbox):
     ("old", "new", "line", "message"),
     [
         ("float* y) {\n ", "float* y, int more) {\n ", 8, "must have the 5 parameters"),
-        ("int n,", "unsigned n,", 10, "parameter 1 of axpy must be int, for n"),
+        (
+            "int n,",
+            "unsigned n,",
+            10,
+            "parameter 1 of axpy must be int, for n, but is `unsigned n`",
+        ),
         ("float a,", "double a,", 11, "parameter 2 of axpy must be float, for a"),
         ("const float* __r", "float* __r", 12, r"parameter 3 of axpy must be const float\*, for x"),
         ("const float* __r", "const int* __r", 12, "parameter 3 of axpy must be const float"),

@@ -54,7 +54,8 @@ def prop(name, body):
         (member("gain: float = 'x'"), "gain:", "'x' is not a constant of type float"),
         (member("n: int = attrs.field(converter=int)"), "n: int", "must be a plain public field"),
         (member("double: int = 0"), "double:", "`double` is a reserved word of CUDA C++"),
-        (member("y1: int = 0"), "y1:", "`y1` is a function of CUDA C++"),
+        (member("y1: int = 0"), "y1:", "`y1` is a function or type of CUDA C++"),
+        (member(prop("half", "2")), "def half", "`half` is a function or type of CUDA C++"),
         (member("def __attrs_post_init__(self): pass"), "post_init", "check fields with a @rule"),
         (("class Scale", "class Lambda"), "class Lambda", "Python cannot import lambda.py"),
         (("grid=rows", "overlap=True, grid=rows"), "launch=", "must call mirgen::wait_for_prev"),
@@ -70,7 +71,7 @@ def prop(name, body):
         (("y=Out(f32,", "y=Out("), "y=Out", "the first argument of `y` must be a dtype, not int"),
         (("self.width),\n            l", "self.width, align=3),\n l"), "y=Out", "a power of two"),
         (("launch=", "k=rows, launch="), "return Kernel", "A scalar is a parameter of the method"),
-        (("@attrs.frozen(kw_only=True)", ""), "class Scale", "needs @attrs.frozen(kw_only=True)"),
+        (("@attrs.frozen(kw_only=True)", ""), "@family", "needs @attrs.frozen(kw_only=True)"),
         (("@kernel", ""), "class Scale", "Scale has no @kernel method"),
         (("scale.cu.j2", "scael.cu.j2"), "class Scale", "Did you mean `scale.cu.j2`?"),
         (("width: Dim = 4", "width: Dim = four"), "four", "NameError: name 'four' is not defined"),
@@ -120,6 +121,14 @@ def test_a_mistake_in_a_spec(sandbox, edit, line, message):
         (
             "const int pairs[2][2] = {{1, 2}, {3, 4}};\n" + SCALE_TEMPLATE,
             "templates/scale.cu.j2:1: jinja2 cannot read this: unexpected '}'. If the braces",
+        ),
+        (
+            "const float one[1][1] = {{1}};\n" + SCALE_TEMPLATE,
+            "templates/scale.cu.j2:1: jinja2 cannot read this: these `{{ }}` hold only numbers",
+        ),
+        (
+            '#include "mirgen/reduction.cuh"\n' + SCALE_TEMPLATE,
+            "templates/scale.cu.j2:1: mirgen has no such header. Did you mean `mirgen/reduce.cuh`?",
         ),
         ("", "specs/scale.py:8: scale.cu.j2 has no body for this kernel"),
     ],
@@ -212,3 +221,13 @@ def test_a_spec_that_divides_by_zero_is_refused_when_it_is_used(sandbox):
     spec = SCALE_SPEC.replace(*member("@rule\ndef ok(self): return 1 // (self.width - 1) >= 0"))
     with pytest.raises(mirgen.ArgumentError, match=r"Scale\(width=1\): the spec fails on these"):
         sandbox.scale(spec).load().Scale(width=1)
+
+
+def test_an_enum_s_value_serves_in_a_default_and_an_example(sandbox):
+    style = "class Style(enum.StrEnum):\n    NEOX = 'neox'\n    GPTJ = 'gptj'\n"
+    spec = style + SCALE_SPEC.replace(*member("style: Style = 'neox'"))
+    package = sandbox.scale(spec + "EXAMPLES = {'j': Scale(style='gptj')}").load()
+    assert package.Scale().style is package.Style.NEOX
+    assert package.Scale.examples()["j"].style is package.Style.GPTJ
+    sandbox.scale(spec + "EXAMPLES = {'j': Scale(style='other')}")
+    assert "'other' is not a constant of type Style" in failure(sandbox)
