@@ -1,6 +1,7 @@
 """`mirgen compile`."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -71,6 +72,8 @@ def compile_kernels(
             load_families(package, folder), family, geometry or [], "families"
         )
     settings.configure(cache_dir=cache_dir, allow_compile=True)
+    # Here that is an error, which is raised below.
+    warnings.filterwarnings("ignore", "mirgen cannot write its compile cache")
     labels = {unit: label for label, each in chosen for unit in _units(each)}
     jobs = [(unit, name) for unit in labels for name in archs]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

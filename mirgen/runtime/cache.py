@@ -47,8 +47,8 @@ def fetch(name: str, make: Callable[[], bytes], what: str) -> bytes:
             elif not allow_compile():
                 raise CompileError(
                     f"{what} is {'damaged' if os.path.exists(path) else 'not'} in the cache, "  # noqa: PTH110
-                    f"{path.parent}, and compiling is turned off. Add it with `mirgen compile`, or "
-                    "by one run with MIRGEN_ALLOW_COMPILE=1"
+                    f"{path.parent}, and compiling is turned off. Add it by one run with "
+                    "MIRGEN_ALLOW_COMPILE=1 or, for a GPU, with `mirgen compile`"
                 )
             else:
                 payload = make()

@@ -16,7 +16,7 @@ from mirgen.runtime.cuda import INSTALL_HINT, cupy
 from mirgen.runtime.headers import find_headers
 from mirgen.runtime.settings import allow_compile, cache_dir
 from mirgen.runtime.source import Unit
-from mirgen.runtime.standard_headers import HEADERS
+from mirgen.runtime.standard_headers import HEADERS, header_of
 
 _OLDEST_ARCH = 80
 _HOST_CODE = re.compile("cannot open source file|device-side kernel launch|host function")
@@ -61,7 +61,8 @@ def check_arch(arch: str) -> None:
     """Refuse an architecture that mirgen or this NVRTC cannot compile for."""
     major, minor = version()
     known = [number for number in cupy().cuda.nvrtc.getSupportedArchs() if number >= _OLDEST_ARCH]
-    match = re.fullmatch(r"sm_(\d+)[af]?", arch)
+    # A call looks for its device's plain name, so it would never find a cubin for sm_90a.
+    match = re.fullmatch(r"sm_(\d+)", arch)
     if not match or int(match[1]) not in known:
         names = ", ".join(f"sm_{number}" for number in known)
         raise CompileError(
@@ -125,7 +126,7 @@ def compile_afresh(unit: Unit, arch: str) -> Cubin:
         # CuPy drops the cubin's last byte, taking it for the end of a string.
         return Cubin(nvrtc.getCUBIN(program) + b"\0", own, symbol)
     except nvrtc.NVRTCError as error:
-        log = _explained(nvrtc.getProgramLog(program).strip() or str(error), unit.source.text)
+        log = _explained(nvrtc.getProgramLog(program), unit.source.text) or str(error)
         raise CompileError(f"{unit.kernel} does not compile for {arch}:\n{log}") from None
     finally:
         nvrtc.destroyProgram(program)
@@ -135,10 +136,13 @@ def _explained(log: str, text: str) -> str:
     """Print places as `file:line`, and add what to do where that is known."""
 
     def suggest(match: re.Match[str]) -> str:
+        if header := header_of(match[1]):
+            return f"{match[0]}. Add `#include <{header}>`"
         words = set(re.findall(r"[A-Za-z_]\w*", text)) - {match[1]}
         close = difflib.get_close_matches(match[1], sorted(words), n=1, cutoff=0.75)
         return f"{match[0]}. Did you mean `{close[0]}`?" if close else match[0]
 
+    log = re.sub(r"^ptxas info.*\n(    .*\n)*", "", log.replace("\0", ""), flags=re.M).strip()
     log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
     if _HOST_CODE.search(log):
         log += "\nHost code, and headers that only it needs, go under `#ifndef __CUDACC_RTC__`."

@@ -1,5 +1,7 @@
 """Stand-ins for the standard headers that hand-written kernels include, since NVRTC has none."""
 
+import re
+
 _INTEGERS = {
     "int8_t": "signed char",
     "uint8_t": "unsigned char",
@@ -33,3 +35,9 @@ _TEXTS = {
 }
 
 HEADERS = {name: text for stem, text in _TEXTS.items() for name in (f"{stem}.h", f"c{stem}")}
+
+
+def header_of(name: str) -> str | None:
+    """Return the header that defines a name, if one of these does."""
+    defining = (s for s, text in _TEXTS.items() if re.search(rf"(define|using) {name} ", text))
+    return next((f"c{stem}" for stem in defining), None)

@@ -159,7 +159,7 @@ def test_an_error_names_the_template_s_line_through_includes_and_loops(sandbox):
     )
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_999", "90"])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_999", "90", "sm_90a"])
 def test_an_architecture_that_is_not_supported(sandbox, arch):
     with pytest.raises(mirgen.CompileError, match=f"cannot compile for {arch}: .* supports sm_80"):
         nvrtc.compile_unit(unit_of(sandbox), arch)
@@ -195,3 +195,18 @@ def test_the_operands_of_inline_ptx_are_no_jinja2_tag(sandbox):
     unit = unit_of(sandbox, template=SCALE_TEMPLATE.replace("y[i] = 2 * x[i];", load))
     assert load in unit.source.text
     assert nvrtc.compile_unit(unit, "sm_90").image
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("int64_t n = 1;", '"int64_t" is undefined. Add `#include <cstdint>`'),
+        ("y[i] = -INFINITY;", '"INFINITY" is undefined. Add `#include <cmath>`'),
+        ("__shared__ volatile float s[16384]; s[i] = 1;", "sm_90:\nptxas error .* too much shared"),
+    ],
+)
+def test_an_error_of_nvrtc_is_put_plainly(sandbox, line, message):
+    unit = unit_of(sandbox, template=SCALE_TEMPLATE.replace("y[i] = 2 * x[i];", line))
+    with pytest.raises(mirgen.CompileError, match=message) as error:
+        nvrtc.compile_unit(unit, "sm_90")
+    assert "\0" not in str(error.value)

@@ -86,7 +86,8 @@ def test_a_cache_that_cannot_be_written(sandbox):
     assert result.stdout == "sm_80\nsm_90\n"
     sandbox.build()
     arguments = "compile", "--arch", "sm_90", "--cache-dir", folder
-    assert "cannot be written" in refusal(*arguments, cwd=sandbox.root)
+    message = refusal(*arguments, cwd=sandbox.root)
+    assert message == f"error: the cache, {folder}, cannot be written\n"
 
 
 def test_pip_s_headers_are_used_beside_an_older_toolkit(load, tmp_path):
