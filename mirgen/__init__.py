@@ -13,6 +13,8 @@ from mirgen.errors import (
     SpecError,
 )
 
+__version__ = "0.1.0"
+
 __all__ = [
     "ArgumentError",
     "Bound",

@@ -196,3 +196,8 @@ def test_plan_needs_no_gpu():
     assert "name an architecture" in refusal("plan", shape, CUDA_VISIBLE_DEVICES="")
     assert "the shape must be like" in refusal("plan", "0x5", "--arch", "sm_90")
     assert "numerical must be one of" in refusal("plan", shape, "--numerical", "fast")
+
+
+def test_the_version():
+    result = command("--version")
+    assert (result.returncode, result.stdout) == (0, f"mirgen {mirgen.__version__}\n")

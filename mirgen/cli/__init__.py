@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from mirgen import __version__
 from mirgen.cli.bench import bench
 from mirgen.cli.build import build
 from mirgen.cli.cache import cache as show_cache
@@ -34,11 +35,20 @@ app.command()(demo)
 app.command()(bench)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mirgen {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
 def _options(
     context: typer.Context,
     show: Annotated[
         bool, typer.Option("--traceback", help="Show Python's traceback with an error.")
+    ] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show mirgen's version.")
     ] = False,
 ) -> None:
     """Build, compile, tune, try and time CUDA kernels that are declared in Python."""
