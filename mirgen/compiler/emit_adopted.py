@@ -85,7 +85,7 @@ def _checks(family: Family, kernel: Kernel, declared: list[str]) -> Iterator[Lin
             message = (
                 f"parameter {position + 1} of {kernel.function} must be {kind}, for {each.name}"
             )
-            message += f", but is `{declared[position]}`" if declared else ""
+            message += f", but is declared as {declared[position]}" if declared else ""
             yield _assertion(f"{of}::has<{position}, {kind}>", message, each.location)
     yield Line("#endif")
 

@@ -23,7 +23,9 @@ _CONSTRUCTS = {
     r"\bcudaTextureObject_t\b": "textures",
 }
 _INCLUDE = re.compile(r"from (.+?:\d+)[:,]$", re.MULTILINE)
-_BUILT_IN = re.compile(r"__|cuda|tex\d|surf\d|clock")
+_BUILT_IN = re.compile(
+    r"__|cuda|tex\d|surf\d|clock|(erfc?inv|erfcx|normcdfinv|rcbrt|rhypot|r?norm[34]d|cyl_bessel)"
+)
 
 
 def compile_failure(unit: Unit, log: str) -> MirgenError:
@@ -34,6 +36,8 @@ def compile_failure(unit: Unit, log: str) -> MirgenError:
         if includes and not _source_line(unit, place):
             place = includes[0]
             construct = "the header " + re.split('[<>"]', _source_line(unit, place) + "<")[1]
+        elif "<<<" in _source_line(unit, place):
+            construct = "a launch. Host code goes under `#ifndef __CUDACC_RTC__`"
         elif "poisoned" in error["text"]:
             line = _source_line(unit, place)
             construct = next((c for word, c in _CONSTRUCTS.items() if re.search(word, line)), "")

@@ -130,10 +130,13 @@ def harness_library() -> Path:
 
 def kernel_library(unit: Unit) -> Path:
     """Return a unit, compiled. Its function `mirgen_kernel` runs one thread."""
-    command, _ = _compiler(os.environ.get("CXX", ""))
+    command, version = _compiler(os.environ.get("CXX", ""))
     harness, headers = harness_library(), find_host_headers()
     options = [*_KERNEL, *unit.defines()]
     options += [option for option in unit.options() if option.startswith(("-D", "-U", "-I"))]
+    if "Free Software Foundation" in version:
+        # g++ would place an error where the shim defines a macro, and not where it is used.
+        options.append("-ftrack-macro-expansion=0")
     text = host_text(unit)
     key = cache.digest(text, options, _LINK, unit.outside_headers(), harness.name, headers.version)
 

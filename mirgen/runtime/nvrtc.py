@@ -142,7 +142,7 @@ def _explained(log: str, text: str) -> str:
         close = difflib.get_close_matches(match[1], sorted(words), n=1, cutoff=0.75)
         return f"{match[0]}. Did you mean `{close[0]}`?" if close else match[0]
 
-    log = re.sub(r"^ptxas info.*\n(    .*\n)*", "", log.replace("\0", ""), flags=re.M).strip()
+    log = re.sub(r"^ptxas (info| +\.).*\n?", "", log.replace("\0", ""), flags=re.M).strip()
     log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
     if _HOST_CODE.search(log):
         log += "\nHost code, and headers that only it needs, go under `#ifndef __CUDACC_RTC__`."

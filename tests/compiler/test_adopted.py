@@ -101,7 +101,7 @@ def test_the_report_is_of_the_one_function(sandbox):
             "int n,",
             "unsigned n,",
             10,
-            "parameter 1 of axpy must be int, for n, but is `unsigned n`",
+            "parameter 1 of axpy must be int, for n, but is declared as unsigned n",
         ),
         ("float a,", "double a,", 11, "parameter 2 of axpy must be float, for a"),
         ("const float* __r", "float* __r", 12, r"parameter 3 of axpy must be const float\*, for x"),

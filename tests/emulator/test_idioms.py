@@ -1,5 +1,7 @@
 """Common slips that must be caught, and common idioms that must not be mistaken for them."""
 
+from statistics import NormalDist
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from mirgen.testing import assert_close
 from tests.projects import SCALE_SPEC, Sandbox
 
 X = np.arange(64, dtype=np.float32)
+ANGLES = np.pi * (X / 6 - 5).astype(float)
 SPEC = "MAX_INPUT = 1\n" + SCALE_SPEC.replace("= 4", "= 64\n    index: int = 1").replace(
     "rows: Dim", "rows: Dim, which: U32"
 )
@@ -40,6 +43,7 @@ SLIPS = [
         "__syncthreads(); mirgen::wait_for_copies(); y[t] = s[t];",
         "missing barrier: a read of shared memory that another thread wrote",
     ),
+    ("y[t + (1LL << 40)] = 0;", "a write of 4 bytes far outside every buffer"),
     ("mirgen::copy_async(s, x + 1);", "copy_async needs multiples of 16 bytes"),
     ("if (t == 0) mirgen::copy_async(s, x + 64);", "a read of 16 bytes past the end of x"),
 ]
@@ -54,6 +58,10 @@ IDIOMS = [
         "if (t < 16) mirgen::copy_async(s + 4 * t, x + 4 * t, t < 8); mirgen::commit_copies(); "
         "mirgen::wait_for_copies(); __syncthreads(); y[t] = s[t];",
         X * (X < 32),
+    ),
+    (
+        "float a, b; sincospif(x[t] / 6 - 5, &a, &b); y[t] = 4 + a + 2 * b + normcdff(x[t] / 8 - 4);",  # noqa: E501
+        4 + np.sin(ANGLES) + 2 * np.cos(ANGLES) + [NormalDist().cdf(v) for v in X / 8 - 4],
     ),
     ("y[t] = x[t] * index + MAX_INPUT;", X + 1),
 ]

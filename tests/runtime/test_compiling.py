@@ -181,12 +181,23 @@ def test_configure_refuses_what_would_be_misread(tmp_path):
         mirgen.configure(include_paths=[tmp_path / "absent"])
 
 
-@pytest.mark.parametrize("call", ["min(width, 3)", "max(x[i], 0)", "min(sizeof(float), 3ull)"])
-def test_both_compilers_refuse_a_min_of_mixed_types(sandbox, emulator, call):
+@pytest.mark.parametrize(
+    "call",
+    [
+        "min(width, 3)",
+        "max(x[i], 0)",
+        "min(sizeof(float), 3ull)",
+        "atomicMax(y, 1.0f)",
+        "atomicAdd((long long*)y, 1LL)",
+        "__shfl_xor_sync(~0u, float2{}, 1).x",
+    ],
+)
+def test_both_compilers_refuse_types_that_cuda_lacks_a_function_for(sandbox, emulator, call):
     kernel = sandbox.scale(template=SCALE_TEMPLATE.replace("2 *", f"{call} *")).load().Scale().run
-    with pytest.raises(mirgen.CompileError, match=r"scale\.cu\.j2:3.*m(in|ax)"):
+    expected = rf"scale\.cu\.j2:3.*{call.partition('(')[0]}"
+    with pytest.raises(mirgen.CompileError, match=expected):
         nvrtc.compile_unit(next(kernel._units()), "sm_90")
-    with pytest.raises(mirgen.CompileError, match=r"scale\.cu\.j2:3.*m(in|ax)"):
+    with pytest.raises(mirgen.CompileError, match=expected):
         kernel(np.ones(4, "f4"))
 
 

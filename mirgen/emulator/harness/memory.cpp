@@ -70,15 +70,16 @@ bool in_gap(const Region& region, uintptr_t address, size_t size) {
     return false;
 }
 
+uintptr_t distance(const Region& region, uintptr_t address) {
+    if (address < region.start) return region.start - address;
+    return address - region.start < region.size ? 0 : address - region.start - region.size;
+}
+
 const Region& nearest(uintptr_t address) {
-    const auto distance = [&](const Region& region) -> uintptr_t {
-        if (address < region.start) return region.start - address;
-        return address - region.start < region.size ? 0 : address - region.start - region.size;
-    };
-    const Region* best = static_shared.size && distance(static_shared) < distance(dynamic_shared)
+    const Region* best = static_shared.size && distance(static_shared, address) < distance(dynamic_shared, address)
                              ? &static_shared : &dynamic_shared;
     for (int i = 0; i < request.buffer_count; ++i) {
-        if (distance(request.buffers[i]) < distance(*best)) best = &request.buffers[i];
+        if (distance(request.buffers[i], address) < distance(*best, address)) best = &request.buffers[i];
     }
     return *best;
 }
@@ -91,6 +92,10 @@ const Region& nearest(uintptr_t address) {
         fail(at, -1, nullptr, "%s of %zu bytes past the end of a local array", verb(kind), size);
     }
     const Region& region = nearest(address);
+    // From so far, the nearest region is a matter of chance.
+    if (distance(region, address) > region.size + sizeof mirgen_dynamic_shared) {
+        fail(at, -1, nullptr, "%s of %zu bytes far outside every buffer", verb(kind), size);
+    }
     const long long offset = address - region.start;
     const char* where = offset < 0                        ? "before the start of"
                         : !holds(region, address, size)   ? "past the end of"

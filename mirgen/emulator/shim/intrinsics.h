@@ -13,6 +13,10 @@ MIRGEN_INLINE To saturate(double whole) {
     return whole != whole ? 0 : whole >= double(highest) ? highest : whole <= double(lowest) ? lowest : To(whole);
 }
 
+// Keeps a stand-in to the types that CUDA has it for.
+template <class T, class... Allowed>
+using OneOf = std::enable_if_t<(std::is_same_v<T, Allowed> || ...), T>;
+
 // CUDA's min and max mix signs, and float with double, but not these kinds.
 char kind_of(int), kind_of(unsigned);
 short kind_of(long), kind_of(unsigned long);
@@ -128,6 +132,19 @@ inline float __saturatef(float x) { return min(max(x, 0.0f), 1.0f); }
 // Some versions of libc declare these names themselves.
 inline float mirgen_rsqrt(float x) { return __frsqrt_rn(x); }
 inline double mirgen_rsqrt(double x) { return 1.0 / sqrt(x); }
+// The argument is reduced first, so that whole multiples of pi are exact.
+inline double mirgen_sinpi(double x) { return sin(M_PI * (x - rint(x))) * (fmod(rint(x), 2) ? -1 : 1); }
+inline double mirgen_cospi(double x) { return mirgen_sinpi(0.5 - fabs(remainder(x, 2))); }
+inline float mirgen_sinpif(float x) { return mirgen_sinpi(x); }
+inline float mirgen_cospif(float x) { return mirgen_cospi(x); }
+inline void sincospi(double x, double* sine, double* cosine) { *sine = mirgen_sinpi(x), *cosine = mirgen_cospi(x); }
+inline void sincospif(float x, float* sine, float* cosine) { *sine = mirgen_sinpi(x), *cosine = mirgen_cospi(x); }
+inline double normcdf(double x) { return erfc(-x * M_SQRT1_2) / 2; }
+inline float normcdff(float x) { return normcdf(x); }
+#define sinpi mirgen_sinpi
+#define cospi mirgen_cospi
+#define sinpif mirgen_sinpif
+#define cospif mirgen_cospif
 #define rsqrt mirgen_rsqrt
 #define rsqrtf __frsqrt_rn
 #define __expf expf

@@ -13,6 +13,11 @@ MIRGEN_INLINE void gather(const T& value, T (&lanes)[32]) {
     mirgen_exchange("gather", ~0u, &value, sizeof(T), lanes, -1);
 }
 
+// CUDA shuffles numbers and pairs of halves, and no other vector or struct.
+template <class T>
+using Shuffled = std::enable_if_t<std::is_convertible_v<T, float> || std::is_same_v<T, __half2> ||
+                                  std::is_same_v<T, __nv_bfloat162>, T>;
+
 template <class T>
 MIRGEN_INLINE T shuffle(const char* operation, unsigned mask, T value, int source) {
     T result;
@@ -43,22 +48,22 @@ MIRGEN_INLINE unsigned ballot(const char* operation, unsigned mask, bool vote) {
 MIRGEN_INLINE void __syncwarp(unsigned mask = ~0u) { mirgen_sync_warp(mask); }
 
 template <class T>
-MIRGEN_INLINE T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
+MIRGEN_INLINE mirgen::emulator::Shuffled<T> __shfl_sync(unsigned mask, T value, int source, int width = 32) {
     const int lane = mirgen::emulator::lane();
     return mirgen::emulator::shuffle(__func__, mask, value, (lane & -width) | (source & (width - 1)));
 }
 template <class T>
-MIRGEN_INLINE T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
+MIRGEN_INLINE mirgen::emulator::Shuffled<T> __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
     const int lane = mirgen::emulator::lane(), source = lane - int(delta % 32);
     return mirgen::emulator::shuffle(__func__, mask, value, source >= (lane & -width) ? source : lane);
 }
 template <class T>
-MIRGEN_INLINE T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
+MIRGEN_INLINE mirgen::emulator::Shuffled<T> __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
     const int lane = mirgen::emulator::lane(), source = lane + int(delta % 32);
     return mirgen::emulator::shuffle(__func__, mask, value, source <= (lane | (width - 1)) ? source : lane);
 }
 template <class T>
-MIRGEN_INLINE T __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32) {
+MIRGEN_INLINE mirgen::emulator::Shuffled<T> __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32) {
     const int lane = mirgen::emulator::lane(), source = lane ^ (bits & 31);
     return mirgen::emulator::shuffle(__func__, mask, value, source <= (lane | (width - 1)) ? source : lane);
 }
