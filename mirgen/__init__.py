@@ -37,11 +37,11 @@ __all__ = [
 
 # Imported at first use, so that `mirgen build` loads neither the runtime nor generated code.
 _HOMES = {
-    "Bound": "mirgen.runtime.kernel",
+    "Bound": "mirgen.runtime.call.kernel",
     "DeviceInfo": "mirgen.runtime.cuda",
-    "Graph": "mirgen.runtime.graphs",
-    "Timer": "mirgen.runtime.graphs",
-    "capture": "mirgen.runtime.graphs",
+    "Graph": "mirgen.runtime.device.graphs",
+    "Timer": "mirgen.runtime.device.graphs",
+    "capture": "mirgen.runtime.device.graphs",
     "configure": "mirgen.runtime.settings",
     "device_count": "mirgen.runtime.cuda",
     "device_info": "mirgen.runtime.cuda",
@@ -51,9 +51,9 @@ _HOMES = {
 if TYPE_CHECKING:
     from mirgen import ops
     from mirgen.emulator import emulate
+    from mirgen.runtime.call.kernel import Bound
     from mirgen.runtime.cuda import DeviceInfo, device_count, device_info
-    from mirgen.runtime.graphs import Graph, Timer, capture
-    from mirgen.runtime.kernel import Bound
+    from mirgen.runtime.device.graphs import Graph, Timer, capture
     from mirgen.runtime.settings import configure
 else:
 

@@ -1,5 +1,5 @@
 // _bounded_head.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/bounded_head.py
+// Its spec is specs/head/bounded_head.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -28,16 +28,16 @@
 [[maybe_unused]] constexpr long long row_threads = MIRGEN_row_threads;
 [[maybe_unused]] constexpr long long sifted = MIRGEN_sifted;
 
-#line 1 "templates/bounded_head.cu.j2"
+#line 1 "templates/head/bounded_head.cu.j2"
 // With m the mean row and c the columns' scales, a row is w' = (w - m) c and a token x' = x / c, both
 // rotated at 4 bits, so that w.x = w'.x' + m.x. Their codes stand for w' + e and x' + f, and an integer
 // product of the codes misses w'.x' by e.x' + (w' + e).f. docs/bounded-heads.md derives the bound.
-#line 1 "templates/balanced_row.cuh"
+#line 1 "templates/head/balanced_row.cuh"
 // A weight row or a token, spread over a block, and the rotation that both go through at 4 bits.
-#line 1 "templates/block_reduce.cuh"
+#line 1 "templates/head/block_reduce.cuh"
 // Combines one value of each thread of a block, in a fixed order.
 
-#line 4 "templates/block_reduce.cuh"
+#line 4 "templates/head/block_reduce.cuh"
 // Gives every thread the result. Each `Combine` has its own shared memory, so a lambda that is
 // written at the call needs no barrier after it.
 template <int Threads, class T, class Combine>
@@ -52,7 +52,7 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, shares[warp]);
     return value;
 }
-#line 1 "templates/head_tile.cuh"
+#line 1 "templates/head/head_tile.cuh"
 // How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
 // The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
@@ -309,7 +309,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
-#line 12 "templates/head_tile.cuh"
+#line 12 "templates/head/head_tile.cuh"
 static_assert(TILE_TOKENS == 16, "two mma wide");
 constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
@@ -420,7 +420,7 @@ struct Tile {
     }
 };
 
-#line 6 "templates/balanced_row.cuh"
+#line 6 "templates/head/balanced_row.cuh"
 constexpr int ROW_THREADS = row_threads, OWN = (COLUMNS / 8 + ROW_THREADS - 1) / ROW_THREADS;
 
 // Added to every norm, it covers all that f32 loses to underflow.
@@ -508,10 +508,10 @@ struct Row {
 };
 
 __device__ __forceinline__ float square(float value) { return value * value; }
-#line 1 "templates/exact_product.cuh"
+#line 1 "templates/head/exact_product.cuh"
 // The exact product of a tile, from bf16 weights. No template argument changes the result's bits.
 
-#line 5 "templates/exact_product.cuh"
+#line 5 "templates/head/exact_product.cuh"
 // Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
 // times 8 tokens. With Gaps, a null row stands for zeros.
 template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
@@ -579,12 +579,12 @@ __device__ __forceinline__ void recompute(
         if (const int row = row_of(slot); row >= 0) write(slot, token, with_bias(total, bias, row));
     });
 }
-#line 1 "templates/logit_keys.cuh"
+#line 1 "templates/head/logit_keys.cuh"
 // Logits as integers that sort in the order of a top k.
-#line 1 "templates/radix_select.cuh"
+#line 1 "templates/head/radix_select.cuh"
 // Finds a block's k largest keys.
 
-#line 6 "templates/radix_select.cuh"
+#line 6 "templates/head/radix_select.cuh"
 using Key = unsigned long long;
 
 // For one warp: the last of 256 bins that has fewer than k keys before it, packed as the bin (8 bits), the
@@ -704,7 +704,7 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
     }
 }
 
-#line 5 "templates/logit_keys.cuh"
+#line 5 "templates/head/logit_keys.cuh"
 // Numbers keep their order, with both zeros alike. Below them all come NaN and then MASKED, which also
 // pads a vocabulary.
 constexpr unsigned MASKED = 0, NOT_A_NUMBER = 1 << 16;
@@ -743,7 +743,7 @@ __device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k
     });
 }
 
-#line 8 "templates/bounded_head.cu.j2"
+#line 8 "templates/head/bounded_head.cu.j2"
 constexpr int ROWS = output_features, STEPS = steps;
 
 // More than the share of its terms' magnitudes that rounding can move a logit by, here and in the exact
@@ -800,7 +800,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const rotation_type* __restrict__ rotation,
     codes_type* __restrict__ codes,
     row_facts_type* __restrict__ row_facts) {
-#line 48 "templates/bounded_head.cu.j2"
+#line 48 "templates/head/bounded_head.cu.j2"
     const long long index = blockIdx.x;
     Row row;
 #pragma unroll
@@ -861,7 +861,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 105 "templates/bounded_head.cu.j2"
+#line 105 "templates/head/bounded_head.cu.j2"
 // A block owns a token. The scan starts loading weights meanwhile, so this takes almost no time.
 #line 867 "_bounded_head.cu"
 // Start each token's record. A rounding error counts as `spread` times two norms.
@@ -881,7 +881,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float spread,
     const long long tokens,
     const long long input_stride0) {
-#line 107 "templates/bounded_head.cu.j2"
+#line 107 "templates/head/bounded_head.cu.j2"
     // The worst-case bound multiplies the input's error by a whole row's norm, so it takes two bytes.
     constexpr int TOP = bits == 4 ? 127 : 127 * 256;
     const Record record(records, blockIdx.x);
@@ -937,7 +937,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 159 "templates/bounded_head.cu.j2"
+#line 159 "templates/head/bounded_head.cu.j2"
 // Adds this warp's share of a tile's integer products to `sums`: those of the input's high bytes, and
 // then of its low bytes. A step is 512 bytes of 16 rows, and two mma for each 8 tokens.
 template <int Groups>
@@ -1002,7 +1002,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const mask_type* mask,
     const unsigned tokens,
     const long long mask_stride0) {
-#line 205 "templates/bounded_head.cu.j2"
+#line 205 "templates/head/bounded_head.cu.j2"
     mirgen::allow_next_kernel();
     const int row = blockIdx.x * tile_rows + threadIdx.x % tile_rows;
     const float* facts = row_facts + 3LL * min(row, ROWS - 1);
@@ -1036,7 +1036,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 235 "templates/bounded_head.cu.j2"
+#line 235 "templates/head/bounded_head.cu.j2"
 // Rows are dealt into as many groups as there are seeds, like cards, since likely tokens have neighbouring
 // ids. A block owns eight groups of one token, and takes the row of each with the highest ceiling. The
 // last block to finish finds the threshold.
@@ -1058,7 +1058,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const unsigned k,
     const long long tokens,
     const long long input_stride0) {
-#line 239 "templates/bounded_head.cu.j2"
+#line 239 "templates/head/bounded_head.cu.j2"
     constexpr int STRIPS = THREADS / BLOCK_SEEDS, AT_ONCE = 32;
     __shared__ Key shares[THREADS / 32][BLOCK_SEEDS], chosen[BLOCK_SEEDS];
     const Record record(records, blockIdx.y);
@@ -1118,7 +1118,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 295 "templates/bounded_head.cu.j2"
+#line 295 "templates/head/bounded_head.cu.j2"
 // Rows are dealt to the blocks in runs of eight. A block lists those of its rows that survive for any token,
 // and computes 16 of them at a time, for all those tokens at once.
 #line 1125 "_bounded_head.cu"
@@ -1139,7 +1139,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const unsigned k,
     const long long tokens,
     const long long input_stride0) {
-#line 298 "templates/bounded_head.cu.j2"
+#line 298 "templates/head/bounded_head.cu.j2"
     constexpr int SIFTED = sifted;
     __shared__ int rows[SIFTED * THREADS];
     __shared__ unsigned short wanted_by[SIFTED * THREADS];
@@ -1213,7 +1213,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 368 "templates/bounded_head.cu.j2"
+#line 368 "templates/head/bounded_head.cu.j2"
 // A block owns a token.
 #line 1219 "_bounded_head.cu"
 // Write the k best candidates, descending, and how many rows `sift` computed.
@@ -1244,7 +1244,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recomputed_type* recomputed,
     const unsigned tokens,
     const unsigned k) {
-#line 370 "templates/bounded_head.cu.j2"
+#line 370 "templates/head/bounded_head.cu.j2"
     const Record record(records, blockIdx.x);
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();

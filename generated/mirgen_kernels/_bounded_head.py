@@ -1,5 +1,5 @@
 # _bounded_head.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/bounded_head.py
+# Its spec is specs/head/bounded_head.py
 """Finds the top k of up to 16 tokens with `encode`, `scan`, `seed`, `sift` and `rank`."""
 
 from __future__ import annotations

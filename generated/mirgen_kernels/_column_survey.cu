@@ -1,12 +1,12 @@
 // _column_survey.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/column_survey.py
+// Its spec is specs/head/column_survey.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
 
 [[maybe_unused]] constexpr long long THREADS = 128;
 
-#line 1 "templates/column_survey.cu.j2"
+#line 1 "templates/head/column_survey.cu.j2"
 // The last step of SplitMix64. Saved heads hold these hashes, so it must not change.
 __device__ __forceinline__ unsigned long long mix(unsigned long long word) {
     word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9;
@@ -32,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long columns,
     const long long slabs,
     const long long matrix_stride0) {
-#line 10 "templates/column_survey.cu.j2"
+#line 10 "templates/head/column_survey.cu.j2"
     const long long column = blockIdx.x * THREADS + threadIdx.x, slab = blockIdx.y;
     if (column >= columns) return;
     double count = 0, sum = 0, squares = 0;

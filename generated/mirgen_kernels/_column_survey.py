@@ -1,5 +1,5 @@
 # _column_survey.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/column_survey.py
+# Its spec is specs/head/column_survey.py
 """Sums over each column of a matrix, in slabs of rows that the host adds up."""
 
 from __future__ import annotations

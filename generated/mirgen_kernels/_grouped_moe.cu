@@ -1,5 +1,5 @@
 // _grouped_moe.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/grouped_moe.py
+// Its spec is specs/moe/grouped_moe.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -27,10 +27,10 @@ enum class Activation { silu, gelu_tanh, clamped_silu };
 [[maybe_unused]] constexpr long long gate_rows = MIRGEN_gate_rows;
 [[maybe_unused]] constexpr bool grouped = MIRGEN_grouped;
 
-#line 1 "templates/experts.cuh"
+#line 1 "templates/moe/experts.cuh"
 // What the kernels of a mixture-of-experts layer share.
 
-#line 4 "templates/experts.cuh"
+#line 4 "templates/moe/experts.cuh"
 constexpr int HIDDEN = input_features, INNER = output_features, SELECTED = selected_count;
 constexpr bool INTERLEAVED = gate_up_layout == GateUpLayout::fused_interleaved;
 
@@ -66,7 +66,7 @@ __device__ __forceinline__ float activate(float gate, float up, float alpha, flo
     }
     return times_sigmoid(gate, gate) * up;
 }
-#line 1 "templates/expert_tile.cuh"
+#line 1 "templates/moe/expert_tile.cuh"
 // How a block multiplies ROWS weight rows of one expert by a batch of slots.
 //
 // Weights and activations stream through STAGES buffers of shared memory, DEPTH columns at a time.
@@ -322,7 +322,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
-#line 11 "templates/expert_tile.cuh"
+#line 11 "templates/moe/expert_tile.cuh"
 using Bf16 = __nv_bfloat16;
 using Eight = mirgen::Vec<Bf16>;
 
@@ -545,7 +545,7 @@ __device__ __forceinline__ void multiply_tile(
     }
 }
 
-#line 4 "templates/grouped_moe.cu.j2"
+#line 4 "templates/moe/grouped_moe.cu.j2"
 // The kernels overlap. Each lets the next start only after it has itself waited for the one before,
 // so whatever was written two kernels back can be read at once.
 
@@ -594,7 +594,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 30 "templates/grouped_moe.cu.j2"
+#line 30 "templates/moe/grouped_moe.cu.j2"
     __shared__ unsigned next[EXPERTS];
     __shared__ uint2 totals;
     const int slots = tokens * SELECTED;
@@ -655,7 +655,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 87 "templates/grouped_moe.cu.j2"
+#line 87 "templates/moe/grouped_moe.cu.j2"
 // A block owns ROWS / 2 inner features of one batch: their gate rows and their up rows.
 #line 661 "_grouped_moe.cu"
 // As `SelectedDenseMoe.gated`, but a slot with no expert is not written.
@@ -705,7 +705,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 89 "templates/grouped_moe.cu.j2"
+#line 89 "templates/moe/grouped_moe.cu.j2"
     constexpr int FEATURES = ROWS / 2, TILES = (INNER + FEATURES - 1) / FEATURES;
     mirgen::wait_for_previous_kernel();
     const Batch batch = find_batch(blockIdx.x / TILES, selected, schedule, tokens);
@@ -746,7 +746,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 126 "templates/grouped_moe.cu.j2"
+#line 126 "templates/moe/grouped_moe.cu.j2"
 // A block owns ROWS hidden features of one batch.
 #line 752 "_grouped_moe.cu"
 // Write each slot's down projection plus bias. A slot with no expert is not written.
@@ -787,7 +787,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 128 "templates/grouped_moe.cu.j2"
+#line 128 "templates/moe/grouped_moe.cu.j2"
     constexpr int TILES = (HIDDEN + ROWS - 1) / ROWS;
     const Batch batch = find_batch(blockIdx.x / TILES, selected, schedule, tokens);
     if (batch.count == 0) return mirgen::wait_for_previous_kernel();
@@ -810,7 +810,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 147 "templates/grouped_moe.cu.j2"
+#line 147 "templates/moe/grouped_moe.cu.j2"
 // A thread owns eight hidden features of one token, and loads up to eight of its slots at a time.
 #line 816 "_grouped_moe.cu"
 // Sum each token's projections with its routing weights.
@@ -861,7 +861,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 149 "templates/grouped_moe.cu.j2"
+#line 149 "templates/moe/grouped_moe.cu.j2"
     constexpr int TOGETHER = SELECTED < 8 ? SELECTED : 8;
     const unsigned long long index = blockIdx.x * COMBINE_THREADS + threadIdx.x;
     const long long token = index / (HIDDEN / 8);

@@ -1,5 +1,5 @@
 # _grouped_moe.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/grouped_moe.py
+# Its spec is specs/moe/grouped_moe.py
 """Multiplies each expert's weights by a batch of the assignments, or slots, that select it."""
 
 from __future__ import annotations

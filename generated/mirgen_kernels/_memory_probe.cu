@@ -1,5 +1,5 @@
 // _memory_probe.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/memory_probe.py
+// Its spec is specs/probe/memory_probe.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 [[maybe_unused]] constexpr long long THREADS = 256;
@@ -86,7 +86,7 @@ __device__ __forceinline__ V load_once(const void* pointer) {
 
 }  // namespace mirgen
 
-#line 3 "templates/memory_probe.cu.j2"
+#line 3 "templates/probe/memory_probe.cu.j2"
 // A block owns one row.
 #line 92 "_memory_probe.cu"
 // Write the exclusive or of each row.
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const data_type* __restrict__ data,
     parity_type* __restrict__ parity,
     const long long blocks) {
-#line 5 "templates/memory_probe.cu.j2"
+#line 5 "templates/probe/memory_probe.cu.j2"
     const unsigned* own = data + blockIdx.x * block_words + 4 * threadIdx.x;
     uint4 words[THREAD_LOADS];
 #pragma unroll

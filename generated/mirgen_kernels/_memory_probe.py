@@ -1,5 +1,5 @@
 # _memory_probe.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/memory_probe.py
+# Its spec is specs/probe/memory_probe.py
 """Reads memory and does next to nothing with it."""
 
 from __future__ import annotations

@@ -1,5 +1,5 @@
 // _row_fp8_linear.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/row_fp8_linear.py
+// Its spec is specs/head/row_fp8_linear.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -16,10 +16,10 @@
 [[maybe_unused]] constexpr long long turns = MIRGEN_turns;
 [[maybe_unused]] constexpr long long blocks = MIRGEN_blocks;
 
-#line 1 "templates/block_reduce.cuh"
+#line 1 "templates/head/block_reduce.cuh"
 // Combines one value of each thread of a block, in a fixed order.
 
-#line 4 "templates/block_reduce.cuh"
+#line 4 "templates/head/block_reduce.cuh"
 // Gives every thread the result. Each `Combine` has its own shared memory, so a lambda that is
 // written at the call needs no barrier after it.
 template <int Threads, class T, class Combine>
@@ -34,14 +34,14 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, shares[warp]);
     return value;
 }
-#line 1 "templates/fp8_product.cuh"
+#line 1 "templates/head/fp8_product.cuh"
 // The product of a tile, from E4M3 weights. A piece of a row is one block of 128 columns.
-#line 1 "templates/fp8_codes.cuh"
+#line 1 "templates/head/fp8_codes.cuh"
 // Rounding to E4M3 and back, eight values to a lane.
-#line 3 "templates/fp8_codes.cuh"
+#line 3 "templates/head/fp8_codes.cuh"
 #include <cuda_fp8.h>
 
-#line 1 "templates/head_tile.cuh"
+#line 1 "templates/head/head_tile.cuh"
 // How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
 // The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
@@ -298,7 +298,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
-#line 12 "templates/head_tile.cuh"
+#line 12 "templates/head/head_tile.cuh"
 static_assert(TILE_TOKENS == 16, "two mma wide");
 constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
@@ -409,7 +409,7 @@ struct Tile {
     }
 };
 
-#line 7 "templates/fp8_codes.cuh"
+#line 7 "templates/head/fp8_codes.cuh"
 constexpr int BLOCKS = blocks;
 
 using Codes = mirgen::Vec<__nv_fp8x2_storage_t, 4>;
@@ -454,7 +454,7 @@ __device__ __forceinline__ Words widen(const Codes& codes) {
     return { {widen(codes[0]), widen(codes[1]), widen(codes[2]), widen(codes[3])} };
 }
 
-#line 5 "templates/fp8_product.cuh"
+#line 5 "templates/head/fp8_product.cuh"
 // One scale for each block of a row if BlockScales, else for each row.
 template <bool BlockScales, bool Residual, bool InputScales>
 struct Fp8Product {
@@ -580,7 +580,7 @@ struct Fp8Product {
     }
 };
 
-#line 4 "templates/row_fp8_linear.cu.j2"
+#line 4 "templates/head/row_fp8_linear.cu.j2"
 // A block owns a row, and reads it twice. Sixteen lanes own a block of 128 columns at a time.
 #line 586 "_row_fp8_linear.cu"
 // Scale each row so that its largest magnitude is 448, and round it to E4M3.
@@ -599,7 +599,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     scales_type* __restrict__ scales,
     residual_type* __restrict__ residual,
     residual_scales_type* __restrict__ residual_scales) {
-#line 6 "templates/row_fp8_linear.cu.j2"
+#line 6 "templates/head/row_fp8_linear.cu.j2"
     const long long row = blockIdx.x;
     const auto load = [&](int column, float (&values)[8]) {
         unpack(load_input<true>(source + row * COLUMNS, column), values);
@@ -640,7 +640,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 43 "templates/row_fp8_linear.cu.j2"
+#line 43 "templates/head/row_fp8_linear.cu.j2"
 // Sixteen lanes own one block of one token.
 #line 646 "_row_fp8_linear.cu"
 // Round the input to E4M3 with a scale for each 128 columns, and widen it to bf16.
@@ -657,7 +657,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     input_scales_type* __restrict__ input_scales,
     const long long tokens,
     const long long input_stride0) {
-#line 45 "templates/row_fp8_linear.cu.j2"
+#line 45 "templates/head/row_fp8_linear.cu.j2"
     mirgen::allow_next_kernel();
     const long long block = blockIdx.x * (QUANTIZE_THREADS / 16) + threadIdx.x / 16, token = block / BLOCKS;
     const int column = block % BLOCKS * 128 + threadIdx.x % 16 * 8;
@@ -706,7 +706,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const input_scales_type* input_scales,
     const long long tokens,
     const long long input_stride0) {
-#line 57 "templates/row_fp8_linear.cu.j2"
+#line 57 "templates/head/row_fp8_linear.cu.j2"
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
     Fp8Product<false, has_residual, rounds_input>{weight, scales, residual, residual_scales, input_scales}

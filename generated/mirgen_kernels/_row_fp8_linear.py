@@ -1,5 +1,5 @@
 # _row_fp8_linear.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/row_fp8_linear.py
+# Its spec is specs/head/row_fp8_linear.py
 """Quantize a bf16 weight to E4M3 row by row, and multiply by it."""
 
 from __future__ import annotations

@@ -1,5 +1,5 @@
 // _sampler.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/sampler.py
+// Its spec is specs/head/sampler.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 [[maybe_unused]] constexpr long long THREADS = 512;
@@ -65,7 +65,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
-#line 3 "templates/sampler.cu.j2"
+#line 3 "templates/head/sampler.cu.j2"
 using Wide = unsigned long long;
 
 // The first word of Philox4x64-10 (Salmon et al., 2011), for the key (seed, 0) and the counter (counter, 0, 0, 0).
@@ -191,7 +191,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long k,
     const float logit_scale,
     const float softcap) {
-#line 48 "templates/sampler.cu.j2"
+#line 48 "templates/head/sampler.cu.j2"
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     const Wide seed = generator ? generator[0] : 0, counter = generator ? generator[1] : 0;

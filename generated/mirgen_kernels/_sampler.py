@@ -1,5 +1,5 @@
 # _sampler.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/sampler.py
+# Its spec is specs/head/sampler.py
 """Samples from `softmax(softcap(logit_scale * values) / temperature)`. Softcap 0 is none."""
 
 from __future__ import annotations

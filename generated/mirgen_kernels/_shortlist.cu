@@ -1,5 +1,5 @@
 // _shortlist.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/shortlist.py
+// Its spec is specs/head/shortlist.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -16,9 +16,9 @@
 [[maybe_unused]] constexpr long long turns = MIRGEN_turns;
 [[maybe_unused]] constexpr long long chunks = MIRGEN_chunks;
 
-#line 1 "templates/exact_product.cuh"
+#line 1 "templates/head/exact_product.cuh"
 // The exact product of a tile, from bf16 weights. No template argument changes the result's bits.
-#line 1 "templates/head_tile.cuh"
+#line 1 "templates/head/head_tile.cuh"
 // How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
 // The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
@@ -275,7 +275,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
-#line 12 "templates/head_tile.cuh"
+#line 12 "templates/head/head_tile.cuh"
 static_assert(TILE_TOKENS == 16, "two mma wide");
 constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
@@ -386,7 +386,7 @@ struct Tile {
     }
 };
 
-#line 5 "templates/exact_product.cuh"
+#line 5 "templates/head/exact_product.cuh"
 // Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
 // times 8 tokens. With Gaps, a null row stands for zeros.
 template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
@@ -454,14 +454,14 @@ __device__ __forceinline__ void recompute(
         if (const int row = row_of(slot); row >= 0) write(slot, token, with_bias(total, bias, row));
     });
 }
-#line 1 "templates/logit_keys.cuh"
+#line 1 "templates/head/logit_keys.cuh"
 // Logits as integers that sort in the order of a top k.
-#line 1 "templates/radix_select.cuh"
+#line 1 "templates/head/radix_select.cuh"
 // Finds a block's k largest keys.
-#line 1 "templates/block_reduce.cuh"
+#line 1 "templates/head/block_reduce.cuh"
 // Combines one value of each thread of a block, in a fixed order.
 
-#line 4 "templates/block_reduce.cuh"
+#line 4 "templates/head/block_reduce.cuh"
 // Gives every thread the result. Each `Combine` has its own shared memory, so a lambda that is
 // written at the call needs no barrier after it.
 template <int Threads, class T, class Combine>
@@ -477,7 +477,7 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     return value;
 }
 
-#line 6 "templates/radix_select.cuh"
+#line 6 "templates/head/radix_select.cuh"
 using Key = unsigned long long;
 
 // For one warp: the last of 256 bins that has fewer than k keys before it, packed as the bin (8 bits), the
@@ -597,7 +597,7 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
     }
 }
 
-#line 5 "templates/logit_keys.cuh"
+#line 5 "templates/head/logit_keys.cuh"
 // Numbers keep their order, with both zeros alike. Below them all come NaN and then MASKED, which also
 // pads a vocabulary.
 constexpr unsigned MASKED = 0, NOT_A_NUMBER = 1 << 16;
@@ -636,7 +636,7 @@ __device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k
     });
 }
 
-#line 4 "templates/shortlist.cu.j2"
+#line 4 "templates/head/shortlist.cu.j2"
 constexpr int CHUNKS = chunks;
 
 // A block owns one chunk of one token's logits, held in registers.
@@ -662,7 +662,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bool finite_only,
     const long long tokens,
     const long long mask_stride0) {
-#line 8 "templates/shortlist.cu.j2"
+#line 8 "templates/head/shortlist.cu.j2"
     constexpr int OWN = CHUNK / THREADS;
     const long long token = blockIdx.x / CHUNKS;
     const unsigned first = blockIdx.x % CHUNKS * CHUNK + threadIdx.x;
@@ -691,7 +691,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 33 "templates/shortlist.cu.j2"
+#line 33 "templates/head/shortlist.cu.j2"
 // Every block of a token makes the same shortlist, which saves a launch, and then owns 16 keys of it.
 __device__ __forceinline__ const Key* own_shortlist(const unsigned* workspace) {
     __shared__ Key shortlist[REFINED];
@@ -729,7 +729,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bias_type* bias,
     const long long tokens,
     const long long input_stride0) {
-#line 45 "templates/shortlist.cu.j2"
+#line 45 "templates/head/shortlist.cu.j2"
     using Own = Keys<logits_type>;
     const long long token = blockIdx.x / REFINE_BLOCKS;
     const Key* own = own_shortlist(workspace);
@@ -760,7 +760,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bias_type* bias,
     const long long tokens,
     const long long input_stride0) {
-#line 55 "templates/shortlist.cu.j2"
+#line 55 "templates/head/shortlist.cu.j2"
     const long long token = blockIdx.x / REFINE_BLOCKS;
     const Key* own = own_shortlist(workspace);
     Key* exact = reinterpret_cast<Key*>(rescored) + Key(blockIdx.x) * 16;
@@ -774,7 +774,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 65 "templates/shortlist.cu.j2"
+#line 65 "templates/head/shortlist.cu.j2"
 // A block owns one token.
 #line 780 "_shortlist.cu"
 // Write the k best of each token's `count` candidates, descending.
@@ -802,7 +802,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const unsigned tokens,
     const unsigned k,
     const unsigned count) {
-#line 67 "templates/shortlist.cu.j2"
+#line 67 "templates/head/shortlist.cu.j2"
     const long long token = blockIdx.x;
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();

@@ -1,5 +1,5 @@
 # _shortlist.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/shortlist.py
+# Its spec is specs/head/shortlist.py
 """Selects in two steps: the best k of each chunk of logits, then the best k of those."""
 
 from __future__ import annotations

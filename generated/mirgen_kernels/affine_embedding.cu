@@ -1,5 +1,5 @@
 // affine_embedding.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/affine_embedding.py
+// Its spec is specs/embedding/affine_embedding.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -95,7 +95,7 @@ __device__ __forceinline__ V load_once(const void* pointer) {
 
 }  // namespace mirgen
 
-#line 3 "templates/affine_embedding.cu.j2"
+#line 3 "templates/embedding/affine_embedding.cu.j2"
 constexpr int RUN_BITS = run * bits;
 constexpr unsigned ROW_RUNS = hidden / run;
 
@@ -170,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long ids,
     const long long tokens,
     const float output_scale) {
-#line 22 "templates/affine_embedding.cu.j2"
+#line 22 "templates/embedding/affine_embedding.cu.j2"
     constexpr int BLOCK_RUNS = THREADS * THREAD_RUNS;
     const unsigned long long first = blockIdx.x * static_cast<unsigned long long>(BLOCK_RUNS);
     const int runs = min(tokens * ROW_RUNS - first, static_cast<unsigned long long>(BLOCK_RUNS));

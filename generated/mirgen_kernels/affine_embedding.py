@@ -1,5 +1,5 @@
 # affine_embedding.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/affine_embedding.py
+# Its spec is specs/embedding/affine_embedding.py
 """Look up rows of an affine-quantized table as bf16."""
 
 from __future__ import annotations

@@ -1,5 +1,5 @@
 // block_fp8_linear.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/block_fp8_linear.py
+// Its spec is specs/head/block_fp8_linear.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -16,14 +16,14 @@
 [[maybe_unused]] constexpr long long blocks = MIRGEN_blocks;
 [[maybe_unused]] constexpr long long scale_elements = MIRGEN_scale_elements;
 
-#line 1 "templates/fp8_product.cuh"
+#line 1 "templates/head/fp8_product.cuh"
 // The product of a tile, from E4M3 weights. A piece of a row is one block of 128 columns.
-#line 1 "templates/fp8_codes.cuh"
+#line 1 "templates/head/fp8_codes.cuh"
 // Rounding to E4M3 and back, eight values to a lane.
-#line 3 "templates/fp8_codes.cuh"
+#line 3 "templates/head/fp8_codes.cuh"
 #include <cuda_fp8.h>
 
-#line 1 "templates/head_tile.cuh"
+#line 1 "templates/head/head_tile.cuh"
 // How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
 // The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
@@ -280,7 +280,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
-#line 12 "templates/head_tile.cuh"
+#line 12 "templates/head/head_tile.cuh"
 static_assert(TILE_TOKENS == 16, "two mma wide");
 constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
@@ -391,7 +391,7 @@ struct Tile {
     }
 };
 
-#line 7 "templates/fp8_codes.cuh"
+#line 7 "templates/head/fp8_codes.cuh"
 constexpr int BLOCKS = blocks;
 
 using Codes = mirgen::Vec<__nv_fp8x2_storage_t, 4>;
@@ -436,7 +436,7 @@ __device__ __forceinline__ Words widen(const Codes& codes) {
     return { {widen(codes[0]), widen(codes[1]), widen(codes[2]), widen(codes[3])} };
 }
 
-#line 5 "templates/fp8_product.cuh"
+#line 5 "templates/head/fp8_product.cuh"
 // One scale for each block of a row if BlockScales, else for each row.
 template <bool BlockScales, bool Residual, bool InputScales>
 struct Fp8Product {
@@ -562,7 +562,7 @@ struct Fp8Product {
     }
 };
 
-#line 3 "templates/block_fp8_linear.cu.j2"
+#line 3 "templates/head/block_fp8_linear.cu.j2"
 // Sixteen lanes own one block of 128 columns at a time, eight columns each, QUANTIZE_TURNS times.
 #line 568 "block_fp8_linear.cu"
 // Scale each block so that its largest magnitude is 448, and round it to E4M3.
@@ -577,7 +577,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const source_type* __restrict__ source,
     weight_type* __restrict__ weight,
     scales_type* __restrict__ scales) {
-#line 5 "templates/block_fp8_linear.cu.j2"
+#line 5 "templates/head/block_fp8_linear.cu.j2"
     constexpr int GROUPS = QUANTIZE_THREADS / 16;
     const unsigned long long first = blockIdx.x * (GROUPS * QUANTIZE_TURNS) + threadIdx.x / 16;
 
@@ -630,7 +630,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bias_type* __restrict__ bias,
     const long long tokens,
     const long long input_stride0) {
-#line 30 "templates/block_fp8_linear.cu.j2"
+#line 30 "templates/head/block_fp8_linear.cu.j2"
     mirgen::allow_next_kernel();
     Fp8Product<true, false, false>{weight, scales}.project(input, input_stride0, tokens, bias, output);
 #line 637 "block_fp8_linear.cu"

@@ -1,5 +1,5 @@
 # block_fp8_linear.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/block_fp8_linear.py
+# Its spec is specs/head/block_fp8_linear.py
 """Quantize a bf16 weight to E4M3 in blocks of 128 columns, and multiply by it."""
 
 from __future__ import annotations

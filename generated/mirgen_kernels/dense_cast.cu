@@ -1,5 +1,5 @@
 // dense_cast.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/dense_cast.py
+// Its spec is specs/cast/dense_cast.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -88,7 +88,7 @@ __device__ __forceinline__ V load_once(const void* pointer) {
 
 }  // namespace mirgen
 
-#line 3 "templates/dense_cast.cu.j2"
+#line 3 "templates/cast/dense_cast.cu.j2"
 // A block owns THREADS * THREAD_ELEMENTS neighbouring elements, and its threads take turns at them
 // in 16-byte loads. The last block, and every block of a misaligned array, goes element by element.
 template <class From>
@@ -143,7 +143,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const input_type* __restrict__ input,
     output_type* __restrict__ output,
     const long long elements) {
-#line 46 "templates/dense_cast.cu.j2"
+#line 46 "templates/cast/dense_cast.cu.j2"
     cast_block(input, output, elements);
 #line 149 "dense_cast.cu"
 }
@@ -161,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const input_type* __restrict__ input,
     output_type* __restrict__ output,
     const long long elements) {
-#line 46 "templates/dense_cast.cu.j2"
+#line 46 "templates/cast/dense_cast.cu.j2"
     cast_block(input, output, elements);
 #line 167 "dense_cast.cu"
 }

@@ -1,5 +1,5 @@
 # dense_cast.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/dense_cast.py
+# Its spec is specs/cast/dense_cast.py
 """Convert arrays of any shape to bf16, rounding to nearest even. A NaN stays a NaN."""
 
 from __future__ import annotations

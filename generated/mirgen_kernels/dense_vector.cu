@@ -1,5 +1,5 @@
 // dense_vector.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/dense_vector.py
+// Its spec is specs/head/dense_vector.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -12,9 +12,9 @@
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
 [[maybe_unused]] constexpr long long turns = MIRGEN_turns;
 
-#line 1 "templates/exact_product.cuh"
+#line 1 "templates/head/exact_product.cuh"
 // The exact product of a tile, from bf16 weights. No template argument changes the result's bits.
-#line 1 "templates/head_tile.cuh"
+#line 1 "templates/head/head_tile.cuh"
 // How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
 // The warps take turns at 128-byte pieces of the rows, so the block reads its rows whole and at
@@ -271,7 +271,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
-#line 12 "templates/head_tile.cuh"
+#line 12 "templates/head/head_tile.cuh"
 static_assert(TILE_TOKENS == 16, "two mma wide");
 constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
 
@@ -382,7 +382,7 @@ struct Tile {
     }
 };
 
-#line 5 "templates/exact_product.cuh"
+#line 5 "templates/head/exact_product.cuh"
 // Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
 // times 8 tokens. With Gaps, a null row stands for zeros.
 template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
@@ -451,7 +451,7 @@ __device__ __forceinline__ void recompute(
     });
 }
 
-#line 3 "templates/dense_vector.cu.j2"
+#line 3 "templates/head/dense_vector.cu.j2"
 // A block owns a tile of rows and up to 16 tokens.
 #line 457 "dense_vector.cu"
 // Write `alpha * weight @ input + bias + beta * output`. Beta 0 leaves output unread.
@@ -478,7 +478,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float beta,
     const long long tokens,
     const long long input_stride0) {
-#line 5 "templates/dense_vector.cu.j2"
+#line 5 "templates/head/dense_vector.cu.j2"
     mirgen::allow_next_kernel();
     const Tile<tile_rows> tile(tokens);
     const __nv_bfloat16* rows[tile_rows / 8];

@@ -1,5 +1,5 @@
 # dense_vector.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/dense_vector.py
+# Its spec is specs/head/dense_vector.py
 """Multiply a bf16 weight by one vector or a few, with f32 sums."""
 
 from __future__ import annotations

@@ -1,5 +1,5 @@
 // selected_dense_moe.cu: written by `mirgen build`. Do not edit.
-// Its spec is specs/selected_dense_moe.py
+// Its spec is specs/moe/selected_dense_moe.py
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 #include <cuda_bf16.h>
@@ -23,10 +23,10 @@ enum class Activation { silu, gelu_tanh, clamped_silu };
 [[maybe_unused]] constexpr bool paired = MIRGEN_paired;
 [[maybe_unused]] constexpr long long lane_columns = MIRGEN_lane_columns;
 
-#line 1 "templates/experts.cuh"
+#line 1 "templates/moe/experts.cuh"
 // What the kernels of a mixture-of-experts layer share.
 
-#line 4 "templates/experts.cuh"
+#line 4 "templates/moe/experts.cuh"
 constexpr int HIDDEN = input_features, INNER = output_features, SELECTED = selected_count;
 constexpr bool INTERLEAVED = gate_up_layout == GateUpLayout::fused_interleaved;
 
@@ -142,7 +142,7 @@ __device__ __forceinline__ V load_once(const void* pointer) {
 
 }  // namespace mirgen
 
-#line 4 "templates/selected_dense_moe.cu.j2"
+#line 4 "templates/moe/selected_dense_moe.cu.j2"
 using Bf16 = __nv_bfloat16;
 
 // A warp's product of `x` with one row of a Rows x Columns matrix. Every lane gets it.
@@ -227,7 +227,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 45 "templates/selected_dense_moe.cu.j2"
+#line 45 "templates/moe/selected_dense_moe.cu.j2"
     const long long slot = blockIdx.z * selected_count + blockIdx.y, expert = expert_of(selected[slot]);
     const int feature = paired ? blockIdx.x * 32 + threadIdx.x : blockIdx.x * 8 + threadIdx.y;
     const Bf16* x = input + blockIdx.z * input_stride0;
@@ -256,7 +256,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 70 "templates/selected_dense_moe.cu.j2"
+#line 70 "templates/moe/selected_dense_moe.cu.j2"
 // Which Width hidden features a thread of `reduce` or `project` works on: a lane has its own where the
 // down matrix is transposed, and otherwise a warp has one.
 template <int Width>
@@ -346,7 +346,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 97 "templates/selected_dense_moe.cu.j2"
+#line 97 "templates/moe/selected_dense_moe.cu.j2"
     const Down<1> down;
     float total = 0.0f;
     for (long long slot = blockIdx.y * selected_count; slot < (blockIdx.y + 1) * selected_count; ++slot) {
@@ -360,7 +360,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 107 "templates/selected_dense_moe.cu.j2"
+#line 107 "templates/moe/selected_dense_moe.cu.j2"
 // A block owns some hidden features of one assignment.
 #line 366 "selected_dense_moe.cu"
 // Write the terms that `reduce` sums, routing weights included.
@@ -425,7 +425,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 109 "templates/selected_dense_moe.cu.j2"
+#line 109 "templates/moe/selected_dense_moe.cu.j2"
     constexpr int WIDTH = down_transposed ? lane_columns : 1;
     const Down<WIDTH> down;
     const long long slot = blockIdx.z * selected_count + blockIdx.y, expert = expert_of(selected[slot]);
@@ -436,7 +436,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #undef MIRGEN_ENTRY
 #endif
 
-#line 116 "templates/selected_dense_moe.cu.j2"
+#line 116 "templates/moe/selected_dense_moe.cu.j2"
 // A thread owns one hidden feature of one token.
 #line 442 "selected_dense_moe.cu"
 // Sum each token's partials.
@@ -453,7 +453,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 118 "templates/selected_dense_moe.cu.j2"
+#line 118 "templates/moe/selected_dense_moe.cu.j2"
     const int feature = blockIdx.x * 256 + threadIdx.x;
     if (feature >= HIDDEN) return;
     float total = 0.0f;

@@ -1,5 +1,5 @@
 # selected_dense_moe.py: written by `mirgen build`. Do not edit.
-# Its spec is specs/selected_dense_moe.py
+# Its spec is specs/moe/selected_dense_moe.py
 """Run each token through the experts that it selected."""
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ import numpy as np
 import mirgen
 from mirgen.arithmetic import ceil_div
 from mirgen.runtime.cuda import cupy
-from mirgen.runtime.libraries import numpy_dtype
+from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen.testing import assert_same_bits
 from mirgen_kernels._memory_probe import MemoryProbe
 

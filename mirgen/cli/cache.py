@@ -81,7 +81,7 @@ def _files(folder: Path) -> Iterator[_File]:
 
 
 def _is_unwanted(file: _File, days: int) -> bool:
-    from mirgen.runtime.cache import read
+    from mirgen.runtime.jit.cache import read
 
     if not file.target:
         return file.age > _HOUR

@@ -18,7 +18,7 @@ from mirgen.errors import CompileError, FileError, MirgenError
 
 if TYPE_CHECKING:
     from mirgen.runtime import Family
-    from mirgen.runtime.source import Unit
+    from mirgen.runtime.jit.source import Unit
 
 
 def compile_kernels(
@@ -58,7 +58,8 @@ def compile_kernels(
     It shows their registers, spills and shared memory. No GPU is needed. Outside a project, it
     compiles mirgen's own kernels.
     """
-    from mirgen.runtime import cuda, nvrtc, settings
+    from mirgen.runtime import cuda, settings
+    from mirgen.runtime.jit import nvrtc
 
     nvrtc.version()
     if not arch and not cuda.device_count():
@@ -112,8 +113,9 @@ def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family
 def _units(family: "Family") -> "Iterator[Unit]":
     """Yield every variant, with the default tunable values and with those of any profiled card."""
     from mirgen.runtime import Launch, profile
+    from mirgen.runtime.call.kernel import kernels_of
 
-    for kernel in family._kernels():
+    for kernel in kernels_of(family):
         if bounds := kernel._launch_bounds(family):
             Launch(grid=(1, 1, 1), block=bounds[0]).check_geometry(kernel._owner)
         tuned = [family._tuned(kernel._owner, card) for card in profile.cards()]

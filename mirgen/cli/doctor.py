@@ -82,14 +82,14 @@ def _driver() -> str:
 
 
 def _nvrtc() -> str:
-    from mirgen.runtime import nvrtc
+    from mirgen.runtime.jit import nvrtc
 
     return "{}.{}".format(*nvrtc.version())
 
 
 def _headers() -> str:
-    from mirgen.runtime import headers, nvrtc
-    from mirgen.runtime.source import Source, Unit
+    from mirgen.runtime.jit import headers, nvrtc
+    from mirgen.runtime.jit.source import Source, Unit
 
     found = headers.find_headers(nvrtc.version())
     nvrtc.compile_afresh(Unit("a trial kernel", Source("probe.cu", _PROBE), "probe", ()), "sm_80")
@@ -98,7 +98,7 @@ def _headers() -> str:
 
 def _host_compiler() -> str:
     from mirgen.emulator import toolchain
-    from mirgen.runtime import headers
+    from mirgen.runtime.jit import headers
 
     try:
         version = toolchain.compiler_version()
@@ -111,7 +111,8 @@ def _host_compiler() -> str:
 
 
 def _cache() -> str:
-    from mirgen.runtime import cache, settings
+    from mirgen.runtime import settings
+    from mirgen.runtime.jit import cache
 
     folder = settings.cache_dir()
     entries = len(list(folder.glob(f"*{cache.SUFFIX}")))

@@ -23,7 +23,9 @@ def generate(project: Project) -> dict[str, str]:
     with loaded_specs(project, problems) as modules:
         families = [family for module in modules for family in lift_families(module, problems)]
     if not families and not problems:
-        problems.add(Location(project.specs), "no file here has a @family class")
+        below = not project.subfolders and any(project.specs.glob("[!_.]*/*.py"))
+        hint = ". To load its folders too, add `subfolders = true` to [tool.mirgen]" * below
+        problems.add(Location(project.specs), f"no file here has a @family class{hint}")
     families.sort(key=lambda family: family.name)
     check_project(families, problems)
 

@@ -34,12 +34,11 @@ def loaded_specs(project: Project, problems: Problems) -> Iterator[list[ModuleTy
     bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         modules = []
-        for path in sorted(project.specs.glob("*.py")):
-            if not path.name.startswith(("_", ".")):
-                with problems.gathered():
-                    module = _import(package, path)
-                    _module(path)
-                    modules.append(module)
+        for path in project.spec_files():
+            with problems.gathered():
+                module = _import(package, project.specs, path)
+                _module(path)
+                modules.append(module)
         yield modules
     finally:
         sys.dont_write_bytecode = bytecode
@@ -49,12 +48,13 @@ def loaded_specs(project: Project, problems: Problems) -> Iterator[list[ModuleTy
             del sys.modules[name]
 
 
-def _import(package: str, path: Path) -> ModuleType:
-    if not (path.stem.isidentifier() and path.stem.isascii()):
+def _import(package: str, specs: Path, path: Path) -> ModuleType:
+    parts = path.relative_to(specs).with_suffix("").parts
+    if not all(part.isidentifier() and part.isascii() for part in parts):
         raise Problem(Location(path), "a spec file's name must be a Python module's name")
     read_text(path)
     try:
-        return importlib.import_module(f"{package}.{path.stem}")
+        return importlib.import_module(".".join([package, *parts]))
     except SyntaxError as error:
         where = Location(Path(error.filename or path), error.lineno or 0)
         raise Problem(where, f"SyntaxError: {error.msg}{_syntax_hint(error)}") from error
@@ -63,10 +63,10 @@ def _import(package: str, path: Path) -> ModuleType:
     except (Exception, SystemExit) as error:
         where, names = Location(path), [*dsl.__all__]
         for frame, line in traceback.walk_tb(error.__traceback__):
-            if Path(frame.f_code.co_filename).parent == path.parent:
+            if Path(frame.f_code.co_filename).is_relative_to(specs):
                 where = Location(Path(frame.f_code.co_filename), line)
                 names += frame.f_globals
-        message = str(error).replace(package, path.parent.name)
+        message = str(error).replace(package, specs.name)
         if isinstance(error, NameError) and error.name in dsl.__all__:
             message += ". Import it from mirgen.dsl"
         elif isinstance(error, NameError | ImportError):

@@ -10,6 +10,7 @@ from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text, 
 from mirgen.errors import SpecError
 
 _FOLDERS = ("specs", "templates", "generated")
+_SETTINGS: dict[str, type] = {**dict.fromkeys(_FOLDERS, str), "package": str, "subfolders": bool}
 
 
 @attrs.frozen
@@ -21,10 +22,21 @@ class Project:
     templates: Path
     generated: Path
     package: str
+    subfolders: bool = False
+    """Spec files are looked for below the specs folder too."""
 
     @property
     def package_folder(self) -> Path:
         return self.generated / self.package
+
+    def spec_files(self) -> list[Path]:
+        """Return the files to load: all but those with a name that starts with `_` or a dot."""
+        found = self.specs.glob("**/*.py" if self.subfolders else "*.py")
+        return sorted(
+            path
+            for path in found
+            if not any(part.startswith(("_", ".")) for part in path.relative_to(self.specs).parts)
+        )
 
     def display(self, path: Path) -> str:
         """Name a file in the same way on every machine."""
@@ -72,12 +84,13 @@ def _read(path: Path) -> Project | None:
         raise Problem(here, f"this is not valid TOML: {error}") from None
     if not isinstance(table, dict):
         return None
-    keys = (*_FOLDERS, "package")
     for key, value in table.items():
-        if key not in keys:
-            raise Problem(here, f"[tool.mirgen] has no setting `{key}`.{suggestion(key, keys)}")
-        if not isinstance(value, str):
-            raise Problem(here, f"[tool.mirgen] {key} must be a string, got {value!r}")
+        if key not in _SETTINGS:
+            hint = suggestion(key, _SETTINGS)
+            raise Problem(here, f"[tool.mirgen] has no setting `{key}`.{hint}")
+        if not isinstance(value, _SETTINGS[key]):
+            wanted = "a string" if _SETTINGS[key] is str else "true or false"
+            raise Problem(here, f"[tool.mirgen] {key} must be {wanted}, got {value!r}")
     package = table.get("package", "")
     if not is_package_name(package):
         raise Problem(
@@ -90,4 +103,6 @@ def _read(path: Path) -> Project | None:
     for key, folder in (("specs", specs), ("templates", templates))[: 1 + ("templates" in table)]:
         if not folder.is_dir():
             raise Problem(here, f"the {key} folder, {folder}, does not exist")
-    return Project(path.parent, specs, templates, generated, package)
+    return Project(
+        path.parent, specs, templates, generated, package, table.get("subfolders", False)
+    )

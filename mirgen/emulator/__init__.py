@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from mirgen.emulator.program import Emulator
-from mirgen.runtime.backend import EMULATOR
+from mirgen.runtime.device.backend import EMULATOR
 
 __all__ = ["emulate"]
 

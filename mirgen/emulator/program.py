@@ -11,11 +11,12 @@ import attrs
 
 from mirgen.emulator import reports, toolchain
 from mirgen.errors import CompileError, EmulationError
-from mirgen.runtime.arrays import View, overlaps_itself
-from mirgen.runtime.backend import DEFAULT_SHARED_BYTES, Function, Launcher
-from mirgen.runtime.launch import Launch, pointer_argument
-from mirgen.runtime.signature import Buffer
-from mirgen.runtime.source import Unit
+from mirgen.runtime.device.arguments import Arguments
+from mirgen.runtime.device.arrays import View, overlaps_itself
+from mirgen.runtime.device.backend import DEFAULT_SHARED_BYTES, Function, Launcher
+from mirgen.runtime.device.launch import Launch
+from mirgen.runtime.device.signature import Buffer
+from mirgen.runtime.jit.source import Unit
 
 _MAX_FRAMES = 16
 _MAX_STEPS = 8
@@ -139,15 +140,15 @@ class _Function:
     max_threads: int = 1024
 
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
-        def launcher(arguments: int, stream: int) -> None:
+        def launcher(arguments: Arguments, stream: int) -> None:
             regions = [
-                _region(buffer, view, pointer_argument(arguments, index))
+                _region(buffer, view, arguments.values[index])
                 for index, (buffer, view) in enumerate(buffers)
                 if view
             ]
             request = _Request(
                 self.kernel,
-                arguments,
+                ctypes.cast(arguments.table, ctypes.c_void_p),
                 (_Region * len(regions))(*regions),
                 len(regions),
                 self.check_races,

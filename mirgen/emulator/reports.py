@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirgen.errors import CompileError, EmulationError, MirgenError
-from mirgen.runtime.source import Unit
+from mirgen.runtime.jit.source import Unit
 
 _ERROR = re.compile(r"^(?P<place>.+?:\d+):\d+: (?:fatal )?error: (?P<text>.*)$", re.MULTILINE)
 _UNDECLARED = re.compile(

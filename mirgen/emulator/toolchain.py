@@ -15,9 +15,9 @@ from pathlib import Path
 from mirgen.emulator import reports
 from mirgen.emulator.translate import host_text
 from mirgen.errors import CompileError
-from mirgen.runtime import cache
-from mirgen.runtime.headers import find_host_headers
-from mirgen.runtime.source import Unit
+from mirgen.runtime.jit import cache
+from mirgen.runtime.jit.headers import find_host_headers
+from mirgen.runtime.jit.source import Unit
 
 _HERE = Path(__file__).parent
 _COMMON = ["-std=c++17", "-fPIC", "-fno-exceptions", "-fno-rtti"]

@@ -2,7 +2,7 @@
 
 import re
 
-from mirgen.runtime.source import Unit
+from mirgen.runtime.jit.source import Unit
 
 _DYNAMIC_SHARED = re.compile(
     r"\b(?:extern\s+(?P<before>[^;{}#\n]*?)__shared__|__shared__\s+extern\b)"
@@ -27,18 +27,17 @@ def host_text(unit: Unit) -> str:
     text = _SHARED_ALIGNAS.sub(r"\1__attribute__((aligned\2))", text)
     # A spec's name, such as MAX_INPUT, may be a macro of the host's headers.
     names = re.findall(r"\b[A-Z]\w+", " ".join(map("".join, _DECLARED.findall(text))))
-    function, arguments = unit.entry, "void** own = arguments;"
+    function = unit.entry
     if unit.adopted:
         # This is how hand-written text hides its host code.
         text = text.replace("__CUDACC_RTC__", "MIRGEN_EMULATOR")
-        listed = ", ".join(f"arguments[{index}]" for index in unit.adopted.order)
-        function, arguments = f"&{unit.adopted.function}", f"void* own[] = {{{listed}}};"
+        function = f"&{unit.adopted.function}"
     return (
         "".join(f"#undef {name}\n" for name in names)
         + f'#line 1 "{unit.source.name}"\n{text}\n'
         + 'extern "C" __attribute__((visibility("default"))) MIRGEN_UNCHECKED\n'
         + "void mirgen_kernel(void** arguments) {\n"
-        + f"    {arguments}\n    mirgen::emulator::call({function}, own);\n}}\n"
+        + f"    mirgen::emulator::call({function}, arguments);\n}}\n"
     )
 
 

@@ -13,8 +13,8 @@ import numpy.typing as npt
 from mirgen.errors import ArgumentError, FileError
 from mirgen.integrations.model_files import CONFIG, ModelFiles
 from mirgen.ops import OutputHead
-from mirgen.runtime.backend import EMULATOR
 from mirgen.runtime.cuda import cupy, device_info
+from mirgen.runtime.device.backend import EMULATOR
 from mirgen_kernels import AffineEmbedding, DenseCast
 
 __all__ = ["Checkpoint"]

@@ -4,7 +4,8 @@ from typing import Generic, Literal
 
 from mirgen.errors import ArgumentError
 from mirgen.ops.moe_layer import ClampedSilu, Layer
-from mirgen.runtime import ArrayT, Stream, scalars
+from mirgen.runtime import ArrayT, Stream
+from mirgen.runtime.call import scalars
 from mirgen_kernels import GateUpLayout
 
 LayoutName = Literal["separate", "fused_contiguous", "fused_interleaved"]

@@ -8,7 +8,7 @@ import attrs
 
 from mirgen.errors import ArgumentError
 from mirgen.runtime import Family, Stream, ceil_div, round_up
-from mirgen.runtime.libraries import Library
+from mirgen.runtime.device.libraries import Library
 from mirgen_kernels import SelectedDenseMoe
 from mirgen_kernels._grouped_moe import GroupedMoe
 

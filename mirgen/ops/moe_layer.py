@@ -9,10 +9,12 @@ import attrs
 from mirgen.errors import ArgumentError
 from mirgen.ops.common import refusing_as, token_rows
 from mirgen.ops.moe_chain import Chain, Weights, plan_chain, workspace_elements
-from mirgen.runtime import Buffer, Call, Stream, libraries, scalars
-from mirgen.runtime.checker import Checker
-from mirgen.runtime.plan import Checked
-from mirgen.runtime.replay import run_chain
+from mirgen.runtime import Buffer, Call, Stream
+from mirgen.runtime.call import scalars
+from mirgen.runtime.call.checker import Checker
+from mirgen.runtime.call.plan import Checked
+from mirgen.runtime.call.replay import run_chain
+from mirgen.runtime.device import libraries
 from mirgen_kernels import GateUpLayout, SelectedDenseMoe
 
 _CALL = (

@@ -7,14 +7,14 @@ later runtime keeps serving that version.
 
 from mirgen.arithmetic import ceil_div, round_up
 from mirgen.errors import MirgenError
-from mirgen.runtime.arrays import Array, ArrayT
-from mirgen.runtime.call import Call
-from mirgen.runtime.family import Constants, Family
-from mirgen.runtime.kernel import Bound, Bounds, Kernel
-from mirgen.runtime.launch import Launch
-from mirgen.runtime.signature import Buffer, Scalar
-from mirgen.runtime.source import Adopted, Source
-from mirgen.runtime.streams import Stream
+from mirgen.runtime.call.family import Constants, Family
+from mirgen.runtime.call.kernel import Bound, Bounds, Kernel
+from mirgen.runtime.call.shapes import Call
+from mirgen.runtime.device.arrays import Array, ArrayT
+from mirgen.runtime.device.launch import Launch
+from mirgen.runtime.device.signature import Buffer, Scalar
+from mirgen.runtime.device.streams import Stream
+from mirgen.runtime.jit.source import Adopted, Source
 
 __all__ = [
     "Adopted",

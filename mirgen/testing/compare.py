@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from mirgen.runtime.libraries import numpy_dtype
+from mirgen.runtime.device.libraries import numpy_dtype
 
 # Relative: one unit in the last place for the 16-bit types, and a few for the wide ones.
 _TOLERANCES = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-20, "float64": 2.0**-48}

@@ -12,7 +12,7 @@ from mirgen import dtypes
 from mirgen.emulator import emulate
 from mirgen.errors import ArgumentError
 from mirgen.runtime.cuda import cupy
-from mirgen.runtime.libraries import numpy_dtype
+from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen.testing.compare import to_numpy
 
 # NaN as any float, -1 as a signed integer, and the largest value as an unsigned one.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mirgen.runtime.libraries import numpy_dtype
+from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen.testing import Trial, assert_close, bounded_model, references
 from mirgen.testing.references import Array
 from mirgen_kernels import BlockFp8Linear, DenseVector

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.runtime import nvrtc
+from mirgen.runtime.call.kernel import kernels_of
+from mirgen.runtime.jit import nvrtc
 from mirgen.testing import assert_close, assert_same_bits
 from tests.projects import PRELUDE
 
@@ -89,7 +90,7 @@ def test_it_runs_with_its_own_order_of_arguments(sandbox, device):
 
 def test_the_report_is_of_the_one_function(sandbox):
     blas = project(sandbox).load().Blas()
-    cubins = [nvrtc.compile_unit(next(kernel._units()), "sm_90") for kernel in blas._kernels()]
+    cubins = [nvrtc.compile_unit(next(kernel._units()), "sm_90") for kernel in kernels_of(blas)]
     assert [cubin.static_shared_bytes for cubin in cubins] == [4 * 8192, 4 * 6000]
 
 

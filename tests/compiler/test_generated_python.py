@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import mirgen
 from mirgen.compiler import python_text
-from mirgen.runtime import nvrtc
+from mirgen.runtime.jit import nvrtc
 from tests.projects import ROOT, SCALE_SPEC, python
 
 NASTY = 'say """hi""" \\n \\ */ {{ 1 + 1 }} {% raw %} #{x} é \x00\x1b\u2028 math.pi Literal \\'

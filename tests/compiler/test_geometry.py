@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import math
+import re
 import sys
 
 import attrs
@@ -16,9 +17,9 @@ import mirgen_kernels
 from mirgen import dsl
 from mirgen.dsl.markers import ROLE_MARK
 from mirgen.emulator.program import Emulator
-from mirgen.runtime.arrays import HOST, View, dense_strides
-from mirgen.runtime.call import Call
-from specs._experts import Activation, GateUpLayout
+from mirgen.runtime.call.shapes import Call
+from mirgen.runtime.device.arrays import HOST, View, dense_strides
+from specs.moe._experts import Activation, GateUpLayout
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
@@ -65,7 +66,7 @@ def members(spec, role):
 
 def compare(data, spec_class, generated_class, enums=None):
     given = inspect.signature(generated_class).parameters
-    fields = {name: data.draw(strategy_of(generated_class, name), name) for name in given}
+    fields = {name: data.draw(strategy_of(generated_class, name), label=name) for name in given}
     spec = spec_class(**fields | {name: kind(fields[name]) for name, kind in (enums or {}).items()})
     if not all(getattr(spec, rule)() for rule in members(spec, "rule")):
         with pytest.raises(mirgen.ArgumentError, match="is broken"):
@@ -83,7 +84,7 @@ def compare_kernel(data, method, family, kernel):
     for name, parameter in inspect.signature(method).parameters.items():
         strategy = strategy_of(family, name)
         values[name] = data.draw(
-            st.none() | strategy if parameter.default is None else strategy, name
+            st.none() | strategy if parameter.default is None else strategy, label=name
         )
     try:
         expected = method(**values)
@@ -126,7 +127,8 @@ def plan(family, kernel, buffers, values):
 @seeded
 @given(data=st.data())
 def test_mirgen_s_own_kernels(family, data):
-    module = importlib.import_module(f"specs.{family.__module__.rpartition('.')[2].lstrip('_')}")
+    spec = re.search(r"Its spec is (.*)\.py", inspect.getsource(sys.modules[family.__module__]))[1]
+    module = importlib.import_module(spec.replace("/", "."))
     compare(data, getattr(module, family.__name__), family)
 
 

@@ -78,3 +78,16 @@ def test_a_header_first_met_in_a_dead_branch_is_still_there_later(sandbox, emula
 def test_spaces_at_the_ends_of_a_template_s_lines_change_nothing(sandbox):
     sandbox.scale().build()
     assert sandbox.scale(template=SCALE_TEMPLATE.replace("\n", "  \n")).build() == []
+
+
+def test_specs_in_folders_are_loaded_only_when_the_project_asks(sandbox):
+    sandbox.scale()
+    (sandbox.root / "specs/op").mkdir()
+    (sandbox.root / "specs/scale.py").rename(sandbox.root / "specs/op/scale.py")
+    sandbox.write("specs/_drafts/broken.py", "import absent")
+    with pytest.raises(mirgen.SpecError, match="add `subfolders = true`"):
+        sandbox.build()
+    settings = sandbox.root / "pyproject.toml"
+    settings.write_text(settings.read_text() + "\nsubfolders = true\n")
+    sandbox.build()
+    assert "Scale" in sandbox.load().__all__

@@ -1,7 +1,7 @@
 import ml_dtypes
 import numpy as np
 
-from mirgen.runtime.libraries import numpy_dtype
+from mirgen.runtime.device.libraries import numpy_dtype
 
 BF16 = ml_dtypes.bfloat16
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mirgen.runtime.libraries import numpy_dtype
+from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen.testing import assert_close, references
 from mirgen.testing.references import bf16
 from tests.kernels.data import normal

@@ -8,6 +8,7 @@ import typing
 import pytest
 
 import mirgen_kernels
+from mirgen.runtime.call.kernel import kernels_of
 from tests.kernels.checks import CHECKS
 
 FAMILIES = mirgen_kernels._FAMILIES
@@ -23,7 +24,7 @@ def runs():
     """Each kernel at each example and in each variant. The shorter of the two lists repeats."""
     for family in FAMILIES:
         examples = small_examples(family)
-        for kernel in next(iter(examples.values()))._kernels() if examples else ():
+        for kernel in kernels_of(next(iter(examples.values()))) if examples else ():
             variants = list(itertools.product(*(buffer.dtypes for buffer in kernel._choices)))
             pairs = zip(itertools.cycle(examples), itertools.cycle(variants))
             for example, dtypes in itertools.islice(pairs, max(len(examples), len(variants))):
@@ -52,7 +53,7 @@ def test_matches_its_reference(device, random, family, example, name, dtypes):
         for family in FAMILIES
         for example, geometry in family.examples().items()
         if example in FULL_SIZE
-        for kernel in geometry._kernels()
+        for kernel in kernels_of(geometry)
     }.values(),
 )
 def test_matches_its_reference_at_full_size(device, random, geometry, name):

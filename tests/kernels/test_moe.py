@@ -7,8 +7,8 @@ import pytest
 import mirgen
 from mirgen.emulator.program import Emulator
 from mirgen.ops import ClampedSilu, Moe, moe_chain
-from mirgen.runtime.arrays import HOST, View, dense_strides
-from mirgen.runtime.call import Call
+from mirgen.runtime.call.shapes import Call
+from mirgen.runtime.device.arrays import HOST, View, dense_strides
 from mirgen.testing import assert_close, assert_same_bits, references
 from mirgen.testing.references import bf16
 from mirgen_kernels import SelectedDenseMoe

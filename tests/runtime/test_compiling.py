@@ -9,19 +9,20 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.runtime import cache, headers, nvrtc, settings
+from mirgen.runtime import settings
+from mirgen.runtime.jit import cache, headers, nvrtc
 from mirgen.testing import assert_same_bits
 from tests.projects import SCALE_SPEC, SCALE_TEMPLATE, environment
 
 COMPILE = """
 import hashlib, mirgen_kernels
-from mirgen.runtime import nvrtc
+from mirgen.runtime.jit import nvrtc
 unit = next(mirgen_kernels.DenseCast().f32_to_bf16._units())
 print(hashlib.sha256(nvrtc.compile_unit(unit, "sm_90").image).hexdigest())
 """
 STUCK = """
 import time
-from mirgen.runtime import nvrtc
+from mirgen.runtime.jit import nvrtc
 nvrtc.compile_afresh = lambda *_: print("compiling", flush=True) or time.sleep(200)
 """
 HALF_WRITTEN = """

@@ -8,13 +8,14 @@ import pytest
 
 import mirgen
 from mirgen.ops import moe_chain
-from mirgen.runtime import cache, profile
+from mirgen.runtime import profile
+from mirgen.runtime.jit import cache
 from mirgen_kernels import SelectedDenseMoe
 from tests.projects import SCALE_SPEC, command, python, refusal
 
 LOAD = """
 import sys
-from mirgen.runtime import nvrtc
+from mirgen.runtime.jit import nvrtc
 from {package} import Scale
 nvrtc.compile_unit(next(Scale(**eval(sys.argv[1])).run._units()), "sm_90")
 print("cupy" in sys.modules)
@@ -71,7 +72,7 @@ def test_a_truncated_entry_is_compiled_again_or_named(sandbox, load, tmp_path):
 
 TWICE = """
 import mirgen_kernels
-from mirgen.runtime import nvrtc
+from mirgen.runtime.jit import nvrtc
 real = nvrtc.compile_afresh
 nvrtc.compile_afresh = lambda unit, arch: print(arch) or real(unit, arch)
 unit = next(mirgen_kernels.DenseCast().f32_to_bf16._units())

@@ -1,5 +1,6 @@
 """Device selection, against a stand-in for CuPy that has two GPUs and records what it is told."""
 
+import struct
 import sys
 from types import SimpleNamespace
 
@@ -7,7 +8,10 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.runtime import backend, cuda, nvrtc
+from mirgen.runtime import cuda
+from mirgen.runtime.device import driver as own_driver
+from mirgen.runtime.device import place
+from mirgen.runtime.jit import nvrtc
 from mirgen_kernels import DenseCast
 from tests.kernels.data import BF16
 
@@ -41,12 +45,16 @@ def driver(monkeypatch):
             ctxSetCurrent=lambda context: setattr(state, "context", context),
             moduleLoadData=lambda image: state.context,
             moduleGetFunction=lambda module, name: module,
-            launchKernel=lambda f, *rest: state.launches.append((f, state.context, rest[-3])),
         ),
     )
+
+    def launch(config, function, *_):
+        state.launches.append((function.value, state.context, struct.unpack_from("7IP", config)[7]))
+
+    monkeypatch.setattr(own_driver, "driver", lambda: SimpleNamespace(cuLaunchKernelEx=launch))
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Array, cuda=fake))
     monkeypatch.setattr(nvrtc, "compile_unit", lambda unit, arch: nvrtc.Cubin(b"", "", ""))
-    caches = (cuda.cupy, cuda._describe, backend._gpu)
+    caches = (cuda.cupy, cuda._describe, place._gpu)
     for cached in caches:
         cached.cache_clear()
     yield state

@@ -8,7 +8,7 @@ from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, check_features, check_tensor, realign
 from mirgen.ops.moe_layer import ClampedSilu, Layer, activation_fields
-from mirgen.runtime import scalars
+from mirgen.runtime.call import scalars
 from mirgen_kernels import GateUpLayout
 
 Fused = Literal["fused_contiguous", "fused_interleaved"]

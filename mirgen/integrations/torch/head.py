@@ -21,7 +21,7 @@ from mirgen.ops.head.bounded import Bounded
 from mirgen.ops.head.calls import MAX_K, positive
 from mirgen.ops.head.execution import ExecutionName
 from mirgen.ops.head.planner import check_policy
-from mirgen.runtime import scalars
+from mirgen.runtime.call import scalars
 
 
 class _Narrowing(threading.local):

@@ -11,11 +11,14 @@ from mirgen import dtypes
 from mirgen.emulator.program import Emulator
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.library import define
-from mirgen.runtime import Buffer, Call, Family, Kernel, cache, cuda, scalars
-from mirgen.runtime.arrays import HOST
-from mirgen.runtime.backend import Backend, backend_for
-from mirgen.runtime.checker import common_device
-from mirgen.runtime.libraries import tensor_view
+from mirgen.runtime import Buffer, Call, Family, Kernel, cuda
+from mirgen.runtime.call import scalars
+from mirgen.runtime.call.checker import common_device
+from mirgen.runtime.device.arrays import HOST
+from mirgen.runtime.device.backend import Backend
+from mirgen.runtime.device.libraries import tensor_view
+from mirgen.runtime.device.place import backend_for
+from mirgen.runtime.jit import cache
 
 # A `SymInt` cannot hold the upper half of u64.
 _SCALAR_TYPES = {"bool": "bool", "u64": "Scalar"} | dict.fromkeys(

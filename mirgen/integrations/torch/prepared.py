@@ -14,7 +14,7 @@ from mirgen.integrations.torch.watching import memory_of, stamp_of
 from mirgen.ops import OutputHead
 from mirgen.ops.head.calls import place_of
 from mirgen.ops.head.survey import fingerprint
-from mirgen.runtime import cache
+from mirgen.runtime.jit import cache
 
 _NUMBERS = itertools.count()
 _BY_KEY: "weakref.WeakValueDictionary[str, Prepared]" = weakref.WeakValueDictionary()

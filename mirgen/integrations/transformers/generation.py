@@ -19,7 +19,7 @@ from transformers import (
 
 from mirgen.integrations.torch.head import Head
 from mirgen.ops.head.calls import MAX_K
-from mirgen.runtime.backend import EMULATOR
+from mirgen.runtime.device.backend import EMULATOR
 
 # In this order, each at most once.
 _ALLOWED = (TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper)

@@ -13,8 +13,9 @@ from mirgen.ops.head.calls import check_weight
 from mirgen.ops.head.engines import BOUNDED, misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
 from mirgen.ops.head.output_head import OutputHead
-from mirgen.runtime import ArrayT, scalars
-from mirgen.runtime.place import Place
+from mirgen.runtime import ArrayT
+from mirgen.runtime.call import scalars
+from mirgen.runtime.device.place import Place
 
 _STEP_TOKENS = 64
 

@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from mirgen.ops.head.engine import Engine, Work
 from mirgen.ops.head.survey import Survey
-from mirgen.runtime.place import Place
+from mirgen.runtime.device.place import Place
 from mirgen_kernels._bounded_head import BoundedHead
 
 # The Cauchy-Schwarz inequality, with room for the rounding of the norms.

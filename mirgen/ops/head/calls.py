@@ -8,10 +8,11 @@ import attrs
 from mirgen.errors import ArgumentError
 from mirgen.ops.head.bounded import Bounded
 from mirgen.ops.head.engine import Engine, aligned
-from mirgen.runtime import Buffer, Call, Scalar, libraries, scalars
-from mirgen.runtime.backend import backend_for
-from mirgen.runtime.checker import Checker
-from mirgen.runtime.place import Place
+from mirgen.runtime import Buffer, Call, Scalar
+from mirgen.runtime.call import scalars
+from mirgen.runtime.call.checker import Checker
+from mirgen.runtime.device import libraries
+from mirgen.runtime.device.place import Place, backend_for
 from mirgen_kernels._sampler import Sampler
 
 MAX_K = 1024

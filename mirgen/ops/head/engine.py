@@ -3,8 +3,9 @@
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from mirgen.ops.head.survey import Survey
-from mirgen.runtime import Stream, libraries, round_up
-from mirgen.runtime.place import Place
+from mirgen.runtime import Stream, round_up
+from mirgen.runtime.device import libraries
+from mirgen.runtime.device.place import Place
 from mirgen_kernels import DenseVector
 from mirgen_kernels._shortlist import Shortlist
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from mirgen.ops.head.engine import Engine, Work, aligned
 from mirgen.ops.head.survey import Survey
-from mirgen.runtime.place import Place
+from mirgen.runtime.device.place import Place
 from mirgen_kernels import BlockFp8Linear
 from mirgen_kernels._row_fp8_linear import RowFp8Linear
 

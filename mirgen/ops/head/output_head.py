@@ -22,9 +22,11 @@ from mirgen.ops.head.engines import ENGINES, misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
 from mirgen.ops.head.planner import HeadPlan, Policy, check_policy, plan_for
 from mirgen.ops.head.survey import fingerprint, survey
-from mirgen.runtime import ArrayT, Stream, libraries, scalars
-from mirgen.runtime.place import Place
-from mirgen.runtime.replay import run_chain
+from mirgen.runtime import ArrayT, Stream
+from mirgen.runtime.call import scalars
+from mirgen.runtime.call.replay import run_chain
+from mirgen.runtime.device import libraries
+from mirgen.runtime.device.place import Place
 
 
 class OutputHead(Generic[ArrayT]):

@@ -9,8 +9,10 @@ import attrs
 from mirgen.errors import ArgumentError
 from mirgen.ops.head.engines import misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
-from mirgen.runtime import cache, profile, scalars
-from mirgen.runtime.place import Place
+from mirgen.runtime import profile
+from mirgen.runtime.call import scalars
+from mirgen.runtime.device.place import Place
+from mirgen.runtime.jit import cache
 from mirgen_kernels import BlockFp8Linear, DenseVector
 from mirgen_kernels._bounded_head import BoundedHead
 from mirgen_kernels._shortlist import Shortlist

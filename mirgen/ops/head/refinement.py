@@ -2,7 +2,7 @@
 
 from mirgen.ops.common import refusing_as
 from mirgen.runtime import ArrayT, Buffer, Call, Stream
-from mirgen.runtime.checker import Checker
+from mirgen.runtime.call.checker import Checker
 from mirgen_kernels._shortlist import Shortlist
 
 _BUFFERS = (

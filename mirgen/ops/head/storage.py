@@ -12,8 +12,8 @@ import numpy.typing as npt
 
 from mirgen.errors import FileError
 from mirgen.ops.head.engine import Layout
+from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen.runtime.files import replacing
-from mirgen.runtime.libraries import numpy_dtype
 
 FORMAT = "mirgen.OutputHead"
 VERSION = 1

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from mirgen.runtime.place import Place
+from mirgen.runtime.device.place import Place
 from mirgen_kernels._column_survey import ColumnSurvey
 
 _KERNELS = ColumnSurvey()

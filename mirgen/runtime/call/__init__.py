@@ -1,0 +1,1 @@
+"""One checked call of one kernel, and the bases of generated classes."""

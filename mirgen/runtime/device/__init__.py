@@ -1,0 +1,1 @@
+"""Where kernels run: arrays and their libraries, streams, graphs and launches."""

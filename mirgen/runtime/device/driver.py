@@ -1,0 +1,50 @@
+"""The functions of CUDA's driver that CuPy lacks, such as `cuLaunchKernelEx`.
+
+NVIDIA's cuda-bindings has them, but probes the driver in a way that compute-sanitizer reports as
+dozens of errors. They are called with no `argtypes`, which would double the cost of a call, so pass
+pointers as ctypes objects or `bytes`.
+"""
+
+import ctypes
+import functools
+import struct
+import sys
+from typing import Any, NoReturn
+
+from mirgen.errors import DeviceError
+from mirgen.runtime.cuda import cupy
+
+PROGRAMMATIC_STREAM_SERIALIZATION = 6
+
+_CONFIG = struct.Struct("7I2PI")
+_ATTRIBUTE = struct.Struct("iq56x")
+
+
+@functools.cache
+def driver() -> Any:
+    """Return the driver's library."""
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+def fail(status: int, doing: str) -> NoReturn:
+    """Raise for a function's result that was not 0."""
+    raise DeviceError(f"{doing}: {cupy().cuda.driver.CUDADriverError(status)}")
+
+
+def check(status: int, doing: str) -> None:
+    """Raise unless a function's result is 0."""
+    if status:
+        fail(status, doing)
+
+
+def launch_attributes(*attributes: tuple[int, int]) -> "ctypes.Array[ctypes.c_char]":
+    """Return the `CUlaunchAttribute` of each identifier and value."""
+    return ctypes.create_string_buffer(b"".join(_ATTRIBUTE.pack(*each) for each in attributes))
+
+
+def launch_config(
+    geometry: tuple[int, ...], stream: int, attributes: "ctypes.Array[ctypes.c_char]"
+) -> bytes:
+    """Return the `CUlaunchConfig` of a grid, a block and shared bytes. Keep `attributes` alive."""
+    count = len(attributes) // _ATTRIBUTE.size
+    return _CONFIG.pack(*geometry, stream, ctypes.addressof(attributes), count)

@@ -1,0 +1,117 @@
+"""A GPU as a backend: loading kernels, and the one path by which they are launched."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+
+import attrs
+
+from mirgen.runtime.cuda import DeviceInfo, cupy, device_info, driver_errors, on_device
+from mirgen.runtime.device import driver
+from mirgen.runtime.device.arguments import Arguments
+from mirgen.runtime.device.arrays import View
+from mirgen.runtime.device.backend import DEFAULT_SHARED_BYTES, Function, Launcher
+from mirgen.runtime.device.launch import Launch
+from mirgen.runtime.device.signature import Buffer
+from mirgen.runtime.jit import nvrtc
+from mirgen.runtime.jit.source import Unit
+
+_MAX_STREAMS = 64
+
+_attributes = functools.cache(driver.launch_attributes)
+
+
+class Gpu:
+    """One CUDA device. Modules stay loaded for good, since a captured graph may use them."""
+
+    def __init__(self, index: int) -> None:
+        self._info = device_info(index)
+        self.card, self.compute_capability = self._info.name, self._info.compute_capability
+        self.multiprocessors = self._info.multiprocessors
+        self.max_shared = self._info.max_shared_memory
+        self._functions: dict[tuple[object, ...], GpuFunction] = {}
+
+    def load(self, unit: Unit) -> Function:
+        cubin = nvrtc.compile_unit(unit, self._info.arch)
+        key = unit.entry, unit.adopted, cubin.image
+        if key not in self._functions:
+            self._functions.setdefault(key, self._load(unit, cubin))
+        return self._functions[key]
+
+    def _load(self, unit: Unit, cubin: nvrtc.Cubin) -> "GpuFunction":
+        api = cupy().cuda.driver
+        with driver_errors(f"{unit.kernel}: loading the kernel"), on_device(self._info.index):
+            handle = api.moduleGetFunction(api.moduleLoadData(cubin.image), cubin.symbol)
+            static = api.funcGetAttribute(api.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
+            threads = api.funcGetAttribute(api.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)
+            context = api.ctxGetCurrent()
+        return GpuFunction(unit.kernel, handle, self._info, context, static, threads)
+
+    def zero(self, pointer: int, size: int, stream: int) -> None:
+        with driver_errors("zeroing a buffer"), on_device(self._info.index):
+            cupy().cuda.runtime.memsetAsync(pointer, 0, size, stream)
+
+    def capturing(self, stream: int) -> bool:
+        with driver_errors("asking about a stream"), on_device(self._info.index):
+            return bool(stream and cupy().cuda.runtime.streamIsCapturing(stream))
+
+    def synchronize(self, stream: int) -> None:
+        with driver_errors("waiting for a stream"), on_device(self._info.index):
+            cupy().cuda.runtime.streamSynchronize(stream)
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        runtime = cupy().cuda.runtime
+        with driver_errors("copying an array"), on_device(self._info.index):
+            runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream)
+            runtime.streamSynchronize(stream)
+
+
+@attrs.define(eq=False)
+class GpuFunction:
+    """A kernel that is loaded on one device."""
+
+    name: str
+    handle: int
+    device: DeviceInfo
+    context: int
+    static_shared: int
+    max_threads: int
+    _shared_allowed: int = DEFAULT_SHARED_BYTES
+
+    def attributes(self, launch: Launch) -> list[tuple[int, int]]:
+        """Return what the driver is told of a launch, beside its geometry."""
+        overlaps = launch.overlap and self.device.compute_capability >= (9, 0)
+        return [(driver.PROGRAMMATIC_STREAM_SERIALIZATION, 1)] * overlaps
+
+    def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
+        return self.launcher_with(launch, _attributes(*self.attributes(launch)))
+
+    def launcher_with(self, launch: Launch, attributes: "ctypes.Array[ctypes.c_char]") -> Launcher:
+        if self.static_shared + launch.shared > self._shared_allowed:
+            self._allow_all_shared_memory()
+        start, current_context = driver.driver().cuLaunchKernelEx, cupy().cuda.driver.ctxGetCurrent
+        handle, context = ctypes.c_void_p(self.handle), self.context
+        geometry = (*launch.grid, *launch.block, launch.shared)
+        configs: dict[int, bytes] = {}
+
+        def launcher(arguments: Arguments, stream: int) -> None:
+            if (config := configs.get(stream)) is None:
+                if len(configs) >= _MAX_STREAMS:
+                    configs.clear()
+                config = configs[stream] = driver.launch_config(geometry, stream, attributes)
+            if current_context() == context:
+                status = start(config, handle, arguments.table, None)
+            else:
+                with on_device(self.device.index):
+                    status = start(config, handle, arguments.table, None)
+            if status:
+                driver.fail(status, f"{self.name}: the launch failed")
+
+        return launcher
+
+    def _allow_all_shared_memory(self) -> None:
+        api, most = cupy().cuda.driver, self.device.max_shared_memory
+        attribute = api.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        with driver_errors(self.name), on_device(self.device.index):
+            api.funcSetAttribute(self.handle, attribute, most - self.static_shared)
+        self._shared_allowed = most

@@ -1,0 +1,200 @@
+"""Adapters for the array libraries: CuPy, PyTorch and NumPy."""
+
+import abc
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from mirgen import dtypes
+from mirgen.errors import ArgumentError
+from mirgen.runtime.cuda import cupy
+from mirgen.runtime.device.arrays import HOST, View
+from mirgen.runtime.device.backend import EMULATOR
+from mirgen.runtime.device.graphs import keep_for_graph
+from mirgen.runtime.device.streams import cupy_stream, torch_stream
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@functools.cache
+def numpy_dtype(name: str) -> "np.dtype[Any]":
+    """Return the NumPy dtype of one of mirgen's."""
+    import ml_dtypes
+    import numpy as np
+
+    return np.dtype(ml_dtypes.bfloat16 if name == "bf16" else dtypes.BY_NAME[name].array_name)
+
+
+def _short_name(array_name: str) -> str:
+    known = dtypes.BY_ARRAY_NAME.get(array_name)
+    return known.name if known else array_name
+
+
+class Library(abc.ABC):
+    """How to read, make and reinterpret one library's arrays."""
+
+    def __init__(self) -> None:
+        self.address: Callable[[Any], int] = eval(f"lambda array: {self.address_code('array')}")
+
+    @abc.abstractmethod
+    def address_code(self, array: str) -> str:
+        """Return code for an array's address."""
+
+    @abc.abstractmethod
+    def layout_code(self, array: str, *, strided: bool) -> str:
+        """Return code for hashable values that settle an array's `view`, if it can be accepted."""
+
+    @abc.abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
+        """Allocate an array that is safe to use on `stream`."""
+
+    def view(self, array: Any) -> View:
+        """Describe the array."""
+        return View(
+            _short_name(str(array.dtype)),
+            array.itemsize,
+            array.shape,
+            array.strides,
+            *self._placement(array),
+        )
+
+    def _placement(self, array: Any) -> tuple[int, bool]:
+        return HOST, array.flags.writeable
+
+    def stream_finder(self, device: int) -> Callable[[], int]:
+        """Return a function that gives the library's current stream on `device`."""
+        return int
+
+    def reinterpret(self, array: Any, dtype: str) -> Any:
+        """View a contiguous array's bytes as another dtype."""
+        return array.view(numpy_dtype(dtype))
+
+    def storage(self, array: Any) -> object:
+        """Return an object that keeps the array's present memory alive."""
+        return array
+
+
+class _NumPy(Library):
+    def address_code(self, array: str) -> str:
+        return f"{array}.ctypes.data"
+
+    def layout_code(self, array: str, *, strided: bool) -> str:
+        return f"{array}.dtype, {array}.shape, {array}.strides, {array}.flags.writeable"
+
+    def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
+        return sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
+
+
+class _CuPy(Library):
+    def address_code(self, array: str) -> str:
+        return f"{array}.data.ptr"
+
+    def layout_code(self, array: str, *, strided: bool) -> str:
+        return f"{array}.dtype, {array}.shape, {array}.strides, {array}.data.device_id"
+
+    def _placement(self, array: Any) -> tuple[int, bool]:
+        return array.data.device_id, True
+
+    def stream_finder(self, device: int) -> Callable[[], int]:
+        current = cupy().cuda.get_current_stream
+        return lambda: current(device).ptr
+
+    def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
+        cuda = cupy().cuda
+        if cuda.runtime.getDevice() == device and cuda.get_current_stream(device).ptr == stream:
+            array = cupy().empty(shape, numpy_dtype(dtype))
+        else:
+            with cupy_stream(stream, device):
+                array = cupy().empty(shape, numpy_dtype(dtype))
+        keep_for_graph(array, stream, pool_knows_graphs=False)
+        return array
+
+
+class _Torch(Library):
+    def address_code(self, array: str) -> str:
+        return f"{array}.data_ptr()"
+
+    def layout_code(self, array: str, *, strided: bool) -> str:
+        strides = "stride" if strided else "is_contiguous"
+        return f"{array}.dtype, {array}.shape, {array}.{strides}(), {array}.device"
+
+    def view(self, array: Any) -> View:
+        if array.device.type not in ("cuda", "cpu"):
+            raise ValueError(f"it is on the {array.device.type} device")
+        array.data_ptr()  # Raises for sparse, nested and fake tensors, which have no plain memory.
+        return tensor_view(array)
+
+    def stream_finder(self, device: int) -> Callable[[], int]:
+        if device == HOST:
+            return int
+        # `torch.cuda.current_stream` costs as much as a launch. Triton uses this function too.
+        return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
+        torch = sys.modules["torch"]
+        if device == HOST:
+            return torch.empty(shape, dtype=self._dtype(dtype), device="cpu")
+        if torch._C._cuda_getCurrentRawStream(device) == stream:
+            array = torch.empty(shape, dtype=self._dtype(dtype), device=device)
+        else:
+            with torch_stream(stream, device):
+                array = torch.empty(shape, dtype=self._dtype(dtype), device=device)
+        keep_for_graph(array, stream, pool_knows_graphs=True)
+        return array
+
+    def reinterpret(self, array: Any, dtype: str) -> Any:
+        return array.view(self._dtype(dtype))
+
+    def storage(self, array: Any) -> object:
+        return array.untyped_storage()
+
+    def _dtype(self, name: str) -> Any:
+        return getattr(sys.modules["torch"], dtypes.BY_NAME[name].array_name)
+
+
+def tensor_view(tensor: Any) -> View:
+    """Describe a tensor, which need have no memory."""
+    itemsize = tensor.element_size()
+    return View(
+        _short_name(str(tensor.dtype).removeprefix("torch.")),
+        itemsize,
+        tuple(tensor.shape),
+        tuple(stride * itemsize for stride in tensor.stride()),
+        tensor.device.index if tensor.is_cuda else HOST,
+    )
+
+
+_ARRAY_TYPES = (
+    ("torch", "Tensor", _Torch()),
+    ("cupy", "ndarray", _CuPy()),
+    ("numpy", "ndarray", _NumPy()),
+)
+
+
+def library_of(array: object) -> Library | None:
+    """Return the adapter for an array of CuPy, PyTorch or NumPy, importing none of them."""
+    for module, name, library in _ARRAY_TYPES:
+        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            return library
+    return None
+
+
+def require_library(owner: str, name: str, array: object) -> Library:
+    """Return the adapter for the argument `name`, or refuse it."""
+    library = library_of(array)
+    if library is None:
+        kind = "None" if array is None else type(array).__name__
+        wanted = "a NumPy array" if EMULATOR.get() else "a CuPy array"
+        raise ArgumentError(f"{owner}: {name} must be {wanted} or a PyTorch tensor, got {kind}")
+    return library
+
+
+def inspect(owner: str, name: str, array: object) -> tuple[Library, View]:
+    """Describe the argument `name`, or refuse it."""
+    library = require_library(owner, name, array)
+    try:
+        return library, library.view(array)
+    except (RuntimeError, ValueError) as error:
+        raise ArgumentError(f"{owner}: {name} has no memory to launch on: {error}") from None

@@ -1,0 +1,76 @@
+"""Generated CUDA text, and one entry point of it with its constants bound."""
+
+import functools
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import attrs
+
+from mirgen.runtime.jit import cache
+from mirgen.runtime.settings import SETTINGS
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
+_REMARK = re.compile(r'("(?:[^"\\\n]|\\.)*")|//.*|^#line .*', re.MULTILINE)
+
+
+@attrs.frozen
+class Source:
+    """A generated `.cu` file and its family's NVRTC options."""
+
+    name: str
+    text: str = attrs.field(repr=False)
+    options: tuple[str, ...] = ()
+
+    @classmethod
+    def beside(cls, module_file: str, name: str, options: tuple[str, ...] = ()) -> "Source":
+        """Read the file now, so that a rebuild cannot pair this wrapper with other CUDA text."""
+        return cls(name, Path(module_file).with_name(name).read_text(encoding="utf-8"), options)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Tells this code from any other. Line comments and layout do not count."""
+        return cache.digest(_REMARK.sub(r"\1", self.text).split(), self.options)[:16]
+
+
+class Adopted(NamedTuple):
+    """A hand-written function, and where each of its parameters is among the packed arguments."""
+
+    function: str
+    order: tuple[int, ...]
+
+
+@attrs.frozen
+class Unit:
+    """What one compile turns into one function."""
+
+    kernel: str
+    """The name that messages use, such as `DenseCast.f32_to_bf16`."""
+    source: Source
+    entry: str
+    constants: tuple[tuple[str, int], ...]
+    adopted: Adopted | None = None
+
+    def defines(self) -> list[str]:
+        """Return the `-D` options that select the entry point and bind the constants."""
+        bound = [f"-DMIRGEN_{name}={value}" for name, value in self.constants]
+        return [f"-DMIRGEN_ENTRY_{self.entry}", *bound]
+
+    def options(self) -> list[str]:
+        """Return the family's options, then the process's, then its include paths."""
+        includes = [f"-I{path}" for path in SETTINGS.include_paths]
+        return [*self.source.options, *SETTINGS.compile_options, *includes]
+
+    def outside_headers(self) -> list[bytes]:
+        """Read the headers that the text reaches through `-I` options, for a cache key."""
+        folders = [Path(option[2:]) for option in self.options() if option.startswith("-I")]
+        found: dict[Path, bytes] = {}
+        pending = [(self.source.text, folders)] if folders else []
+        while pending:
+            text, searched = pending.pop()
+            for name in _INCLUDE.findall(text):
+                for path in (folder.joinpath(name).resolve() for folder in searched):
+                    if path not in found and path.is_file():
+                        found[path] = path.read_bytes()
+                        pending.append((found[path].decode("latin-1"), [path.parent, *folders]))
+        return list(found.values())

@@ -1,0 +1,1 @@
+"""The output head, its top k and its sampler."""
