@@ -1,4 +1,7 @@
-"""The exceptions that mirgen raises."""
+"""The exceptions that mirgen raises, and the boundary at which the system's become them."""
+
+import contextlib
+from collections.abc import Iterator
 
 
 class MirgenError(Exception):
@@ -22,8 +25,38 @@ class DeviceError(MirgenError):
 
 
 class FileError(MirgenError):
-    """A tuning profile or a prepared head cannot be read, written or used."""
+    """A file, such as a tuning profile or a prepared head, cannot be read, written or used."""
 
 
 class EmulationError(MirgenError):
     """The emulator found a bug in a kernel, or met a construct that it cannot run."""
+
+
+@contextlib.contextmanager
+def os_errors(doing: str = "", advice: str = "") -> Iterator[None]:
+    """Turn whatever the file system or the OS refuses inside the block into a `FileError`.
+
+    It goes around a whole job, such as a command or a load, and not around each call of it.
+    """
+    try:
+        yield
+    except (OSError, RuntimeError, ValueError) as error:
+        if not (cause := _os_cause(error)):
+            raise
+        raise FileError(
+            f"{doing}: " * bool(doing) + cause + f". {advice}" * bool(advice)
+        ) from error
+
+
+def _os_cause(error: Exception) -> str:
+    if isinstance(error, OSError):
+        path = error.filename2 or error.filename
+        return f"{path}: " * bool(path) + str(error.strerror or error)
+    # Python itself reports these two. A loop is an OSError only from 3.13 on.
+    if type(error) is RuntimeError and str(error).startswith("Symlink loop"):
+        return (
+            _os_cause(error.__context__) if isinstance(error.__context__, OSError) else str(error)
+        )
+    if type(error) is ValueError and "embedded null" in str(error):
+        return "a path cannot hold a null character"
+    return ""

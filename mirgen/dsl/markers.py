@@ -9,6 +9,7 @@ import attrs
 from mirgen.dsl.kernels import Kernel
 from mirgen.dsl.tunables import default_by_rules
 from mirgen.errors import ArgumentError
+from mirgen.options import checked_options
 
 FAMILY_MARK = "__mirgen_family__"
 FUNCTION_MARK = "__mirgen_function__"
@@ -49,19 +50,17 @@ def family(
     """
     if bool(template) == bool(source) or not isinstance(template or source, str):
         raise TypeError('a family needs either template="name.cu.j2" or source="path/name.cu"')
-    if isinstance(options, str):
-        raise TypeError(f"options must be a list of strings: write options=[{options!r}]")
-    for option in options:
-        # The emulator must see the same macros and headers.
-        if re.match(r"-[DUI]$|--(un)?define-macro|--include-path", option):
-            raise TypeError(f"write {option!r} as one short option, such as '-DNAME=1'")
+    try:
+        checked = checked_options("options", options)
+    except ArgumentError as error:
+        raise TypeError(str(error)) from None
     if trials and not (isinstance(trials, str) and re.fullmatch(r"\w+(\.\w+)*:\w+", trials)):
         raise TypeError(f'trials must name a function, as in "trials.scale:trials", got {trials!r}')
 
     def mark(cls: _Class) -> _Class:
         if "__attrs_attrs__" not in vars(cls):
             raise TypeError("a family needs @attrs.frozen(kw_only=True), below @family")
-        setattr(cls, FAMILY_MARK, FamilyOptions(template, source, tuple(options), internal, trials))
+        setattr(cls, FAMILY_MARK, FamilyOptions(template, source, checked, internal, trials))
         members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
         default_by_rules(cls, [m for m in members.values() if getattr(m, ROLE_MARK, "") == "rule"])
         return cls

@@ -1,22 +1,26 @@
 """Compiles the harness and kernels with the host's C++ compiler, through the compile cache."""
 
 import atexit
+import contextlib
 import functools
+import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mirgen.emulator import reports
 from mirgen.emulator.translate import host_text
-from mirgen.errors import CompileError
+from mirgen.errors import CompileError, os_errors
 from mirgen.runtime.jit import cache
 from mirgen.runtime.jit.headers import find_host_headers
+from mirgen.runtime.jit.reads import Reads, prerequisites, reads_of
 from mirgen.runtime.jit.source import Unit
 
 _HERE = Path(__file__).parent
@@ -44,6 +48,7 @@ _KERNEL = [
     # These call harness/memory.cpp. The sanitizers' own runtimes are never linked.
     "-fsanitize=thread,alignment,bounds,object-size,integer-divide-by-zero",
 ]
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File (size limit ex|too l)\\w+")
 _WRAPPED = ("memcpy", "memmove", "memset", "__stack_chk_fail")
 _LINK = [
     "-shared",
@@ -76,9 +81,23 @@ def _run(
     command: Sequence[str | Path], folder: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
     environment = os.environ | {"LC_ALL": "C"}
-    return subprocess.run(
+    result = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace"
     )
+    if result.returncode and (full := _NO_ROOM.search(result.stderr)):
+        raise OSError(full[0])
+    return result
+
+
+@contextlib.contextmanager
+def _file_errors() -> Iterator[None]:
+    with os_errors("the emulator needs a temporary folder", "Set TMPDIR to one"):
+        folder = tempfile.gettempdir()
+    with os_errors(f"the emulator cannot work in {folder}", "Make room there, or set TMPDIR"):
+        if not _workshop().is_dir():
+            # A cleaner of old files has been here.
+            _workshop.cache_clear()
+        yield
 
 
 @functools.cache
@@ -109,6 +128,7 @@ def _library(name: str, payload: bytes) -> Path:
     return path
 
 
+@_file_errors()
 def harness_library() -> Path:
     """Return the scheduler and the memory checks, compiled."""
     command, version = _compiler(os.environ.get("CXX", ""))
@@ -128,33 +148,53 @@ def harness_library() -> Path:
     return _library(name, cache.fetch(name, make, "the emulator"))
 
 
+@_file_errors()
 def kernel_library(unit: Unit) -> Path:
     """Return a unit, compiled. Its function `mirgen_kernel` runs one thread."""
     command, version = _compiler(os.environ.get("CXX", ""))
     harness, headers = harness_library(), find_host_headers()
-    options = [*_KERNEL, *unit.defines()]
-    options += [option for option in unit.options() if option.startswith(("-D", "-U", "-I"))]
+    given = unit.options()
+    options = [*_KERNEL, *unit.defines(), *given.macros]
+    # The shim needs C++17.
+    options += [f"-std={given.standard}"] * (given.standard > "c++17")
     if "Free Software Foundation" in version:
         # g++ would place an error where the shim defines a macro, and not where it is used.
         options.append("-ftrack-macro-expansion=0")
     text = host_text(unit)
-    key = cache.digest(text, options, _LINK, unit.outside_headers(), harness.name, headers.version)
+    key = cache.digest(text, options, given.headers, _LINK, harness.name, headers.identity)
 
-    def make() -> bytes:
-        includes = [f"-isystem{path}" for path in headers.search_path()]
-        includes += ["-include", str(_HERE / "shim/cuda_shim.h")]
+    def make() -> tuple[bytes, Reads | None]:
+        # NVRTC looks in the current folder too.
+        includes = [f"-iquote{Path.cwd()}", *(f"-I{Path(f).absolute()}" for f in given.folders)]
+        includes += [f"-isystem{path}" for path in headers.search_path()]
+        for header in (_HERE / "shim/cuda_shim.h", *given.headers):
+            includes += ["-include", str(header)]
         with tempfile.TemporaryDirectory(dir=_workshop()) as name:
             folder = Path(name)
             (folder / "kernel.cpp").write_text(text, encoding="utf-8")
             relative = f"-fdebug-prefix-map={folder}=."
             for step in (
-                [*options, *includes, relative, "-c", "kernel.cpp"],
+                [*options, *includes, relative, "-MD", "-c", "kernel.cpp"],
                 [*_LINK, "kernel.o", str(harness), "-o", "kernel.so"],
             ):
                 result = _run([*command, *step], folder)
                 if result.returncode:
                     raise reports.compile_failure(unit, result.stderr)
-            return (folder / "kernel.so").read_bytes()
+            files = prerequisites((folder / "kernel.d").read_bytes())
+            tools = [_HERE, *headers.search_path(), *_system_folders(command)]
+            return (folder / "kernel.so").read_bytes(), reads_of(text, given, files, tools)
 
-    entry = cache.entry_name(unit.entry, key, "emulator")
-    return _library(entry, cache.fetch(entry, make, unit.kernel))
+    def name_of(key: str) -> str:
+        return cache.entry_name(unit.entry, key, "emulator")
+
+    code = cache.fetch_compiled(name_of, key, given.folders, make, unit.kernel).code
+    return _library(name_of(hashlib.sha256(code).hexdigest()[:40]), code)
+
+
+@functools.cache
+def _system_folders(command: tuple[str, ...]) -> list[Path]:
+    """Return where the compiler's own headers are, which its version stands for."""
+    plain = ["env", "-u", "CPATH", "-u", "CPLUS_INCLUDE_PATH", *command]
+    log = _run([*plain, "-E", "-v", "-x", "c++", os.devnull]).stderr
+    listed = log.partition("<...> search starts here:\n")[2].partition("End of search list")[0]
+    return [Path(line.strip()) for line in listed.splitlines()]

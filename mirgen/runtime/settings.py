@@ -6,7 +6,8 @@ from pathlib import Path
 
 import attrs
 
-from mirgen.errors import ArgumentError
+from mirgen.errors import ArgumentError, os_errors
+from mirgen.options import checked_options
 
 
 @attrs.define
@@ -43,23 +44,33 @@ def configure(
     """
     if not isinstance(allow_compile, bool | None):
         raise ArgumentError(f"configure: allow_compile must be a bool, got {allow_compile!r}")
-    for name, value in (("compile_options", compile_options), ("include_paths", include_paths)):
-        if isinstance(value, str | os.PathLike):
-            raise ArgumentError(f"configure: {name} must be a list, got {value!r}")
-    if include_paths is not None:
-        folders = tuple(Path(path).resolve() for path in include_paths)
-        for folder in folders:
-            if not folder.is_dir():
-                raise ArgumentError(f"configure: the include path {folder} is not a folder")
-        SETTINGS.include_paths = folders
+    if isinstance(include_paths, str | os.PathLike):
+        raise ArgumentError(f"configure: include_paths must be a list, got {include_paths!r}")
+    # Nothing is set until all is checked.
+    new: dict[str, object] = {"allow_compile": allow_compile}
     if compile_options is not None:
-        SETTINGS.compile_options = tuple(compile_options)
-    if cache_dir is not None:
-        SETTINGS.cache_dir = Path(cache_dir).absolute()
-    if profile is not None:
-        SETTINGS.profile = Path(profile).absolute()
-    if allow_compile is not None:
-        SETTINGS.allow_compile = allow_compile
+        new["compile_options"] = checked_options("configure: compile_options", compile_options)
+    with os_errors("configure"):
+        if include_paths is not None:
+            new["include_paths"] = tuple(map(_include_path, include_paths))
+        for name, path in (("cache_dir", cache_dir), ("profile", profile)):
+            new[name] = None if path is None else _absolute(name, path)
+    for name, value in new.items():
+        if value is not None:
+            setattr(SETTINGS, name, value)
+
+
+def _absolute(name: str, path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise ArgumentError(f"configure: {name} takes a path, got {path!r}")
+    return Path(path).absolute()
+
+
+def _include_path(path: object) -> Path:
+    folder = Path(os.path.realpath(_absolute("include_paths", path)))
+    if not folder.is_dir():
+        raise ArgumentError(f"configure: the include path {folder} is not a folder")
+    return folder
 
 
 def allow_compile() -> bool:

@@ -168,7 +168,7 @@ SWAPPED = "x=In(f32, n, strided=1),", "y=InOut(f32, n),"
         ([('step=Stride(i64, "x")', "step=Scalar(i64, 1)")], 'list Stride(i64, "x", 0)'),
         ([("block=self.width", "block=4, resident=2")], "has its own launch bounds"),
         ([("source=", 'template="a", source=')], "needs either template="),
-        ([("source=", 'options=["--define-macro=A"], source=')], "such as '-DNAME=1'"),
+        ([("source=", 'options=["--define-macro"], source=')], "needs a value"),
         ([("fill<", 'fill\\"<')], "function must be like"),
         (
             [(SWAPPED[0], "?"), SWAPPED[::-1], ("?", SWAPPED[1])],

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.runtime import settings
 from mirgen.runtime.jit import cache, headers, nvrtc
 from mirgen.testing import assert_same_bits
 from tests.projects import SCALE_SPEC, SCALE_TEMPLATE, environment
@@ -33,24 +32,7 @@ pathlib.Path.write_bytes = stall
 """
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    """An empty cache, and settings that the test may change."""
-    for name, value in attrs.asdict(settings.Settings(), recurse=False).items():
-        monkeypatch.setattr(settings.SETTINGS, name, value)
-    monkeypatch.setattr(cache, "_memory", {})
-    mirgen.configure(cache_dir=tmp_path / "cache")
-    return tmp_path / "cache"
-
-
-@pytest.fixture
-def compiles(monkeypatch):
-    """The units that really went through NVRTC."""
-    seen, real = [], nvrtc.compile_afresh
-    monkeypatch.setattr(
-        nvrtc, "compile_afresh", lambda unit, *rest: seen.append(unit) or real(unit, *rest)
-    )
-    return seen
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 def unit_of(sandbox, spec=SCALE_SPEC, template=SCALE_TEMPLATE):

@@ -7,14 +7,18 @@ compiled again.
 
 import contextlib
 import hashlib
+import json
 import os
 import threading
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mirgen.errors import CompileError
 from mirgen.runtime.files import replacing
+from mirgen.runtime.jit.reads import Reads
 from mirgen.runtime.settings import allow_compile, cache_dir
 
 SUFFIX = ".mirgen"
@@ -55,6 +59,56 @@ def fetch(name: str, make: Callable[[], bytes], what: str) -> bytes:
                 _write(path, payload)
             _memory[name] = payload
         return _memory[name]
+
+
+class Compiled(NamedTuple):
+    """Code, and the name of its entry."""
+
+    code: bytes
+    name: str
+
+
+class _Unsure(Exception):
+    """Carries code past the cache, since what it was made from is not known."""
+
+
+def fetch_compiled(
+    name_of: Callable[[str], str],
+    key: str,
+    folders: Sequence[str],
+    make: Callable[[], tuple[bytes, Reads | None]],
+    what: str,
+) -> Compiled:
+    """Return code that depends on headers too. `make` compiles it, and says what it read.
+
+    An entry holds the names of the headers, and their state. Where that is not their state now,
+    the present one leads to the key of the next entry, so each version of a header has its own.
+
+    Args:
+        name_of: Gives the name of a key's entry.
+        key: Covers all but the headers.
+        folders: The user's include path.
+    """
+    made: list[bytes] = []
+
+    def make_entry() -> bytes:
+        started = time.time_ns()
+        code, reads = make()
+        state = reads and reads.state(folders)
+        if reads is None or reads.changed_since(started, folders):
+            raise _Unsure(code)
+        made.append(code)
+        return json.dumps([state, reads.read, reads.sought]).encode() + b"\n" + code
+
+    while True:
+        try:
+            head, _, code = fetch(name := name_of(key), make_entry, what).partition(b"\n")
+        except _Unsure as unsure:
+            return Compiled(unsure.args[0], name)
+        then, *names = json.loads(head)
+        if made or (now := Reads(*names).state(folders)) == then:
+            return Compiled(code, name)
+        key = digest(key, now)
 
 
 def read(path: Path) -> bytes | None:

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,6 +27,14 @@ class Headers:
         wheels = self.folder.parent.parent
         extra = [self.folder / "cccl", wheels / "cuda_cccl/include", wheels / "cuda_nvcc/include"]
         return [self.folder, *(folder for folder in extra if folder.is_dir())]
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Tells these headers from any others. CCCL has releases of its own."""
+        files = ("cuda_runtime_api.h", "cuda/std/__cccl/version.h")
+        paths = [folder / name for folder in self.search_path() for name in files]
+        texts = b"".join(path.read_bytes() for path in paths if path.is_file())
+        return "{}-{}-{:08x}".format(*self.version, zlib.crc32(texts))
 
 
 @functools.cache

@@ -4,21 +4,27 @@ CuPy's own `RawModule` is not used: it needs a GPU, flushes subnormals to zero w
 options say, and leaves included headers out of its cache key.
 """
 
+import contextlib
 import difflib
 import functools
+import os
 import re
+import tempfile
+import warnings
+from pathlib import Path
 
 import attrs
 
-from mirgen.errors import CompileError
+from mirgen.errors import CompileError, os_errors
 from mirgen.runtime.cuda import INSTALL_HINT, cupy
-from mirgen.runtime.jit import cache
+from mirgen.runtime.jit import cache, standard_headers
 from mirgen.runtime.jit.headers import find_headers
+from mirgen.runtime.jit.reads import Reads, reads_of
 from mirgen.runtime.jit.source import Unit
-from mirgen.runtime.jit.standard_headers import HEADERS, header_of
 from mirgen.runtime.settings import allow_compile, cache_dir
 
 _OLDEST_ARCH = 80
+_LAST_HEADER = "__nv_name_map"
 _HOST_CODE = re.compile("cannot open source file|device-side kernel launch|host function")
 
 
@@ -30,6 +36,8 @@ class Cubin:
     log: str
     symbol: str
     """The function's name in the image."""
+    reads: Reads | None = attrs.field(default=None, eq=False, repr=False)
+    """The headers that a fresh one was made from."""
 
     @property
     def registers(self) -> int:
@@ -72,50 +80,109 @@ def check_arch(arch: str) -> None:
 
 def compile_unit(unit: Unit, arch: str) -> Cubin:
     """Return the unit's cubin for `arch`, from the cache if it is there."""
-
-    def make() -> bytes:
-        cubin = compile_afresh(unit, arch)
-        return b"\0".join([cubin.symbol.encode(), cubin.log.encode(), cubin.image])
-
-    constants = ", ".join(f"{name}={value}" for name, value in unit.constants)
-    payload = cache.fetch(_entry_name(unit, arch), make, f"{unit.entry}({constants}) for {arch}")
-    symbol, log, image = payload.split(b"\0", 2)
+    symbol, log, image = _fetch(unit, arch).code.split(b"\0", 2)
     return Cubin(image, log.decode(), symbol.decode())
 
 
 def is_stored(unit: Unit, arch: str) -> bool:
-    """Tell whether the cache on disk has the unit."""
-    return cache.read(cache_dir() / _entry_name(unit, arch)) is not None
+    """Tell whether the cache on disk has the unit, once it is compiled."""
+    return cache.read(cache_dir() / _fetch(unit, arch).name) is not None
+
+
+def _fetch(unit: Unit, arch: str) -> cache.Compiled:
+    def make() -> tuple[bytes, Reads | None]:
+        cubin = compile_afresh(unit, arch)
+        return b"\0".join([cubin.symbol.encode(), cubin.log.encode(), cubin.image]), cubin.reads
+
+    def name_of(key: str) -> str:
+        if not allow_compile():
+            # Any NVRTC's cubin will do, and none need be installed. The oldest suits most drivers.
+            pattern = cache.entry_name(unit.entry, key, f"{arch}.*")
+            return min((path.name for path in cache_dir().glob(pattern)), default=pattern)
+        tools = "nvrtc{}-{}.headers{}".format(*version(), find_headers(version()).identity)
+        return cache.entry_name(unit.entry, key, f"{arch}.{tools}")
+
+    constants = ", ".join(f"{name}={value}" for name, value in unit.constants)
+    what = f"{unit.entry}({constants}) for {arch}"
+    # Headers count by their contents and not their folders, so that a cache can move.
+    function = unit.adopted and unit.adopted.function
+    key = cache.digest(unit.source.text, function, _options(unit, arch), standard_headers.digest())
+    with os_errors(f"compiling {what}"):
+        return cache.fetch_compiled(name_of, key, unit.options().folders, make, what)
 
 
 def _options(unit: Unit, arch: str) -> list[str]:
-    own = [f"-arch={arch}", "-std=c++17", "-default-device", "--ptxas-options=-v"]
-    return own + unit.defines() + unit.options()
+    """Return all options but the include path."""
+    given = unit.options()
+    if given.arch and not _runs_on(given.arch, arch):
+        raise CompileError(
+            f"{unit.kernel} cannot be compiled for {arch}: its options ask for {given.arch}, "
+            f"whose code does not run on {arch}"
+        )
+    own = [f"-arch={arch}", f"-std={given.standard}", "-default-device", "--ptxas-options=-v"]
+    headers = [f"--pre-include={header}" for header in given.headers]
+    return [*own, *unit.defines(), *given.macros, *headers, *given.others]
 
 
-def _entry_name(unit: Unit, arch: str) -> str:
-    # Headers count by their contents, so that a cache can move to another machine.
-    portable = [option for option in _options(unit, arch) if not option.startswith("-I")]
-    key = cache.digest(unit.source.text, portable, unit.outside_headers())
-    if not allow_compile():
-        # Any NVRTC's cubin will do, and none need be installed. The oldest suits most drivers.
-        pattern = cache.entry_name(unit.entry, key, f"{arch}.*")
-        return min((path.name for path in cache_dir().glob(pattern)), default=pattern)
-    tools = "nvrtc{}-{}.headers{}-{}".format(*version(), *find_headers(version()).version)
-    return cache.entry_name(unit.entry, key, f"{arch}.{tools}")
+def _runs_on(made_for: str, arch: str) -> bool:
+    """A cubin serves the later devices of its generation, unless it is of a kind like sm_90a."""
+    code, device = (re.fullmatch(r"sm_(\d+)(\d)([af]?)", name) for name in (made_for, arch))
+    if not (code and device and code[1] == device[1]):
+        return False
+    return code[2] == device[2] if code[3] == "a" else code[2] <= device[2]
 
 
 def compile_afresh(unit: Unit, arch: str) -> Cubin:
     """Run NVRTC, whatever the cache holds."""
     check_arch(arch)
-    paths = find_headers(version()).search_path()
-    nvrtc = cupy().cuda.nvrtc
-    names, texts = ([each.encode() for each in part] for part in (HEADERS, HEADERS.values()))
+    toolkit, given = find_headers(version()).search_path(), unit.options()
+    options = _options(unit, arch) + [f"-I{path}" for path in (*given.folders, *toolkit)]
+    with contextlib.ExitStack() as stack:
+        listing = None
+        with contextlib.suppress(OSError):
+            listing = Path(stack.enter_context(tempfile.TemporaryDirectory()), "headers")
+            # NVRTC has no option like -MD, but its front end has.
+            options += ["-Xcudafe=--trace_includes", f"-Xcudafe=--error_output={listing}"]
+        cubin = _run_with_fitting_integers(unit, arch, options)
+        lines = os.fsdecode(listing.read_bytes()).splitlines() if listing else []
+    if lines[-1:] != [_LAST_HEADER]:
+        warnings.warn(
+            "mirgen cannot cache its kernels, since NVRTC cannot list their headers in the "
+            "temporary folder. Set TMPDIR to a folder with room.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return cubin
+    files = {line.lstrip(" ") for line in lines}
+    return attrs.evolve(cubin, reads=reads_of(unit.source.text, given, files, toolkit))
+
+
+def _run_with_fitting_integers(unit: Unit, arch: str, options: list[str]) -> Cubin:
+    if not standard_headers.USES_CCCL.search(unit.source.text):
+        try:
+            return _run(unit, arch, options)
+        except CompileError as error:
+            # Another header may bring CCCL in.
+            if not standard_headers.CLASHES_WITH_CCCL.search(str(error)):
+                raise
+    return _run(unit, arch, [*options, standard_headers.FOR_CCCL])
+
+
+def _run(unit: Unit, arch: str, options: list[str]) -> Cubin:
+    nvrtc, headers = cupy().cuda.nvrtc, standard_headers.HEADERS
+    names, texts = ([each.encode() for each in part] for part in (headers, headers.values()))
     program = nvrtc.createProgram(unit.source.text, unit.source.name, texts, names)
     try:
         if unit.adopted:
             nvrtc.addNameExpression(program, unit.adopted.function)
-        nvrtc.compileProgram(program, _options(unit, arch) + [f"-I{path}" for path in paths])
+        nvrtc.compileProgram(program, options)
+        try:
+            image = nvrtc.getCUBIN(program)
+        except RuntimeError:
+            raise CompileError(
+                f"{unit.kernel}: with the options {' '.join(unit.options().others)}, NVRTC makes "
+                "no machine code"
+            ) from None
         symbol = (
             nvrtc.getLoweredName(program, unit.adopted.function) if unit.adopted else unit.entry
         )
@@ -124,7 +191,7 @@ def compile_afresh(unit: Unit, arch: str) -> Cubin:
         reports = re.split(r"(?=ptxas info *: Compiling entry function)", log)
         own = next((report for report in reports if f"'{symbol}'" in report), log)
         # CuPy drops the cubin's last byte, taking it for the end of a string.
-        return Cubin(nvrtc.getCUBIN(program) + b"\0", own, symbol)
+        return Cubin(image + b"\0", own, symbol)
     except nvrtc.NVRTCError as error:
         log = _explained(nvrtc.getProgramLog(program), unit.source.text) or str(error)
         raise CompileError(f"{unit.kernel} does not compile for {arch}:\n{log}") from None
@@ -136,7 +203,7 @@ def _explained(log: str, text: str) -> str:
     """Print places as `file:line`, and add what to do where that is known."""
 
     def suggest(match: re.Match[str]) -> str:
-        if header := header_of(match[1]):
+        if header := standard_headers.header_of(match[1]):
             return f"{match[0]}. Add `#include <{header}>`"
         words = set(re.findall(r"[A-Za-z_]\w*", text)) - {match[1]}
         close = difflib.get_close_matches(match[1], sorted(words), n=1, cutoff=0.75)

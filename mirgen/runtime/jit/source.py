@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import attrs
 
+from mirgen.errors import os_errors
+from mirgen.options import Options, read_options
 from mirgen.runtime.jit import cache
 from mirgen.runtime.settings import SETTINGS
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
 _REMARK = re.compile(r'("(?:[^"\\\n]|\\.)*")|//.*|^#line .*', re.MULTILINE)
 
 
@@ -25,7 +26,8 @@ class Source:
     @classmethod
     def beside(cls, module_file: str, name: str, options: tuple[str, ...] = ()) -> "Source":
         """Read the file now, so that a rebuild cannot pair this wrapper with other CUDA text."""
-        return cls(name, Path(module_file).with_name(name).read_text(encoding="utf-8"), options)
+        with os_errors("a generated package is incomplete", "Build or install it again"):
+            return cls(name, Path(module_file).with_name(name).read_text(encoding="utf-8"), options)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -56,21 +58,7 @@ class Unit:
         bound = [f"-DMIRGEN_{name}={value}" for name, value in self.constants]
         return [f"-DMIRGEN_ENTRY_{self.entry}", *bound]
 
-    def options(self) -> list[str]:
+    def options(self) -> Options:
         """Return the family's options, then the process's, then its include paths."""
         includes = [f"-I{path}" for path in SETTINGS.include_paths]
-        return [*self.source.options, *SETTINGS.compile_options, *includes]
-
-    def outside_headers(self) -> list[bytes]:
-        """Read the headers that the text reaches through `-I` options, for a cache key."""
-        folders = [Path(option[2:]) for option in self.options() if option.startswith("-I")]
-        found: dict[Path, bytes] = {}
-        pending = [(self.source.text, folders)] if folders else []
-        while pending:
-            text, searched = pending.pop()
-            for name in _INCLUDE.findall(text):
-                for path in (folder.joinpath(name).resolve() for folder in searched):
-                    if path not in found and path.is_file():
-                        found[path] = path.read_bytes()
-                        pending.append((found[path].decode("latin-1"), [path.parent, *folders]))
-        return list(found.values())
+        return read_options((*self.source.options, *SETTINGS.compile_options, *includes))

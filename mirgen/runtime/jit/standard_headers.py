@@ -1,6 +1,17 @@
 """Stand-ins for the standard headers that hand-written kernels include, since NVRTC has none."""
 
+import functools
 import re
+
+from mirgen.runtime.jit import cache
+
+# `int64_t` is `long`, as it is to nvcc. But under NVRTC some of NVIDIA's headers declare it too, as
+# `long long`, and beside those it must be theirs.
+FOR_CCCL = "-DMIRGEN_CCCL"
+USES_CCCL = re.compile(
+    r"include *[<\"](cooperative_groups|cub/|cuda/|cuda_pipeline|cuda_awbarrier)"
+)
+CLASHES_WITH_CCCL = re.compile(r'invalid redeclaration of type name "u?int(64|ptr)_t"')
 
 _INTEGERS = {
     "int8_t": "signed char",
@@ -9,8 +20,8 @@ _INTEGERS = {
     "uint16_t": "unsigned short",
     "int32_t": "int",
     "uint32_t": "unsigned",
-    **dict.fromkeys(("int64_t", "intptr_t"), "decltype((char*)0 - (char*)0)"),
-    **dict.fromkeys(("uint64_t", "uintptr_t"), "decltype(sizeof 0)"),
+    **dict.fromkeys(("int64_t", "intptr_t"), "MIRGEN_LONG"),
+    **dict.fromkeys(("uint64_t", "uintptr_t"), "unsigned MIRGEN_LONG"),
 }
 
 
@@ -28,13 +39,21 @@ _TEXTS = {
         NAN="__int_as_float(0x7FFFFFFF)",
         M_PI="3.14159265358979323846",
     ),
-    "stdint": "".join(
+    "stdint": "#if defined(MIRGEN_CCCL) || !defined(__LP64__)\n#define MIRGEN_LONG long long\n"
+    + "#else\n#define MIRGEN_LONG long\n#endif\n"
+    + "".join(
         f"using {name} = {kind};\nnamespace std {{ using ::{name}; }}\n"
         for name, kind in _INTEGERS.items()
     ),
 }
 
 HEADERS = {name: text for stem, text in _TEXTS.items() for name in (f"{stem}.h", f"c{stem}")}
+
+
+@functools.cache
+def digest() -> str:
+    """Tell these headers from those of another mirgen."""
+    return cache.digest(HEADERS)
 
 
 def header_of(name: str) -> str | None:
