@@ -110,32 +110,57 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
-// rest of their 128-byte line at the same time.
+#ifndef MIRGEN_EMULATOR
+// `load` is the start of the instruction. The rest is its clobber list, if it has one.
+#define MIRGEN_LOAD_PAST_L1(load, ...)                                                                     \
+    uint4 word;                                                                                            \
+    if (sizeof(V) == 8) {                                                                                  \
+        asm volatile(load ".L1::no_allocate.v2.u32 {%0, %1}, [%2];"                                        \
+                     : "=r"(word.x), "=r"(word.y) : "l"(pointer) __VA_ARGS__);                             \
+    } else if (WholeLine) {                                                                                \
+        asm volatile(load ".L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"                       \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    } else {                                                                                               \
+        asm volatile(load ".L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"                                \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    }                                                                                                      \
+    V value;                                                                                               \
+    memcpy(&value, &word, sizeof(V));                                                                      \
+    return value
+#endif
+
+#line 70 "mirgen/memory.cuh"
+// Loads 8 or 16 aligned bytes of global memory that are read only once. They pass by L1, which stays
+// free for data that is used again. With WholeLine, L2 fetches the rest of their 128-byte line at the
+// same time.
+template <class V, bool WholeLine = false>
+__device__ __forceinline__ V load_streaming(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_streaming moves 8 or 16 bytes");
+#ifdef MIRGEN_EMULATOR
+    return load<V>(pointer);
+#else
+#line 79 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global", : "memory");
+#endif
+#line 81 "mirgen/memory.cuh"
+}
+
+// The same by the read-only path, for bytes such as weights that nothing writes during this kernel's
+// life. In an overlapping launch, that life starts before the kernels ahead of it have ended, and the
+// load may move above the wait for them.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
     static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return load<V>(pointer);
+    return bit_cast<V>(__ldg(static_cast<const typename detail::Word<sizeof(V)>::type*>(pointer)));
 #else
-#line 60 "mirgen/memory.cuh"
-    uint4 word;
-    if (sizeof(V) == 8) {
-        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
-    } else if (WholeLine) {
-        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    } else {
-        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    }
-    V value;
-    memcpy(&value, &word, sizeof(V));
-    return value;
+#line 92 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global.nc");
 #endif
-#line 74 "mirgen/memory.cuh"
+#line 94 "mirgen/memory.cuh"
 }
+
+#undef MIRGEN_LOAD_PAST_L1
 
 }  // namespace mirgen
 #line 1 "mirgen/mma.cuh"
@@ -293,18 +318,25 @@ __device__ __forceinline__ void wait_for_copies() {
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_previous_kernel();
+#elif __CUDA_ARCH__ >= 900
+#line 42 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 42 "mirgen/pipeline.cuh"
+#line 44 "mirgen/pipeline.cuh"
 }
 
-// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+// Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
+// do so before their wait, it may also run beside the kernels before this one.
 __device__ __forceinline__ void allow_next_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_allow_next_kernel();
+#elif __CUDA_ARCH__ >= 900
+#line 52 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 49 "mirgen/pipeline.cuh"
+#line 54 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -783,7 +815,7 @@ __device__ __forceinline__ unsigned pack(const int* levels, int add = 0, int shi
 }
 
 // A block owns a row. The rows that pad the last tile are zeros.
-#line 787 "_bounded_head.cu"
+#line 819 "_bounded_head.cu"
 // Centre, scale, rotate and round each row, and measure what the rounding changed.
 #if defined(MIRGEN_ENTRY_BoundedHead_quantize)
 #define MIRGEN_ENTRY BoundedHead_quantize
@@ -856,14 +888,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             mirgen::store(place, words);
         }
     }
-#line 860 "_bounded_head.cu"
+#line 892 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 105 "templates/head/bounded_head.cu.j2"
 // A block owns a token. The scan starts loading weights meanwhile, so this takes almost no time.
-#line 867 "_bounded_head.cu"
+#line 899 "_bounded_head.cu"
 // Start each token's record. A rounding error counts as `spread` times two norms.
 #if defined(MIRGEN_ENTRY_BoundedHead_encode)
 #define MIRGEN_ENTRY BoundedHead_encode
@@ -932,7 +964,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float terms = Row::sum([&](int i, int j) { return fabsf(along_mean[i][j]); });
     // Four times the terms' magnitudes overflows, and so keeps the row, wherever the exact sum might.
     if (threadIdx.x == 0) record.header() = {scale, shift, spread * norm, spread * error, 4 * (norm + error), 4 * terms};
-#line 936 "_bounded_head.cu"
+#line 968 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -983,7 +1015,7 @@ __device__ __forceinline__ void multiply_codes(
 }
 
 // A block owns a tile of rows, whose steps its warps take in turn. A thread then finishes one row.
-#line 987 "_bounded_head.cu"
+#line 1019 "_bounded_head.cu"
 // Write each row's ceiling: its estimate plus its bound, plus its bias.
 #if defined(MIRGEN_ENTRY_BoundedHead_scan)
 #define MIRGEN_ENTRY BoundedHead_scan
@@ -1031,7 +1063,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const bool allowed = !mask || mask[token * mask_stride0 + row];
         record.ceilings()[row] = !allowed ? MASKED : ceiling != ceiling ? ~0u : ordered(ceiling);
     });
-#line 1035 "_bounded_head.cu"
+#line 1067 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1040,7 +1072,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 // Rows are dealt into as many groups as there are seeds, like cards, since likely tokens have neighbouring
 // ids. A block owns eight groups of one token, and takes the row of each with the highest ceiling. The
 // last block to finish finds the threshold.
-#line 1044 "_bounded_head.cu"
+#line 1076 "_bounded_head.cu"
 // Compute some promising rows exactly. The k-th best is the token's threshold.
 #if defined(MIRGEN_ENTRY_BoundedHead_seed)
 #define MIRGEN_ENTRY BoundedHead_seed
@@ -1113,7 +1145,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     sort_largest<MAX_K>(record.seeds(), groups, k, [&](int position, Key key) {
         if (position == k - 1) record.header().threshold = key;
     });
-#line 1117 "_bounded_head.cu"
+#line 1149 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1121,7 +1153,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 295 "templates/head/bounded_head.cu.j2"
 // Rows are dealt to the blocks in runs of eight. A block lists those of its rows that survive for any token,
 // and computes 16 of them at a time, for all those tokens at once.
-#line 1125 "_bounded_head.cu"
+#line 1157 "_bounded_head.cu"
 // Compute each row whose ceiling reaches the threshold, and keep it if its logit does.
 #if defined(MIRGEN_ENTRY_BoundedHead_sift)
 #define MIRGEN_ENTRY BoundedHead_sift
@@ -1208,14 +1240,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (threadIdx.x < tokens && counts[threadIdx.x]) {
         atomicAdd(&Record(records, threadIdx.x).header().recomputed, counts[threadIdx.x]);
     }
-#line 1212 "_bounded_head.cu"
+#line 1244 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 368 "templates/head/bounded_head.cu.j2"
 // A block owns a token.
-#line 1219 "_bounded_head.cu"
+#line 1251 "_bounded_head.cu"
 // Write the k best candidates, descending, and how many rows `sift` computed.
 #if defined(MIRGEN_ENTRY_BoundedHead_rank_i64)
 #define MIRGEN_ENTRY BoundedHead_rank_i64
@@ -1250,7 +1282,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::wait_for_previous_kernel();
     if (recomputed && threadIdx.x == 0) recomputed[blockIdx.x] = record.header().recomputed;
     write_top(record.candidates(), record.header().candidates, k, values + blockIdx.x * k, ids + blockIdx.x * k);
-#line 1254 "_bounded_head.cu"
+#line 1286 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

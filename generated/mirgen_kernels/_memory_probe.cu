@@ -57,38 +57,63 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
-// rest of their 128-byte line at the same time.
+#ifndef MIRGEN_EMULATOR
+// `load` is the start of the instruction. The rest is its clobber list, if it has one.
+#define MIRGEN_LOAD_PAST_L1(load, ...)                                                                     \
+    uint4 word;                                                                                            \
+    if (sizeof(V) == 8) {                                                                                  \
+        asm volatile(load ".L1::no_allocate.v2.u32 {%0, %1}, [%2];"                                        \
+                     : "=r"(word.x), "=r"(word.y) : "l"(pointer) __VA_ARGS__);                             \
+    } else if (WholeLine) {                                                                                \
+        asm volatile(load ".L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"                       \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    } else {                                                                                               \
+        asm volatile(load ".L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"                                \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    }                                                                                                      \
+    V value;                                                                                               \
+    memcpy(&value, &word, sizeof(V));                                                                      \
+    return value
+#endif
+
+#line 70 "mirgen/memory.cuh"
+// Loads 8 or 16 aligned bytes of global memory that are read only once. They pass by L1, which stays
+// free for data that is used again. With WholeLine, L2 fetches the rest of their 128-byte line at the
+// same time.
+template <class V, bool WholeLine = false>
+__device__ __forceinline__ V load_streaming(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_streaming moves 8 or 16 bytes");
+#ifdef MIRGEN_EMULATOR
+    return load<V>(pointer);
+#else
+#line 79 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global", : "memory");
+#endif
+#line 81 "mirgen/memory.cuh"
+}
+
+// The same by the read-only path, for bytes such as weights that nothing writes during this kernel's
+// life. In an overlapping launch, that life starts before the kernels ahead of it have ended, and the
+// load may move above the wait for them.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
     static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return load<V>(pointer);
+    return bit_cast<V>(__ldg(static_cast<const typename detail::Word<sizeof(V)>::type*>(pointer)));
 #else
-#line 60 "mirgen/memory.cuh"
-    uint4 word;
-    if (sizeof(V) == 8) {
-        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
-    } else if (WholeLine) {
-        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    } else {
-        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    }
-    V value;
-    memcpy(&value, &word, sizeof(V));
-    return value;
+#line 92 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global.nc");
 #endif
-#line 74 "mirgen/memory.cuh"
+#line 94 "mirgen/memory.cuh"
 }
+
+#undef MIRGEN_LOAD_PAST_L1
 
 }  // namespace mirgen
 
 #line 3 "templates/probe/memory_probe.cu.j2"
 // A block owns one row.
-#line 92 "_memory_probe.cu"
+#line 117 "_memory_probe.cu"
 // Write the exclusive or of each row.
 #if defined(MIRGEN_ENTRY_MemoryProbe_read)
 #define MIRGEN_ENTRY MemoryProbe_read
@@ -117,7 +142,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int warp = 1; warp < THREADS / 32; ++warp) bits ^= shares[warp];
         parity[blockIdx.x] = bits;
     }
-#line 121 "_memory_probe.cu"
+#line 146 "_memory_probe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

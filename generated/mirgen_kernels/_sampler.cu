@@ -49,18 +49,25 @@ __device__ __forceinline__ void wait_for_copies() {
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_previous_kernel();
+#elif __CUDA_ARCH__ >= 900
+#line 42 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 42 "mirgen/pipeline.cuh"
+#line 44 "mirgen/pipeline.cuh"
 }
 
-// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+// Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
+// do so before their wait, it may also run beside the kernels before this one.
 __device__ __forceinline__ void allow_next_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_allow_next_kernel();
+#elif __CUDA_ARCH__ >= 900
+#line 52 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 49 "mirgen/pipeline.cuh"
+#line 54 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -110,7 +117,7 @@ __device__ __forceinline__ Stop first_past(Wide target, int count, Weight weight
 }
 
 // A warp owns a token at a time. There is one block, so that the counter is read before it moves.
-#line 114 "_sampler.cu"
+#line 121 "_sampler.cu"
 // Pick one id of each row, whose values descend, and add `tokens` to the counter.
 #if defined(MIRGEN_ENTRY_Sampler_execute_u32_i64_i64)
 #define MIRGEN_ENTRY Sampler_execute_u32_i64_i64
@@ -219,7 +226,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
         if (threadIdx.x % 32 == 0) output[token] = row[0] == minus_infinity ? -1 : output_type(ids[token * k + index]);
     }
-#line 223 "_sampler.cu"
+#line 230 "_sampler.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -76,32 +76,57 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
-// rest of their 128-byte line at the same time.
+#ifndef MIRGEN_EMULATOR
+// `load` is the start of the instruction. The rest is its clobber list, if it has one.
+#define MIRGEN_LOAD_PAST_L1(load, ...)                                                                     \
+    uint4 word;                                                                                            \
+    if (sizeof(V) == 8) {                                                                                  \
+        asm volatile(load ".L1::no_allocate.v2.u32 {%0, %1}, [%2];"                                        \
+                     : "=r"(word.x), "=r"(word.y) : "l"(pointer) __VA_ARGS__);                             \
+    } else if (WholeLine) {                                                                                \
+        asm volatile(load ".L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"                       \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    } else {                                                                                               \
+        asm volatile(load ".L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"                                \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    }                                                                                                      \
+    V value;                                                                                               \
+    memcpy(&value, &word, sizeof(V));                                                                      \
+    return value
+#endif
+
+#line 70 "mirgen/memory.cuh"
+// Loads 8 or 16 aligned bytes of global memory that are read only once. They pass by L1, which stays
+// free for data that is used again. With WholeLine, L2 fetches the rest of their 128-byte line at the
+// same time.
+template <class V, bool WholeLine = false>
+__device__ __forceinline__ V load_streaming(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_streaming moves 8 or 16 bytes");
+#ifdef MIRGEN_EMULATOR
+    return load<V>(pointer);
+#else
+#line 79 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global", : "memory");
+#endif
+#line 81 "mirgen/memory.cuh"
+}
+
+// The same by the read-only path, for bytes such as weights that nothing writes during this kernel's
+// life. In an overlapping launch, that life starts before the kernels ahead of it have ended, and the
+// load may move above the wait for them.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
     static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return load<V>(pointer);
+    return bit_cast<V>(__ldg(static_cast<const typename detail::Word<sizeof(V)>::type*>(pointer)));
 #else
-#line 60 "mirgen/memory.cuh"
-    uint4 word;
-    if (sizeof(V) == 8) {
-        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
-    } else if (WholeLine) {
-        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    } else {
-        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    }
-    V value;
-    memcpy(&value, &word, sizeof(V));
-    return value;
+#line 92 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global.nc");
 #endif
-#line 74 "mirgen/memory.cuh"
+#line 94 "mirgen/memory.cuh"
 }
+
+#undef MIRGEN_LOAD_PAST_L1
 
 }  // namespace mirgen
 #line 1 "mirgen/mma.cuh"
@@ -259,18 +284,25 @@ __device__ __forceinline__ void wait_for_copies() {
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_previous_kernel();
+#elif __CUDA_ARCH__ >= 900
+#line 42 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 42 "mirgen/pipeline.cuh"
+#line 44 "mirgen/pipeline.cuh"
 }
 
-// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+// Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
+// do so before their wait, it may also run beside the kernels before this one.
 __device__ __forceinline__ void allow_next_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_allow_next_kernel();
+#elif __CUDA_ARCH__ >= 900
+#line 52 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 49 "mirgen/pipeline.cuh"
+#line 54 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -640,7 +672,7 @@ __device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k
 constexpr int CHUNKS = chunks;
 
 // A block owns one chunk of one token's logits, held in registers.
-#line 644 "_shortlist.cu"
+#line 676 "_shortlist.cu"
 // Keep the k largest logits of each chunk. With `finite_only`, infinities count as NaN.
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
@@ -686,7 +718,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 690 "_shortlist.cu"
+#line 722 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -703,7 +735,7 @@ __device__ __forceinline__ const Key* own_shortlist(const unsigned* workspace) {
     return shortlist + blockIdx.x % REFINE_BLOCKS * 16;
 }
 
-#line 707 "_shortlist.cu"
+#line 739 "_shortlist.cu"
 // Overwrite the largest finite logits, collected with k = `refined`, with exact ones.
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
@@ -737,7 +769,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         logits[token * output_features + row_of(slot)] = logits_type(logit);
     });
-#line 741 "_shortlist.cu"
+#line 773 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -769,14 +801,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         exact[slot] = Keys<>::make(ordered(logit), row_of(slot));
     });
-#line 773 "_shortlist.cu"
+#line 805 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 65 "templates/head/shortlist.cu.j2"
 // A block owns one token.
-#line 780 "_shortlist.cu"
+#line 812 "_shortlist.cu"
 // Write the k best of each token's `count` candidates, descending.
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
@@ -807,7 +839,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     write_top(reinterpret_cast<const Key*>(candidates) + token * count, count, k, values + token * k, ids + token * k);
-#line 811 "_shortlist.cu"
+#line 843 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -113,32 +113,57 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
-// rest of their 128-byte line at the same time.
+#ifndef MIRGEN_EMULATOR
+// `load` is the start of the instruction. The rest is its clobber list, if it has one.
+#define MIRGEN_LOAD_PAST_L1(load, ...)                                                                     \
+    uint4 word;                                                                                            \
+    if (sizeof(V) == 8) {                                                                                  \
+        asm volatile(load ".L1::no_allocate.v2.u32 {%0, %1}, [%2];"                                        \
+                     : "=r"(word.x), "=r"(word.y) : "l"(pointer) __VA_ARGS__);                             \
+    } else if (WholeLine) {                                                                                \
+        asm volatile(load ".L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"                       \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    } else {                                                                                               \
+        asm volatile(load ".L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"                                \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    }                                                                                                      \
+    V value;                                                                                               \
+    memcpy(&value, &word, sizeof(V));                                                                      \
+    return value
+#endif
+
+#line 70 "mirgen/memory.cuh"
+// Loads 8 or 16 aligned bytes of global memory that are read only once. They pass by L1, which stays
+// free for data that is used again. With WholeLine, L2 fetches the rest of their 128-byte line at the
+// same time.
+template <class V, bool WholeLine = false>
+__device__ __forceinline__ V load_streaming(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_streaming moves 8 or 16 bytes");
+#ifdef MIRGEN_EMULATOR
+    return load<V>(pointer);
+#else
+#line 79 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global", : "memory");
+#endif
+#line 81 "mirgen/memory.cuh"
+}
+
+// The same by the read-only path, for bytes such as weights that nothing writes during this kernel's
+// life. In an overlapping launch, that life starts before the kernels ahead of it have ended, and the
+// load may move above the wait for them.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
     static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return load<V>(pointer);
+    return bit_cast<V>(__ldg(static_cast<const typename detail::Word<sizeof(V)>::type*>(pointer)));
 #else
-#line 60 "mirgen/memory.cuh"
-    uint4 word;
-    if (sizeof(V) == 8) {
-        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
-    } else if (WholeLine) {
-        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    } else {
-        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    }
-    V value;
-    memcpy(&value, &word, sizeof(V));
-    return value;
+#line 92 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global.nc");
 #endif
-#line 74 "mirgen/memory.cuh"
+#line 94 "mirgen/memory.cuh"
 }
+
+#undef MIRGEN_LOAD_PAST_L1
 
 }  // namespace mirgen
 
@@ -183,7 +208,7 @@ __device__ __forceinline__ mirgen::Vec<float, Width> block_dots(
 
 // A block owns some inner features of one assignment: a lane each where gate and up are paired in
 // memory, and otherwise a warp each.
-#line 187 "selected_dense_moe.cu"
+#line 212 "selected_dense_moe.cu"
 // Project to gate and up, round each to bf16 after its bias, and combine them.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_gated_u32)
 #define MIRGEN_ENTRY SelectedDenseMoe_gated_u32
@@ -251,7 +276,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         result = activate(round_to_bf16(gate), round_to_bf16(up), alpha, limit, up_shift);
     }
     output[slot * INNER + feature] = Bf16(result);
-#line 255 "selected_dense_moe.cu"
+#line 280 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -283,7 +308,7 @@ struct Down {
 };
 
 // A block owns some hidden features of one token, and takes its experts in turn.
-#line 287 "selected_dense_moe.cu"
+#line 312 "selected_dense_moe.cu"
 // Project down, round to bf16 after the bias, and sum with the routing weights.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_reduce_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_reduce_u32_bf16
@@ -355,14 +380,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         if (down_transposed) __syncthreads();
     }
     if (down.writes) output[blockIdx.y * input_features + down.first] = Bf16(total);
-#line 359 "selected_dense_moe.cu"
+#line 384 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 107 "templates/moe/selected_dense_moe.cu.j2"
 // A block owns some hidden features of one assignment.
-#line 366 "selected_dense_moe.cu"
+#line 391 "selected_dense_moe.cu"
 // Write the terms that `reduce` sums, routing weights included.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_project_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_project_u32_bf16
@@ -431,14 +456,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long slot = blockIdx.z * selected_count + blockIdx.y, expert = expert_of(selected[slot]);
     const auto terms = down.terms(input + slot * INNER, expert, routing[slot], down_weight, down_biases);
     for (int j = 0; j < WIDTH && down.writes; ++j) partials[slot * HIDDEN + down.first + j] = terms[j];
-#line 435 "selected_dense_moe.cu"
+#line 460 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 116 "templates/moe/selected_dense_moe.cu.j2"
 // A thread owns one hidden feature of one token.
-#line 442 "selected_dense_moe.cu"
+#line 467 "selected_dense_moe.cu"
 // Sum each token's partials.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_finalize)
 #define MIRGEN_ENTRY SelectedDenseMoe_finalize
@@ -459,7 +484,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     float total = 0.0f;
     for (int i = 0; i < SELECTED; ++i) total += partials[(blockIdx.y * selected_count + i) * HIDDEN + feature];
     output[blockIdx.y * input_features + feature] = Bf16(total);
-#line 463 "selected_dense_moe.cu"
+#line 488 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -1,5 +1,6 @@
 """The emulator as a backend of the runtime: loads compiled kernels and launches them."""
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -9,58 +10,18 @@ from pathlib import Path
 
 import attrs
 
-from mirgen.emulator import reports, toolchain
+from mirgen.emulator import chain, reports, toolchain
+from mirgen.emulator.records import Outcome, Region, Request
 from mirgen.errors import CompileError, EmulationError
 from mirgen.runtime.device.arguments import Arguments
-from mirgen.runtime.device.arrays import View, overlaps_itself
+from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.backend import DEFAULT_SHARED_BYTES, Function, Launcher
 from mirgen.runtime.device.launch import Launch
 from mirgen.runtime.device.signature import Buffer
 from mirgen.runtime.jit.source import Unit
 
-_MAX_FRAMES = 16
-_MAX_STEPS = 8
-_Triple = ctypes.c_uint * 3
-
 # The harness keeps the state of one launch.
 _RUNNING = threading.Lock()
-
-
-# These three have twins in harness/state.h.
-class _Region(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("start", ctypes.c_size_t),
-        ("size", ctypes.c_size_t),
-        ("writable", ctypes.c_int),
-        ("steps", ctypes.c_int),
-        ("stride", ctypes.c_size_t * _MAX_STEPS),
-        ("span", ctypes.c_size_t * _MAX_STEPS),
-    )
-
-
-class _Request(ctypes.Structure):
-    _fields_ = (
-        ("kernel", ctypes.c_void_p),
-        ("arguments", ctypes.c_void_p),
-        ("buffers", ctypes.POINTER(_Region)),
-        ("buffer_count", ctypes.c_int),
-        ("check_races", ctypes.c_int),
-        ("grid", _Triple),
-        ("block", _Triple),
-        ("dynamic_shared", ctypes.c_size_t),
-    )
-
-
-class _Fault(ctypes.Structure):
-    _fields_ = (
-        ("text", ctypes.c_char * 512),
-        ("block", _Triple),
-        ("thread", ctypes.c_int),
-        ("other_thread", ctypes.c_int),
-        ("frames", ctypes.c_size_t * _MAX_FRAMES),
-        ("other_frame", ctypes.c_size_t),
-    )
 
 
 @attrs.frozen
@@ -86,16 +47,21 @@ class Emulator:
             )
         return _Function(unit, library, harness, kernel, self.check_races, static)
 
+    def chain(self) -> contextlib.AbstractContextManager[None]:
+        return chain.chain()
+
     def zero(self, pointer: int, size: int, stream: int) -> None:
+        self.synchronize(stream)
         ctypes.memset(pointer, 0, size)
 
     def capturing(self, stream: int) -> bool:
         return False
 
     def synchronize(self, stream: int) -> None:
-        """A launch has ended by the time that it returns."""
+        chain.leave_in_flight([])
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        self.synchronize(stream)
         ctypes.memmove(target, source, size)
 
 
@@ -116,19 +82,6 @@ def _harness(path: Path) -> ctypes.CDLL:
     return harness
 
 
-def _region(buffer: Buffer, view: View, start: int) -> _Region:
-    region = _Region(buffer.name.encode(), start, view.span, buffer.role != "in")
-    gaps, span = [], view.itemsize
-    for stride, extent in [] if overlaps_itself(view) else view.steps():
-        if stride > span:
-            gaps.append((stride, span))
-        span += (extent - 1) * stride
-    region.steps = min(len(gaps), _MAX_STEPS)
-    for step in range(region.steps):
-        region.stride[step], region.span[step] = gaps[-1 - step]
-    return region
-
-
 @attrs.frozen
 class _Function:
     unit: Unit
@@ -142,21 +95,24 @@ class _Function:
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
         def launcher(arguments: Arguments, stream: int) -> None:
             regions = [
-                _region(buffer, view, arguments.values[index])
+                Region.of(self.unit.kernel, buffer, view, arguments.values[index])
                 for index, (buffer, view) in enumerate(buffers)
                 if view
             ]
-            request = _Request(
+            earlier = chain.in_flight() if launch.overlap else []
+            request = Request(
                 self.kernel,
                 ctypes.cast(arguments.table, ctypes.c_void_p),
-                (_Region * len(regions))(*regions),
+                (Region * len(regions))(*regions),
+                (Region * len(earlier))(*earlier),
                 len(regions),
+                len(earlier),
                 self.check_races,
                 launch.grid,
                 launch.block,
                 launch.shared,
             )
-            fault, block = _Fault(), 0
+            fault, block = Outcome(), 0
             with _RUNNING:
                 while block < math.prod(launch.grid) and not fault.text:
                     block = self.harness.mirgen_run(
@@ -164,17 +120,26 @@ class _Function:
                     )
             if fault.text:
                 raise EmulationError(self._report(fault, launch))
+            chain.leave_in_flight(regions if fault.held_next else regions + earlier)
 
         return launcher
 
-    def _report(self, fault: _Fault, launch: Launch) -> str:
+    def _report(self, fault: Outcome, launch: Launch) -> str:
         def thread(index: int, frames: Sequence[int]) -> str:
-            x, y, _ = launch.block
             trace = reports.trace(self.unit, self.library, frames)
-            return f"thread {(index % x, index // x % y, index // x // y)}{trace}"
+            return f"thread {_coordinates(index, launch.block)}{trace}"
 
         text = f"{self.unit.kernel}: {fault.text.decode(errors='replace')}\n"
-        text += f"  in block {tuple(fault.block)}, {thread(fault.thread, fault.frames)}"
+        text += f"  in block {_coordinates(fault.block, launch.grid)}, "
+        text += thread(fault.thread, fault.frames)
         if fault.other_thread >= 0:
-            text += f"\n  the other is {thread(fault.other_thread, [fault.other_frame])}"
+            text += "\n  the other is "
+            if fault.other_block != fault.block:
+                text += f"block {_coordinates(fault.other_block, launch.grid)}, "
+            text += thread(fault.other_thread, [fault.other_frame])
         return text
+
+
+def _coordinates(index: int, extents: tuple[int, int, int]) -> tuple[int, int, int]:
+    x, y, _ = extents
+    return index % x, index // x % y, index // x // y

@@ -15,6 +15,13 @@ _REPLACED = re.compile(
 )
 _ALIGNMENT = re.compile(r"\b(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)")
 _SHARED_ALIGNAS = re.compile(r"(?<=__shared__)(\s+)alignas(\s*\((?:[^()]|\([^()]*\))*\))")
+# How mirgen/pipeline.cuh hid these two from the emulator, in packages that were generated earlier.
+_HIDDEN_CONTROL = re.compile(
+    r"^#if(?:ndef | !defined\()MIRGEN_EMULATOR\b.*\n"
+    r'\s*asm volatile\("griddepcontrol\.(wait|launch_dependents);"[^;\n]*;(?=\n#endif)',
+    re.MULTILINE,
+)
+_CONTROLS = {"wait": "wait_for_previous_kernel", "launch_dependents": "allow_next_kernel"}
 _DECLARED = re.compile(
     r"^\[\[maybe_unused\]\] constexpr .* (\w+) = |^enum class \w+ \{(.*)\};$", re.MULTILINE
 )
@@ -25,6 +32,7 @@ def host_text(unit: Unit) -> str:
     text = _DYNAMIC_SHARED.sub(_pointer, _REPLACED.sub("", unit.source.text))
     # `__shared__` becomes a storage class, after which C++ does not allow `alignas`.
     text = _SHARED_ALIGNAS.sub(r"\1__attribute__((aligned\2))", text)
+    text = _HIDDEN_CONTROL.sub(lambda match: f"#if 1\nmirgen_{_CONTROLS[match[1]]}();", text)
     # A spec's name, such as MAX_INPUT, may be a macro of the host's headers.
     names = re.findall(r"\b[A-Z]\w+", " ".join(map("".join, _DECLARED.findall(text))))
     function = unit.entry

@@ -26,7 +26,7 @@ void forget_copies(int thread) { pending[thread].clear(); }
 EXPORT void mirgen_copy_async(void* target, const void* source) {
     Copy copy = {target, {}, open_group[current->index], __builtin_return_address(0)};
     if ((reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(source)) % BYTES) {
-        fail(copy.at, -1, nullptr, "a misaligned access: copy_async needs multiples of 16 bytes");
+        fail(copy.at, NOBODY, "a misaligned access: copy_async needs multiples of 16 bytes");
     }
     if (source) {
         check_access(source, BYTES, MIRGEN_READ, copy.at);

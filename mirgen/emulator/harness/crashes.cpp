@@ -46,5 +46,5 @@ bool survives(void (*work)()) {
 }
 
 EXPORT void __wrap___stack_chk_fail() {
-    fail(__builtin_return_address(0), -1, nullptr, "a write past the end of a local array of this function");
+    fail(__builtin_return_address(0), NOBODY, "a write past the end of a local array of this function");
 }

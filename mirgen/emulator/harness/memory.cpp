@@ -53,21 +53,8 @@ uintptr_t slice_addresses;
 History histories[MAX_STATIC_SHARED + MAX_DYNAMIC_SHARED];
 DoubtfulWrite doubtful;
 
-const char* verb(MirgenAccess kind) {
-    return kind == MIRGEN_READ ? "a read" : kind == MIRGEN_WRITE ? "a write" : "an atomic update";
-}
-
-bool holds(const Region& region, uintptr_t address, size_t size) {
-    return address - region.start < region.size && size <= region.size - (address - region.start);
-}
-
-bool in_gap(const Region& region, uintptr_t address, size_t size) {
-    size_t offset = address - region.start;
-    for (int i = 0; i < region.steps; ++i) {
-        offset %= region.stride[i];
-        if (offset + size > region.span[i]) return true;
-    }
-    return false;
+bool meet(const Region& one, const Region& other) {
+    return one.start < other.start + other.size && other.start < one.start + one.size;
 }
 
 uintptr_t distance(const Region& region, uintptr_t address) {
@@ -86,22 +73,22 @@ const Region& nearest(uintptr_t address) {
 
 [[noreturn]] void refuse(uintptr_t address, size_t size, MirgenAccess kind, void* at) {
     if (address < 1 << 20) {
-        fail(at, -1, nullptr, "%s of %zu bytes through a null pointer", verb(kind), size);
+        fail(at, NOBODY, "%s of %zu bytes through a null pointer", verb(kind), size);
     }
     if (current->fiber.height(address) < 2 * Fiber::STACK_BYTES) {
-        fail(at, -1, nullptr, "%s of %zu bytes past the end of a local array", verb(kind), size);
+        fail(at, NOBODY, "%s of %zu bytes past the end of a local array", verb(kind), size);
     }
     const Region& region = nearest(address);
     // From so far, the nearest region is a matter of chance.
     if (distance(region, address) > region.size + sizeof mirgen_dynamic_shared) {
-        fail(at, -1, nullptr, "%s of %zu bytes far outside every buffer", verb(kind), size);
+        fail(at, NOBODY, "%s of %zu bytes far outside every buffer", verb(kind), size);
     }
     const long long offset = address - region.start;
     const char* where = offset < 0                        ? "before the start of"
-                        : !holds(region, address, size)   ? "past the end of"
-                        : in_gap(region, address, size)   ? "between the rows of"
+                        : !region.holds(address, size)   ? "past the end of"
+                        : region.in_gap(address, size)   ? "between the rows of"
                                                           : "into the read-only";
-    fail(at, -1, nullptr, "%s of %zu bytes %s %s: at byte %lld of %zu", verb(kind), size, where,
+    fail(at, NOBODY, "%s of %zu bytes %s %s: at byte %lld of %zu", verb(kind), size, where,
          region.name, offset, region.size);
 }
 
@@ -113,7 +100,7 @@ bool unordered(const Access& earlier) {
 }
 
 [[noreturn]] void race(const char* verb, void* at, const char* earlier_verb, const Access& earlier) {
-    fail(at, earlier.thread, earlier.at,
+    fail(at, {running_block, earlier.thread, earlier.at},
          "missing barrier: %s of shared memory that another thread %s, with no %s between them",
          verb, earlier_verb,
          earlier.thread / 32 == current->index / 32 ? "__syncwarp() or __syncthreads()" : "__syncthreads()");
@@ -168,19 +155,20 @@ inline void check(const volatile void* pointer, size_t size, MirgenAccess kind, 
     }
     for (int i = 0; i < request.buffer_count; ++i) {
         const Region& buffer = request.buffers[i];
-        if (holds(buffer, address, size) && (buffer.writable || kind == MIRGEN_READ) &&
-            !in_gap(buffer, address, size)) {
+        if (buffer.holds(address, size) && (buffer.writable || !writes(kind)) && !buffer.in_gap(address, size)) {
+            if (buffer.changes || buffer.contested) check_global(buffer, address, size, kind, at);
             return;
         }
     }
-    if (holds(static_shared, address, size)) {
+    if (kind == MIRGEN_READ_ONLY) kind = MIRGEN_READ;
+    if (static_shared.holds(address, size)) {
         return record(histories + (address - static_shared.start), address, size, kind, at);
     }
-    if (holds(dynamic_shared, address, size)) {
+    if (dynamic_shared.holds(address, size)) {
         return record(histories + MAX_STATIC_SHARED + (address - dynamic_shared.start), address, size, kind, at);
     }
     for (int i = 0; i < segment_count; ++i) {
-        if (holds(segments[i], address, size) && (segments[i].writable || kind == MIRGEN_READ)) return;
+        if (segments[i].holds(address, size) && (segments[i].writable || kind == MIRGEN_READ)) return;
     }
     refuse(address, size, kind, at);
 }
@@ -194,14 +182,14 @@ int visit_library(dl_phdr_info* info, size_t, void* kernel) {
     for (const ElfW(Phdr)* header = info->dlpi_phdr; header < info->dlpi_phdr + info->dlpi_phnum; ++header) {
         if (header->p_type == PT_TLS) shared = header;
         if (header->p_type != PT_LOAD || segment_count == MAX_SEGMENTS) continue;
-        segments[segment_count] = {"", info->dlpi_addr + header->p_vaddr, header->p_memsz,
+        segments[segment_count] = {"", "", info->dlpi_addr + header->p_vaddr, header->p_memsz,
                                    (header->p_flags & PF_W) != 0};
-        found |= holds(segments[segment_count++], reinterpret_cast<uintptr_t>(kernel), 1);
+        found |= segments[segment_count++].holds(reinterpret_cast<uintptr_t>(kernel), 1);
     }
     if (!found) return 0;
     library_base = info->dlpi_addr;
     // The module's number stands in for the address until the loader's lock is released.
-    static_shared = {"static shared memory", info->dlpi_tls_modid, shared ? shared->p_memsz : 0, true};
+    static_shared = {"", "static shared memory", info->dlpi_tls_modid, shared ? shared->p_memsz : 0, true};
     return 1;
 }
 
@@ -216,8 +204,18 @@ size_t map_library(void (*kernel)(void**)) {
     return static_shared.size;
 }
 
+void begin_launch() {
+    forget_global_accesses();
+    for (Region* buffer = request.buffers; buffer < request.buffers + request.buffer_count; ++buffer) {
+        for (int i = 0; i < request.buffer_count; ++i) {
+            buffer->changes |= request.buffers[i].writable && meet(*buffer, request.buffers[i]);
+        }
+        for (int i = 0; i < request.in_flight_count; ++i) buffer->contested |= meet(*buffer, request.in_flight[i]);
+    }
+}
+
 void begin_block() {
-    dynamic_shared = {"dynamic shared memory", reinterpret_cast<uintptr_t>(mirgen_dynamic_shared),
+    dynamic_shared = {"", "dynamic shared memory", reinterpret_cast<uintptr_t>(mirgen_dynamic_shared),
                       request.dynamic_shared, true};
     // Whatever a block reads before writing it is NaN, or -1.
     memset(mirgen_dynamic_shared, 0xFF, dynamic_shared.size);
@@ -275,7 +273,7 @@ EXPORT void __tsan_func_exit() {}
 EXPORT void __tsan_func_entry(void*) {
     // A library's initialisers run on Python's stack, which is outside every fiber's.
     if (current && current->fiber.height(uintptr_t(__builtin_frame_address(0))) < Fiber::STACK_BYTES / 4) {
-        fail(CALLER, -1, nullptr, "the thread's stack overflowed");
+        fail(CALLER, NOBODY, "the thread's stack overflowed");
     }
 }
 
@@ -290,9 +288,9 @@ EXPORT void __ubsan_handle_type_mismatch_v1(const TypeMismatch* data, uintptr_t 
     const Region& region = nearest(address);
     const size_t alignment = size_t(1) << data->log_alignment;
     if (address % alignment == 0) {
-        fail(CALLER, -1, nullptr, "an access past the end of an array, through a pointer to it");
+        fail(CALLER, NOBODY, "an access past the end of an array, through a pointer to it");
     }
-    fail(CALLER, -1, nullptr,
+    fail(CALLER, NOBODY,
          "a misaligned access at byte %lld of %s: it needs a multiple of %zu bytes, and its address "
          "is %zu past one", static_cast<long long>(address - region.start), region.name, alignment,
          address % alignment);
@@ -306,10 +304,10 @@ struct OutOfBounds {
 
 EXPORT void __ubsan_handle_out_of_bounds(const OutOfBounds* data, uintptr_t index) {
     const bool is_int = data->index->info == (5 << 1 | 1);
-    fail(CALLER, -1, nullptr, "the index %lld is outside an array of type %s",
+    fail(CALLER, NOBODY, "the index %lld is outside an array of type %s",
          is_int ? static_cast<int>(index) : static_cast<long long>(index), data->array->name);
 }
 
 EXPORT void __ubsan_handle_divrem_overflow(void*, uintptr_t, uintptr_t) {
-    fail(CALLER, -1, nullptr, "an integer division by zero");
+    fail(CALLER, NOBODY, "an integer division by zero");
 }

@@ -24,6 +24,7 @@ mirgen_swap_stacks:
 
 Request request;
 Thread* current;
+uint64_t running_block;
 Clock order;
 
 namespace {
@@ -33,8 +34,8 @@ constexpr int MAX_IDLE_SLICES = 2000;
 Thread threads[MAX_THREADS];
 Fiber scheduler;
 unsigned blockIdx[3], blockDim[3], gridDim[3];
-Fault* fault;
-uint64_t next_block;
+Outcome* fault;
+bool allowed_early;  // This block let the next kernel start before it had waited for the last.
 int thread_count, idle_slices, votes, barrier_votes;
 unsigned live[MAX_THREADS / 32], arrived[MAX_THREADS / 32];
 
@@ -42,12 +43,13 @@ uintptr_t offset(void* address) {
     return address ? reinterpret_cast<uintptr_t>(address) - library_base : 0;
 }
 
-void blame(const Thread& thread, void* at, int other_thread, void* other_at) {
-    memcpy(fault->block, blockIdx, sizeof blockIdx);
+void blame(const Thread& thread, void* at, Party other) {
+    fault->block = running_block;
     fault->thread = thread.index;
     fault->frames[0] = offset(at);
-    fault->other_thread = other_thread;
-    fault->other_frame = offset(other_at);
+    fault->other_block = other.block;
+    fault->other_thread = other.thread;
+    fault->other_frame = offset(other.at);
 }
 
 void wait(Waiting waiting, void* at) {
@@ -83,7 +85,9 @@ bool try_exchange(const Thread& thread) {
         Thread& lane = lanes[__builtin_ctz(rest)];
         if (time) {
             for (int other = 0; other < 32; ++other) {
-                if (partners >> other & 1) order.warp_sync[lane.index][other] = time;
+                if (!(partners >> other & 1)) continue;
+                order.warp_sync[lane.index][other] = time;
+                lane.waited |= lanes[other].waited;
             }
         } else if (lane.source >= 0) {
             copy(lane.result, lane.source);
@@ -105,7 +109,7 @@ unsigned exchange(void* at, const char* operation, unsigned mask, const void* va
     Thread& thread = *current;
     const int lane = thread.index % 32;
     if (!(mask >> lane & 1)) {
-        fail(at, -1, nullptr, "lane %d calls %s with the mask 0x%08x, which leaves it out", lane,
+        fail(at, NOBODY, "lane %d calls %s with the mask 0x%08x, which leaves it out", lane,
              operation, mask);
     }
     thread.operation = operation;
@@ -149,8 +153,15 @@ bool run_warp(int warp) {
 }
 
 void report_wait(const Thread& thread, const Thread& other, const char* text) {
-    blame(thread, thread.waits_at, other.index, other.waits_at);
+    blame(thread, thread.waits_at, {running_block, other.index, other.waits_at});
     snprintf(fault->text, sizeof fault->text, "%s", text);
+}
+
+bool any_waited() {
+    for (int i = 0; i < thread_count; ++i) {
+        if (threads[i].waited) return true;
+    }
+    return false;
 }
 
 // With no thread able to run, opens the barrier or says why not. Returns whether the block goes on.
@@ -186,7 +197,11 @@ bool open_barrier() {
             return false;
         }
     }
-    for (int i = 0; i < thread_count; ++i) threads[i].waiting = Waiting::no;
+    const bool waited = any_waited();
+    for (int i = 0; i < thread_count; ++i) {
+        threads[i].waiting = Waiting::no;
+        threads[i].waited = waited;
+    }
     order.barrier = ++order.now;
     barrier_votes = votes;
     votes = idle_slices = 0;
@@ -203,43 +218,46 @@ void run_block() {
         thread.coordinates[1] = i / blockDim[0] % blockDim[1];
         thread.coordinates[2] = i / blockDim[0] / blockDim[1];
         thread.waiting = Waiting::no;
+        thread.waited = false;
         forget_copies(i);
         live[i / 32] |= 1u << i % 32;
         if (!thread.fiber.reset(run_thread, i)) {
-            blame(thread, nullptr, -1, nullptr);
+            blame(thread, nullptr, NOBODY);
             snprintf(fault->text, sizeof fault->text, "there is no memory for the thread's stack");
             return;
         }
     }
     votes = idle_slices = 0;
     order.barrier = ++order.now;
+    allowed_early = false;
     begin_block();
     for (bool going = true; going;) {
         bool sliced = false;
         for (int warp = 0; warp < warps; ++warp) sliced |= run_warp(warp);
         going = !*fault->text && (sliced || open_barrier());
     }
+    fault->held_next |= !allowed_early && any_waited();
 }
 
 void run_blocks() {
     const uint64_t blocks = uint64_t(gridDim[0]) * gridDim[1] * gridDim[2];
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
     do {
-        blockIdx[0] = next_block % gridDim[0];
-        blockIdx[1] = next_block / gridDim[0] % gridDim[1];
-        blockIdx[2] = next_block / gridDim[0] / gridDim[1];
+        blockIdx[0] = running_block % gridDim[0];
+        blockIdx[1] = running_block / gridDim[0] % gridDim[1];
+        blockIdx[2] = running_block / gridDim[0] / gridDim[1];
         run_block();
-    } while (++next_block < blocks && !*fault->text && std::chrono::steady_clock::now() < deadline);
+    } while (++running_block < blocks && !*fault->text && std::chrono::steady_clock::now() < deadline);
 }
 
 }  // namespace
 
-void fail(void* at, int other_thread, void* other_at, const char* format, ...) {
+void fail(void* at, Party other, const char* format, ...) {
     va_list values;
     va_start(values, format);
     vsnprintf(fault->text, sizeof fault->text, format, values);
     va_end(values);
-    blame(*current, at, other_thread, other_at);
+    blame(*current, at, other);
     void* stack[MAX_FRAMES + 8];
     const int depth = backtrace(stack, MAX_FRAMES + 8);
     int first = 0;
@@ -253,7 +271,7 @@ void end_time_slice(uintptr_t addresses, void* at) {
     idle_slices = addresses == current->last_slice ? idle_slices + 1 : 0;
     current->last_slice = addresses;
     if (idle_slices > MAX_IDLE_SLICES) {
-        fail(at, -1, nullptr,
+        fail(at, NOBODY,
              "a loop never ends. If it waits for another block, that cannot be emulated: blocks "
              "run one after another");
     }
@@ -281,25 +299,30 @@ EXPORT void mirgen_sync_warp(unsigned mask) {
     exchange(__builtin_return_address(0), "__syncwarp", mask, nullptr, 0, nullptr, 0);
 }
 
-EXPORT void mirgen_fail(const char* text) { fail(__builtin_return_address(0), -1, nullptr, "%s", text); }
+EXPORT void mirgen_wait_for_previous_kernel() { current->waited = true; }
+
+EXPORT void mirgen_allow_next_kernel() { allowed_early |= !current->waited; }
+
+EXPORT void mirgen_fail(const char* text) { fail(__builtin_return_address(0), NOBODY, "%s", text); }
 
 EXPORT size_t mirgen_static_shared(void (*kernel)(void**)) { return map_library(kernel); }
 
 // Runs blocks from `block` on, and returns the first that it has not run. It comes back about ten
 // times a second, so that Python can handle Ctrl-C. On a fault, `report->text` is not empty.
-EXPORT uint64_t mirgen_run(const Request* launch, uint64_t block, Fault* report) {
+EXPORT uint64_t mirgen_run(const Request* launch, uint64_t block, Outcome* report) {
     request = *launch;
     fault = report;
     memcpy(gridDim, request.grid, sizeof gridDim);
     memcpy(blockDim, request.block, sizeof blockDim);
     thread_count = blockDim[0] * blockDim[1] * blockDim[2];
     map_library(request.kernel);
-    next_block = block;
+    running_block = block;
+    if (!block) begin_launch();
     if (!survives(run_blocks)) {
-        blame(*current, nullptr, -1, nullptr);
+        blame(*current, nullptr, NOBODY);
         snprintf(fault->text, sizeof fault->text,
                  "the thread crashed, most likely after a write past the end of a local array");
     }
     fflush(stdout);
-    return next_block;
+    return running_block;
 }

@@ -68,6 +68,8 @@ MIRGEN_INLINE void __syncthreads(const char* file = __builtin_FILE(), int line =
 MIRGEN_INLINE void __threadfence() { __asm__ volatile("" ::: "memory"); }
 MIRGEN_INLINE void __threadfence_block() { __threadfence(); }
 MIRGEN_INLINE void __threadfence_system() { __threadfence(); }
+MIRGEN_INLINE void cudaGridDependencySynchronize() { mirgen_wait_for_previous_kernel(); }
+MIRGEN_INLINE void cudaTriggerProgrammaticLaunchCompletion() { mirgen_allow_next_kernel(); }
 MIRGEN_INLINE void __nanosleep(unsigned) {}
 [[noreturn]] MIRGEN_INLINE void __trap() { mirgen_fail("the kernel called __trap()"); }
 #undef assert

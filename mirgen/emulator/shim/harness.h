@@ -18,8 +18,8 @@ unsigned mirgen_exchange(
 // Orders the shared-memory accesses of the lanes of `mask`.
 void mirgen_sync_warp(unsigned mask);
 
-// Checks an access that the compiler's instrumentation does not see.
-enum MirgenAccess { MIRGEN_READ, MIRGEN_WRITE, MIRGEN_ATOMIC, MIRGEN_SWAP };
+// Checks an access that the compiler's instrumentation does not see. MIRGEN_READ_ONLY is ld.global.nc.
+enum MirgenAccess { MIRGEN_READ, MIRGEN_WRITE, MIRGEN_ATOMIC, MIRGEN_SWAP, MIRGEN_READ_ONLY };
 void mirgen_access(const volatile void* address, unsigned long size, MirgenAccess kind);
 
 // Checked versions of libc's functions.
@@ -30,6 +30,10 @@ void* __wrap_memset(void* target, int byte, unsigned long size);
 void mirgen_copy_async(void* target, const void* source);
 void mirgen_commit_copies();
 void mirgen_wait_for_copies(unsigned still_pending);
+
+// The twins of griddepcontrol.
+void mirgen_wait_for_previous_kernel();
+void mirgen_allow_next_kernel();
 
 [[noreturn]] void mirgen_fail(const char* text);
 

@@ -159,9 +159,15 @@ inline float normcdff(float x) { return normcdf(x); }
 #define __tanf tanf
 #define __tanhf tanhf
 
+template <class T>
+MIRGEN_INLINE T __ldg(const T* address) {
+    mirgen_access(address, sizeof(T), MIRGEN_READ_ONLY);
+    return *address;
+}
+
 // Cache hints change nothing here.
 #define MIRGEN_LOAD(name) template <class T> MIRGEN_INLINE T name(const T* address) { return *address; }
-MIRGEN_LOAD(__ldg) MIRGEN_LOAD(__ldca) MIRGEN_LOAD(__ldcg) MIRGEN_LOAD(__ldcs) MIRGEN_LOAD(__ldcv) MIRGEN_LOAD(__ldlu)
+MIRGEN_LOAD(__ldca) MIRGEN_LOAD(__ldcg) MIRGEN_LOAD(__ldcs) MIRGEN_LOAD(__ldcv) MIRGEN_LOAD(__ldlu)
 #undef MIRGEN_LOAD
 #define MIRGEN_STORE(name) \
     template <class T> MIRGEN_INLINE void name(T* address, std::common_type_t<T> value) { *address = value; }

@@ -36,14 +36,19 @@ __device__ __forceinline__ void wait_for_copies() {
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_previous_kernel();
+#elif __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+// Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
+// do so before their wait, it may also run beside the kernels before this one.
 __device__ __forceinline__ void allow_next_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_allow_next_kernel();
+#elif __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }

@@ -1,5 +1,6 @@
 """What a GPU and the emulator both provide."""
 
+import contextlib
 import contextvars
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
@@ -45,6 +46,12 @@ class Backend(Protocol):
     def max_shared(self) -> int: ...
 
     def load(self, unit: Unit) -> Function: ...
+
+    def chain(self) -> contextlib.AbstractContextManager[None]:
+        """Say that this thread's launches in a `with` block follow each other on one stream.
+
+        The emulator then checks each overlapping one against those that may still be running.
+        """
 
     def zero(self, pointer: int, size: int, stream: int) -> None: ...
 

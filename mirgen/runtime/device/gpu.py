@@ -1,5 +1,6 @@
 """A GPU as a backend: loading kernels, and the one path by which they are launched."""
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Sequence
@@ -46,6 +47,9 @@ class Gpu:
             threads = api.funcGetAttribute(api.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)
             context = api.ctxGetCurrent()
         return GpuFunction(unit.kernel, handle, self._info, context, static, threads)
+
+    def chain(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def zero(self, pointer: int, size: int, stream: int) -> None:
         with driver_errors("zeroing a buffer"), on_device(self._info.index):

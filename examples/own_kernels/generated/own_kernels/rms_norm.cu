@@ -59,32 +59,57 @@ __device__ __forceinline__ void store(void* pointer, const V& value) {
     *static_cast<Word*>(pointer) = bit_cast<Word>(value);
 }
 
-// Loads 8 or 16 aligned bytes of global memory that this kernel never writes and reads only once. They
-// pass by L1, which stays free for data that is used again. With WholeLine, L2 fetches the
-// rest of their 128-byte line at the same time.
+#ifndef MIRGEN_EMULATOR
+// `load` is the start of the instruction. The rest is its clobber list, if it has one.
+#define MIRGEN_LOAD_PAST_L1(load, ...)                                                                     \
+    uint4 word;                                                                                            \
+    if (sizeof(V) == 8) {                                                                                  \
+        asm volatile(load ".L1::no_allocate.v2.u32 {%0, %1}, [%2];"                                        \
+                     : "=r"(word.x), "=r"(word.y) : "l"(pointer) __VA_ARGS__);                             \
+    } else if (WholeLine) {                                                                                \
+        asm volatile(load ".L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"                       \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    } else {                                                                                               \
+        asm volatile(load ".L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"                                \
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer) __VA_ARGS__); \
+    }                                                                                                      \
+    V value;                                                                                               \
+    memcpy(&value, &word, sizeof(V));                                                                      \
+    return value
+#endif
+
+#line 70 "mirgen/memory.cuh"
+// Loads 8 or 16 aligned bytes of global memory that are read only once. They pass by L1, which stays
+// free for data that is used again. With WholeLine, L2 fetches the rest of their 128-byte line at the
+// same time.
+template <class V, bool WholeLine = false>
+__device__ __forceinline__ V load_streaming(const void* pointer) {
+    static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_streaming moves 8 or 16 bytes");
+#ifdef MIRGEN_EMULATOR
+    return load<V>(pointer);
+#else
+#line 79 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global", : "memory");
+#endif
+#line 81 "mirgen/memory.cuh"
+}
+
+// The same by the read-only path, for bytes such as weights that nothing writes during this kernel's
+// life. In an overlapping launch, that life starts before the kernels ahead of it have ended, and the
+// load may move above the wait for them.
 template <class V, bool WholeLine = false>
 __device__ __forceinline__ V load_once(const void* pointer) {
     static_assert(sizeof(V) == 16 || (sizeof(V) == 8 && !WholeLine), "load_once moves 8 or 16 bytes");
 #ifdef MIRGEN_EMULATOR
-    return load<V>(pointer);
+    return bit_cast<V>(__ldg(static_cast<const typename detail::Word<sizeof(V)>::type*>(pointer)));
 #else
-#line 60 "mirgen/memory.cuh"
-    uint4 word;
-    if (sizeof(V) == 8) {
-        asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(word.x), "=r"(word.y) : "l"(pointer));
-    } else if (WholeLine) {
-        asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    } else {
-        asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w) : "l"(pointer));
-    }
-    V value;
-    memcpy(&value, &word, sizeof(V));
-    return value;
+#line 92 "mirgen/memory.cuh"
+    MIRGEN_LOAD_PAST_L1("ld.global.nc");
 #endif
-#line 74 "mirgen/memory.cuh"
+#line 94 "mirgen/memory.cuh"
 }
+
+#undef MIRGEN_LOAD_PAST_L1
 
 }  // namespace mirgen
 #line 1 "mirgen/pipeline.cuh"
@@ -132,18 +157,25 @@ __device__ __forceinline__ void wait_for_copies() {
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_previous_kernel();
+#elif __CUDA_ARCH__ >= 900
+#line 42 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 42 "mirgen/pipeline.cuh"
+#line 44 "mirgen/pipeline.cuh"
 }
 
-// Once every block has called this or exited, a next kernel with `overlap=True` may start.
+// Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
+// do so before their wait, it may also run beside the kernels before this one.
 __device__ __forceinline__ void allow_next_kernel() {
-#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+#ifdef MIRGEN_EMULATOR
+    mirgen_allow_next_kernel();
+#elif __CUDA_ARCH__ >= 900
+#line 52 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 49 "mirgen/pipeline.cuh"
+#line 54 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -218,7 +250,7 @@ __device__ void stream_out(void* pointer, const Vector& value) {
 }
 
 // A block owns a row, and a thread OWN vectors of 16 bytes. Each byte is read or written once.
-#line 222 "rms_norm.cu"
+#line 254 "rms_norm.cu"
 // Add x to the residual, in place, and return the normalized sum times the weight.
 #if defined(MIRGEN_ENTRY_RmsNorm_execute_bf16)
 #define MIRGEN_ENTRY RmsNorm_execute_bf16
@@ -255,7 +287,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
         if (!inside(i)) continue;
-        added[i] = mirgen::load_once<Vector>(x + row + column(i));
+        added[i] = mirgen::load_streaming<Vector>(x + row + column(i));
         sum[i] = mirgen::load<Vector>(residual + row + column(i));
     }
 
@@ -283,7 +315,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int j = 0; j < 8; ++j) result[j] = x_type(float(sum[i][j]) * scale * float(result[j]));
         stream_out(y + row + column(i), result);
     }
-#line 287 "rms_norm.cu"
+#line 319 "rms_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -1,0 +1,67 @@
+"""What Python and the harness tell each other. Each record has a twin in harness/state.h."""
+
+import ctypes
+from typing import Self
+
+from mirgen.runtime.device.arrays import View, overlaps_itself
+from mirgen.runtime.device.signature import Buffer
+
+_MAX_FRAMES = 16
+_MAX_STEPS = 8
+_Triple = ctypes.c_uint * 3
+
+
+class Region(ctypes.Structure):
+    _fields_ = (
+        ("kernel", ctypes.c_char_p),
+        ("name", ctypes.c_char_p),
+        ("start", ctypes.c_size_t),
+        ("size", ctypes.c_size_t),
+        ("writable", ctypes.c_int),
+        ("changes", ctypes.c_int),
+        ("contested", ctypes.c_int),
+        ("steps", ctypes.c_int),
+        ("stride", ctypes.c_size_t * _MAX_STEPS),
+        ("span", ctypes.c_size_t * _MAX_STEPS),
+    )
+
+    @classmethod
+    def of(cls, kernel: str, buffer: Buffer, view: View, start: int) -> Self:
+        region = cls(kernel.encode(), buffer.name.encode(), start, view.span, buffer.role != "in")
+        gaps, span = [], view.itemsize
+        for stride, extent in [] if overlaps_itself(view) else view.steps():
+            if stride > span:
+                gaps.append((stride, span))
+            span += (extent - 1) * stride
+        region.steps = min(len(gaps), _MAX_STEPS)
+        for step in range(region.steps):
+            region.stride[step], region.span[step] = gaps[-1 - step]
+        return region
+
+
+class Request(ctypes.Structure):
+    _fields_ = (
+        ("kernel", ctypes.c_void_p),
+        ("arguments", ctypes.c_void_p),
+        ("buffers", ctypes.POINTER(Region)),
+        ("in_flight", ctypes.POINTER(Region)),
+        ("buffer_count", ctypes.c_int),
+        ("in_flight_count", ctypes.c_int),
+        ("check_races", ctypes.c_int),
+        ("grid", _Triple),
+        ("block", _Triple),
+        ("dynamic_shared", ctypes.c_size_t),
+    )
+
+
+class Outcome(ctypes.Structure):
+    _fields_ = (
+        ("text", ctypes.c_char * 512),
+        ("block", ctypes.c_uint64),
+        ("other_block", ctypes.c_uint64),
+        ("thread", ctypes.c_int),
+        ("other_thread", ctypes.c_int),
+        ("frames", ctypes.c_size_t * _MAX_FRAMES),
+        ("other_frame", ctypes.c_size_t),
+        ("held_next", ctypes.c_int),
+    )
