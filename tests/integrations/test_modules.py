@@ -10,6 +10,7 @@ from mirgen.testing import assert_same_bits, references
 from mirgen.testing.compare import to_numpy
 from tests.head.common import COLUMNS, ROWS
 from tests.integrations.models import assert_current
+from tests.projects import python
 
 
 @pytest.fixture
@@ -123,6 +124,34 @@ def test_the_low_bit_copy_is_never_stale(torch, head, normal, change):
         change(head, weight)
     assert head.top_k(weight[7], 1)[1].item() == 7
     assert_current(head)
+
+
+def test_importing_leaves_optimizers_alone(torch):
+    hooks = "from torch.optim.optimizer import _global_optimizer_post_hooks as hooks"
+    result = python("-c", f"{hooks}; import mirgen.integrations.torch; print(len(hooks))")
+    assert result.stdout == "0\n", result.stderr
+
+
+def test_a_weight_is_watched_only_while_a_head_needs_it(torch, modules, normal, place):
+    from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
+
+    gc.collect()
+    linear, x = torch.nn.Linear(COLUMNS, ROWS, device=place).bfloat16(), normal(COLUMNS)
+    heads = [modules.Head.from_linear(linear, execution="bf16")]
+    heads[0].top_k(x, 1)
+    assert not hooks and type(linear.weight) is torch.nn.Parameter
+
+    heads += [modules.Head.from_linear(linear, execution="int8_bounded") for _ in range(2)]
+    assert len({head.top_k(x, 1)[1].item() for head in heads}) == 1 == len(hooks)
+    del heads[1]
+    gc.collect()
+    for change in (merge, step_a_fused_optimizer):
+        with torch.no_grad():
+            change(heads[1], normal(ROWS, COLUMNS))
+        assert_current(heads[1])
+    del heads[1]
+    gc.collect()
+    assert not hooks and type(linear.weight) is torch.nn.Parameter and not vars(linear.weight)
 
 
 def test_writes_through_data_stay_hidden_from_autograd(head, normal):

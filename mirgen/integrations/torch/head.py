@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -13,25 +12,16 @@ import torch
 from mirgen.errors import ArgumentError
 from mirgen.integrations.checkpoints import Checkpoint
 from mirgen.integrations.torch import prepared
+from mirgen.integrations.torch.narrowing import NARROWING
 from mirgen.integrations.torch.sampling import Sampling
 from mirgen.integrations.torch.tensors import broadcast_mask, check_features, check_k
-from mirgen.integrations.torch.watching import watch
+from mirgen.integrations.torch.watching import Writes
 from mirgen.ops import Execution, HeadPlan, Policy
 from mirgen.ops.head.bounded import Bounded
 from mirgen.ops.head.calls import MAX_K, positive
 from mirgen.ops.head.execution import ExecutionName
 from mirgen.ops.head.planner import check_policy
 from mirgen.runtime.call import scalars
-
-
-class _Narrowing(threading.local):
-    """Which head, in this thread, gives only its k largest logits. Compiled code guards on it."""
-
-    def __init__(self) -> None:
-        self.key, self.k = "", 0
-
-
-_NARROWING = _Narrowing()
 
 
 class Head(torch.nn.Linear):
@@ -81,7 +71,18 @@ class Head(torch.nn.Linear):
             raise ArgumentError(f"Head.from_linear: linear must be an nn.Linear, got {kind}")
         head = cls._around(linear.weight, linear.bias, options)
         head.train(linear.training)
+        # Transformers draws new weights for a layer that lacks this mark.
+        if getattr(linear, "_is_hf_initialized", False):
+            head._is_hf_initialized = True
         return head
+
+    @classmethod
+    def _convert(cls, linear: torch.nn.Linear, options: dict[str, Any]) -> None:
+        """Make the layer itself a head, so that its hooks and every reference to it hold."""
+        ready = cls._around(linear.weight, linear.bias, options)
+        vars(linear).setdefault("_sampling", ready._sampling)
+        linear._prepared, linear.__class__ = ready._prepared, cls
+        linear._settle()
 
     @classmethod
     def from_pretrained(
@@ -152,20 +153,21 @@ class Head(torch.nn.Linear):
         )
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if _NARROWING.key != self._key:
+        if NARROWING.key != self._key or NARROWING.depth:
             return super().forward(input)
         rows, columns = self.weight.shape
         # Past one pass over the low-bit copy, PyTorch's product is as fast.
         if input.dtype != torch.bfloat16 or input.numel() > Bounded.pass_tokens * columns:
             return super().forward(input)
         x = input.reshape(-1, columns)
-        values, ids = self._top_k(x, min(_NARROWING.k, rows), None, verify=False)
+        values, ids = self._top_k(x, min(NARROWING.k, rows), None, verify=False)
         logits = x.new_full((x.shape[0], rows), -math.inf).scatter_(1, ids, values.bfloat16())
         return logits.view(*input.shape[:-1], rows)
 
     def _narrow(self, k: int) -> None:
         """In this thread, make `forward` give -inf for all but the k largest logits. 0 ends it."""
-        _NARROWING.key, _NARROWING.k = self._key if k else "", k
+        NARROWING.key, NARROWING.k = self._key if k else "", k
+        NARROWING.depth = 0
 
     @contextlib.contextmanager
     def _narrowed(self, k: int) -> Iterator[None]:
@@ -182,11 +184,12 @@ class Head(torch.nn.Linear):
             return
         self._key, weight = self._prepared.key, self.weight
         self._prepared.owner = weakref.ref(self)
+        copied = weight is not None and self._prepared.options["execution"] != Execution.bf16
+        self._prepared.writes = Writes(weight) if copied else None
         if weight is None:
             self._prepared.clear()
             return
         self._untracked = weight.is_inference()
-        watch(weight)
         together = self.bias is None or (self.bias.device, self.bias.dtype, len(self.bias)) == (
             weight.device,
             weight.dtype,

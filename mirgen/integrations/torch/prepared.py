@@ -10,7 +10,7 @@ import torch
 from mirgen.errors import ArgumentError, MirgenError
 from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, realign
-from mirgen.integrations.torch.watching import memory_of, stamp_of
+from mirgen.integrations.torch.watching import Steps, Writes, memory_of, stamp_of, watch_steps
 from mirgen.ops import OutputHead
 from mirgen.ops.head.calls import place_of
 from mirgen.ops.head.survey import fingerprint
@@ -30,6 +30,7 @@ class Prepared:
         self._lock = threading.Lock()
         self.owner: Any = None
         """A weak reference to the module."""
+        self.writes: Writes | None = None
         self.clear()
         _BY_KEY[self.key] = self
 
@@ -41,6 +42,7 @@ class Prepared:
         self._memory: object = None
         self._storage: object = None
         self._stamp: object = None
+        self._steps: Steps | None = None
 
     def current(
         self, weight: torch.Tensor, bias: torch.Tensor | None, *, verify: bool = False
@@ -51,12 +53,15 @@ class Prepared:
             memory = memory_of(weight), None if bias is None else memory_of(bias)
             # A compiled graph may pass an alias, which lacks the parameter's own counters.
             own = getattr(self.owner and self.owner(), "_parameters", {}).get("weight")
-            stamp = stamp_of(own if own is not None and memory_of(own) == memory[0] else weight)
+            counted = own if own is not None and memory_of(own) == memory[0] else weight
+            stamp = stamp_of(counted, self._steps)
             if self._head is None or memory != self._memory:
                 self.clear()
                 self._head, self._memory = self._prepare(weight, bias), memory
                 # While this lives, no other weight can appear at the same address.
                 self._storage = weight.untyped_storage()
+                self._steps = watch_steps() if self._head.prepared_bytes else None
+                stamp = stamp_of(counted, self._steps)
             elif (verify or stamp != self._stamp) and self._head.prepared_bytes:
                 self._compare(self._head, weight, suspect=stamp != self._stamp)
             self._stamp = stamp

@@ -1,5 +1,7 @@
 """Sees the changes to a weight that PyTorch's own version counter leaves out."""
 
+import collections
+import weakref
 from typing import Any
 
 import torch
@@ -28,30 +30,59 @@ class WatchedParameter(torch.nn.Parameter):
         self._mirgen_assignments = vars(self).get("_mirgen_assignments", 0) + 1
 
 
-class _Optimizers:
-    """A fused optimizer writes with no sign, so after any step, a weight may have changed."""
+class Writes:
+    """While this lives, a plain parameter is a `WatchedParameter`."""
 
-    def __init__(self) -> None:
-        self._stepped, self._count = False, 0
+    # By id, since PyTorch cannot swap a tensor that has a weak reference.
+    _watchers: collections.Counter[int] = collections.Counter()  # noqa: RUF012
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        self._weight = weight
+        self._watchers[id(weight)] += 1
+        if type(weight) is torch.nn.Parameter:
+            weight.__class__ = WatchedParameter
+
+    def __del__(self) -> None:
+        weight = self._weight
+        self._watchers[id(weight)] -= 1
+        if self._watchers[id(weight)]:
+            return
+        del self._watchers[id(weight)]
+        if type(weight) is WatchedParameter:
+            weight.__class__ = WatchedParameter.__base__
+            for name in ("_mirgen_alias", "_mirgen_assignments"):
+                weight.__dict__.pop(name, None)
+
+
+class _Flag:
+    raised = False
 
     def note_step(self, *_: object) -> None:
         """It reads nothing, so that a compiled optimizer is not compiled again at each step."""
-        self._stepped = True
+        self.raised = True
+
+
+class Steps:
+    """While this lives, it counts the steps of every optimizer: a fused one writes with no sign."""
+
+    def __init__(self) -> None:
+        self._flag, self._count = _Flag(), 0
+        weakref.finalize(self, register_optimizer_step_post_hook(self._flag.note_step).remove)
 
     def count(self) -> int:
-        if self._stepped:
-            self._stepped, self._count = False, self._count + 1
+        """Return a number that differs after any step."""
+        if self._flag.raised:
+            self._flag.raised, self._count = False, self._count + 1
         return self._count
 
 
-_OPTIMIZERS = _Optimizers()
-register_optimizer_step_post_hook(_OPTIMIZERS.note_step)
+_STEPS: weakref.WeakSet[Steps] = weakref.WeakSet()
 
 
-def watch(weight: torch.Tensor) -> None:
-    """Start counting a parameter's writes."""
-    if type(weight) is torch.nn.Parameter:
-        weight.__class__ = WatchedParameter
+def watch_steps() -> Steps:
+    """Return the counter that all heads share, so that the process has one hook at most."""
+    _STEPS.add(steps := next(iter(_STEPS), None) or Steps())
+    return steps
 
 
 def memory_of(tensor: torch.Tensor) -> tuple[object, ...]:
@@ -59,9 +90,9 @@ def memory_of(tensor: torch.Tensor) -> tuple[object, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
-def stamp_of(weight: torch.Tensor) -> tuple[Any, ...]:
+def stamp_of(weight: torch.Tensor, steps: Steps | None) -> tuple[Any, ...]:
     """Return something that differs whenever the weight's values may."""
     own = vars(weight)
     alias = own.get("_mirgen_alias")
     writes = (0 if t is None or t.is_inference() else t._version for t in (weight, alias))
-    return *writes, own.get("_mirgen_assignments"), _OPTIMIZERS.count()
+    return *writes, own.get("_mirgen_assignments"), steps and steps.count()
