@@ -2,6 +2,8 @@ import importlib
 
 import pytest
 
+from mirgen.ops import OutputHead
+
 
 @pytest.fixture
 def place(device, request, torch):
@@ -33,3 +35,27 @@ def compiled(torch, place):
     torch.compiler.reset()
     settings = {"mode": "reduce-overhead"} if place == "cuda" else {"backend": "aot_eager"}
     return lambda function, **more: torch.compile(function, fullgraph=True, **settings | more)
+
+
+@pytest.fixture
+def ks(monkeypatch):
+    """The k of each call of a head's `top_k`."""
+    calls, top_k = [], OutputHead.top_k
+
+    def counted(head, x, k, *arguments, **keywords):
+        calls.append(k)
+        return top_k(head, x, k, *arguments, **keywords)
+
+    monkeypatch.setattr(OutputHead, "top_k", counted)
+    return calls
+
+
+@pytest.fixture
+def generate(torch, place):
+    def run(model, batch=2, **settings):
+        torch.manual_seed(1)
+        ids = torch.tensor([[5, 9, 200], [7, 7, 100]], device=place)[:batch]
+        result = model.generate(ids, max_new_tokens=3, pad_token_id=0, **settings)
+        return getattr(result, "sequences", result).tolist()
+
+    return run

@@ -7,36 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mirgen
-from mirgen.ops import OutputHead
 from tests.head.common import both_bounded
 from tests.head.real_heads import MODELS
 from tests.integrations.models import EXPERTS, assert_current, forced, tiny
 
 on_the_emulator = pytest.mark.parametrize("device", ["emulator"], indirect=True)
-
-
-@pytest.fixture
-def ks(monkeypatch):
-    """The k of each call of a head's `top_k`."""
-    calls, top_k = [], OutputHead.top_k
-
-    def counted(head, x, k, *arguments, **keywords):
-        calls.append(k)
-        return top_k(head, x, k, *arguments, **keywords)
-
-    monkeypatch.setattr(OutputHead, "top_k", counted)
-    return calls
-
-
-@pytest.fixture
-def generate(torch, place):
-    def run(model, **settings):
-        torch.manual_seed(1)
-        ids = torch.tensor([[5, 9, 200], [7, 7, 100]], device=place)
-        result = model.generate(ids, max_new_tokens=3, pad_token_id=0, **settings)
-        return getattr(result, "sequences", result).tolist()
-
-    return run
 
 
 def assert_greedy(model, sequences):

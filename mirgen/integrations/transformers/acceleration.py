@@ -1,5 +1,6 @@
 """`accelerate`, and its report."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -9,7 +10,7 @@ from transformers import PreTrainedModel
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch import Head
 from mirgen.integrations.torch.tensors import realign
-from mirgen.integrations.transformers import experts, generation
+from mirgen.integrations.transformers import experts, generation, settings
 from mirgen.integrations.transformers.probe import CALIBRATION_SHAPE, probe
 from mirgen.ops import Execution, Policy
 from mirgen.ops.head.calls import place_of
@@ -39,30 +40,50 @@ class Report:
         return f"{self.experts}\n{self.head}"
 
 
-def accelerate(model: PreTrainedModel, policy: Policy | None = None) -> Report:
+def accelerate(model: torch.nn.Module, policy: Policy | None = None) -> Report:
     """Put a model's experts, and the head of its `generate`, on mirgen's kernels, in place.
 
     Args:
-        model: In bfloat16, and on its GPU.
-        policy: What the head's planner may choose. By default, only what is exact.
+        model: In bfloat16, and on its GPU. It may be inside a wrapper, such as PEFT's.
+        policy: What the head's planner may choose.
     """
-    if not isinstance(model, PreTrainedModel):
-        kind = type(model).__name__
-        raise ArgumentError(f"accelerate: model must be a PreTrainedModel, got {kind}")
+    model = _unwrap(model)
     check_policy("accelerate", policy)
-    # The head comes first, so that a model whose forward pass fails is left as it was.
+    # The head comes first, so that its forward pass runs the model as it was.
     head = Decision("head", *_change_head(model, policy))
     return Report(Decision("experts", *_change_experts(model)), head)
 
 
+def _unwrap(model: object) -> Any:
+    found = {id(each): each for each in _outermost(model)}
+    if len(found) != 1:
+        held = f", which holds {len(found)}: pass each by itself" if found else ""
+        raise ArgumentError(
+            f"accelerate: model must be a PreTrainedModel, got {type(model).__name__}{held}"
+        )
+    return found.popitem()[1]
+
+
+def _outermost(module: object) -> Iterator[Any]:
+    if isinstance(module, PreTrainedModel):
+        yield module
+    elif isinstance(module, torch.nn.Module):
+        for child in module.children():
+            yield from _outermost(child)
+
+
 def _change_experts(model: Any) -> tuple[bool, str]:
-    layers = {name: each for name, each in model.named_modules() if experts.is_experts(each)}
+    modules = dict(model.named_modules())
+    layers = {name: each for name, each in modules.items() if experts.is_experts(each)}
     if not layers:
+        # A quantizer puts its own class in their place, which may not dispatch at all.
+        for name, each in modules.items():
+            if type(each).__name__.endswith("Experts") and (why := experts.quantized(each)):
+                return False, f"{name} ({type(each).__name__}) cannot change, since {why}"
         return False, "the model has none that take an experts_implementation"
     # Layers share their setting, so one that is unknown would fall to slow eager code.
     for name, layer in layers.items():
-        found = experts.recognise(layer)
-        if why := found if isinstance(found, str) else generation.misplaced(layer.down_proj):
+        if why := _obstacle(name, layer):
             return False, f"{name} ({type(layer).__name__}) cannot change, since {why}"
     for layer in layers.values():
         realign(layer.gate_up_proj)
@@ -70,6 +91,14 @@ def _change_experts(model: Any) -> tuple[bool, str]:
         layer.config._experts_implementation = experts.NAME
     kinds = ", ".join(sorted({type(layer).__name__ for layer in layers.values()}))
     return True, f"{len(layers)} layers of {kinds} run on mirgen's kernels, with their own weights"
+
+
+def _obstacle(name: str, layer: Any) -> str:
+    if isinstance(found := experts.recognise(layer), str):
+        return experts.quantized(layer) or found
+    if name.endswith(".base_layer"):
+        return "an adapter changes its weights at each call: merge the adapter first"
+    return generation.misplaced(layer.down_proj)
 
 
 def _change_head(model: Any, policy: Policy | None) -> tuple[bool, str]:
@@ -85,11 +114,17 @@ def _change_head(model: Any, policy: Policy | None) -> tuple[bool, str]:
     # At 8 bits, calibration saves too few rows to show in the time.
     calibrated = plan.execution is Execution.int4_bounded
     hidden = probe(model, CALIBRATION_SHAPE if calibrated else (1, 2))
-    if hidden is None:
-        return False, "the model changes the order of its logits after the head"
+    if isinstance(hidden, str):
+        return False, hidden
     if hidden.dtype != torch.bfloat16:
         return False, f"its input is {hidden.dtype}, and not bfloat16"
-    head = Head.from_linear(linear, policy=policy, calibration=hidden if calibrated else None)
-    how = f"{head.plan.execution}{', calibrated on random tokens' * calibrated}"
-    generation.install(model, head)
-    return True, f"{how}, since {plan.reason}"
+    reason = f"{plan.execution}{', calibrated on random tokens' * calibrated}, since {plan.reason}"
+    if plan.execution is Execution.auto_refined:
+        reason += ". Its top k comes from a shortlist, and is approximate"
+    if named := settings.needing_all_logits(model):
+        reason += (
+            f". But with {' and '.join(named)} from the model's generation_config, generate takes "
+            "all logits from PyTorch, and gains nothing from this head"
+        )
+    generation.install(model, {"policy": policy, "calibration": hidden if calibrated else None})
+    return True, reason

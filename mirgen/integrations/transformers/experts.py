@@ -1,5 +1,6 @@
 """The experts implementation named "mirgen"."""
 
+import functools
 import inspect
 import warnings
 from typing import Any
@@ -10,6 +11,7 @@ from transformers.integrations import moe as interface
 from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
 
 from mirgen.integrations.torch.experts import moe
+from mirgen.integrations.transformers.hooks import is_hooked
 
 NAME = "mirgen"
 
@@ -18,6 +20,8 @@ _ACTIVATIONS = {
     activations.SiLUActivation: "silu",
     activations.GELUTanh: "gelu_tanh",
     activations.NewGELUActivation: "gelu_tanh",
+    activations.FastGELUActivation: "gelu_tanh",
+    activations.AccurateGELUActivation: "gelu_tanh",
 }
 _WEIGHTS = ("gate_up_proj", "down_proj", "gate_up_proj_bias", "down_proj_bias")
 
@@ -25,6 +29,17 @@ _WEIGHTS = ("gate_up_proj", "down_proj", "gate_up_proj_bias", "down_proj_bias")
 def is_experts(module: torch.nn.Module) -> bool:
     """Tell whether a module dispatches on `experts_implementation`."""
     return hasattr(module, "is_transposed") and hasattr(module, "_apply_gate")
+
+
+def quantized(module: torch.nn.Module) -> str:
+    """Return what to do about a layer of experts, if its weights are quantized."""
+    for name, weight in (*module.named_parameters(), *module.named_buffers()):
+        if weight.dim() > 1 and (weight.element_size() == 1 or not weight.is_floating_point()):
+            return (
+                f"its weights are quantized ({name} is {weight.dtype}): load the model in "
+                "bfloat16, with dequantize=True in its quantization_config"
+            )
+    return ""
 
 
 def recognise(module: Any) -> tuple[Any, ...] | str:
@@ -43,10 +58,12 @@ def recognise(module: Any) -> tuple[Any, ...] | str:
         clamp = [float(module.alpha), float(module.limit), 1.0]
         settings = "fused_interleaved", module.is_transposed, "clamped_silu", clamp
     elif gate is interface._default_apply_gate and module.is_concatenated:
-        kind = type(parts["act_fn"] if "act_fn" in parts else getattr(module, "act_fn", None))
-        if kind not in _ACTIVATIONS:
-            return f"its activation, {kind.__name__}, is unknown"
-        settings = "fused_contiguous", module.is_transposed, _ACTIVATIONS[kind], []
+        function = parts["act_fn"] if "act_fn" in parts else getattr(module, "act_fn", None)
+        if not (activation := _activation(function)):
+            return f"its activation, {_name_of(function)}, is unknown"
+        if "act_fn" in parts and is_hooked(function):
+            return "its activation has a hook or a wrapper, which the kernels would not call"
+        settings = "fused_contiguous", module.is_transposed, activation, []
     else:
         return f"its gate function, {gate.__qualname__}, is unknown"
 
@@ -61,6 +78,24 @@ def recognise(module: Any) -> tuple[Any, ...] | str:
         if weight.dtype != torch.bfloat16:
             return f"its {name} is {weight.dtype}, and not bfloat16"
     return *[parameters[name] if name in names else None for name in _WEIGHTS], *settings
+
+
+def _activation(function: Any) -> str | None:
+    """Return the kernels' name for an activation, which may be a module or a function."""
+    if (kind := type(function)) in _ACTIVATIONS:
+        return _ACTIVATIONS[kind]
+    if function is torch.nn.functional.silu:
+        return "silu"
+    if kind is torch.nn.GELU and function.approximate == "tanh":
+        return "gelu_tanh"
+    if kind is functools.partial and function.func is torch.nn.functional.gelu:
+        return "gelu_tanh" if function.keywords == {"approximate": "tanh"} else None
+    return None
+
+
+def _name_of(function: Any) -> str:
+    function = function.func if isinstance(function, functools.partial) else function
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def forward(module: Any, hidden: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor) -> Any:

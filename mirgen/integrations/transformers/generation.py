@@ -9,20 +9,13 @@ import threading
 from typing import Any
 
 import torch
-from transformers import (
-    GenerationMixin,
-    LogitsProcessorList,
-    TemperatureLogitsWarper,
-    TopKLogitsWarper,
-    TopPLogitsWarper,
-)
+from transformers import GenerationMixin, LogitsProcessorList
 
 from mirgen.integrations.torch.head import Head
-from mirgen.ops.head.calls import MAX_K
+from mirgen.integrations.torch.narrowing import all_logits_inside
+from mirgen.integrations.transformers import hooks
+from mirgen.integrations.transformers.settings import needed_logits
 from mirgen.runtime.device.backend import EMULATOR
-
-# In this order, each at most once.
-_ALLOWED = (TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper)
 
 _RUNNING = threading.local()
 
@@ -39,40 +32,23 @@ class _Widening(LogitsProcessorList):
         return super().__call__(*arguments, **keywords)
 
 
-def needed_logits(processors: Any, config: Any) -> int:
-    """Return how many of the largest logits settle the next token, or 0 if it may take all."""
-    if config.output_scores or config.output_logits:
-        return 0
-    if not config.do_sample:
-        return 0 if processors else 1
-    found = {type(processor): processor for processor in processors}
-    in_order = [kind for kind in _ALLOWED if kind in found] == [*map(type, processors)]
-    if not in_order or TopKLogitsWarper not in found:
-        return 0
-    cut = found[TopKLogitsWarper]
-    return int(cut.top_k) if cut.top_k <= MAX_K and cut.filter_value == -torch.inf else 0
-
-
 def obstacle(model: Any) -> str:
     """Return why the model's head, as it is now, cannot take the top-k path."""
     head = model.get_output_embeddings()
     if type(head) not in (torch.nn.Linear, Head):
-        return f"it is a {type(head).__name__}, and not a plain nn.Linear"
-    if hasattr(head.weight, "__tensor_flatten__"):
+        name, package = type(head).__name__, type(head).__module__.partition(".")[0]
+        return f"it is a {name}{f' of {package}' * (name == 'Linear')}, and not a plain nn.Linear"
+    if any(map(hooks.is_hooked, hooks.around(model, head))):
+        return "a hook or a wrapper may read or change its logits, or its input"
+    if "prepare_inputs_for_generation" in vars(model):
+        return "the model's prepare_inputs_for_generation has been replaced"
+    if not isinstance(head.weight, torch.nn.Parameter) or hasattr(
+        head.weight, "__tensor_flatten__"
+    ):
         return "its weight is not a plain tensor"
-    if _is_hooked(head) or _is_hooked(model):
-        return "a hook may read or change its logits"
     if (dtype := head.weight.dtype) != torch.bfloat16:
         return f"its weight is {dtype}, and not bfloat16"
     return misplaced(head.weight)
-
-
-def _is_hooked(module: Any) -> bool:
-    """Compiling a module's `forward` changes nothing, but any other wrapper may."""
-    own = vars(module).get("forward")
-    own = getattr(own, "_torchdynamo_orig_callable", own)
-    wrapped = own is not None and getattr(own, "__func__", None) is not type(module).forward
-    return bool(wrapped or module._forward_hooks or torch.nn.modules.module._global_forward_hooks)
 
 
 def misplaced(weight: torch.Tensor) -> str:
@@ -84,43 +60,43 @@ def misplaced(weight: torch.Tensor) -> str:
 
 def can_install(model: Any) -> bool:
     """Tell whether the model generates through the loop that is known here."""
-    return getattr(_base(model), "_sample", None) is getattr(GenerationMixin, "_sample", False)
+    owners = (kind for kind in type(model).__mro__ if "_sample" in vars(kind))
+    return next((kind for kind in owners if _base(kind) is kind), None) is GenerationMixin
 
 
-def install(model: Any, head: Head) -> None:
-    """Swap in the head. The model keeps its class's name, so it saves as it did."""
-    model.set_output_embeddings(head)
+def install(model: Any, options: dict[str, Any]) -> None:
+    """Convert the head. The model keeps its class's name, so it saves as it did."""
+    Head._convert(head := model.get_output_embeddings(), options)
     model._mirgen_head_options = head._prepared.options
-    model.__class__ = _subclass(_base(model))
+    # `generate` looks its loop up on the class, where an attribute of the model cannot reach.
+    model.__class__ = _subclass(_base(type(model)))
 
 
-def _base(model: Any) -> Any:
-    return getattr(type(model), "_mirgen_base", type(model))
-
-
-def _current_head(model: Any) -> Any:
-    head = model.get_output_embeddings()
-    if not isinstance(head, Head):
-        # Resizing the vocabulary makes a new layer.
-        model.set_output_embeddings(head := Head.from_linear(head, **model._mirgen_head_options))
-    return head
+def _base(kind: type) -> type:
+    """A class that someone has derived from ours is theirs."""
+    base: type = vars(kind).get("_mirgen_base", kind)
+    return base
 
 
 @functools.cache
-def _subclass(base: Any) -> type:
+def _subclass(base: Any) -> Any:
     @functools.wraps(base._sample)
     def sample(model: Any, input_ids: Any, logits_processor: Any, **keywords: Any) -> Any:
+        loop = functools.partial(base._sample, model, input_ids, **keywords)
+        # Neither a subclass nor a new model of this class has been through `accelerate`.
+        if type(model) is not subclass or "_mirgen_head_options" not in vars(model):
+            return loop(logits_processor)
         k = needed_logits(logits_processor, keywords["generation_config"])
         outer, _RUNNING.step = getattr(_RUNNING, "step", None), None
         try:
-            # A new model of this class has not been through `accelerate`.
-            if not k or "_mirgen_head_options" not in vars(model) or obstacle(model):
-                return base._sample(model, input_ids, logits_processor, **keywords)
-            head = _current_head(model)
+            if not k or obstacle(model):
+                return loop(logits_processor)
+            head = model.get_output_embeddings()
+            if not isinstance(head, Head):  # Resizing the vocabulary makes a new layer.
+                Head._convert(head, model._mirgen_head_options)
             _RUNNING.step = model, functools.partial(head._narrow, k)
-            with head._narrowed(0):
-                processors = _Widening(head, logits_processor)
-                return base._sample(model, input_ids, processors, **keywords)
+            with head._narrowed(0), all_logits_inside(hooks.hooked_beside(model, head)):
+                return loop(_Widening(head, logits_processor))
         finally:
             _RUNNING.step = outer
 
@@ -131,15 +107,21 @@ def _subclass(base: Any) -> type:
             step[1]()
         return inputs
 
+    def reduce(model: Any, protocol: int) -> Any:
+        if type(model) is not subclass:
+            return object.__reduce_ex__(model, protocol)
+        return _blank, (base,), model.__getstate__()
+
     members = {
         "__module__": base.__module__,
         "__qualname__": base.__qualname__,
-        "__reduce_ex__": lambda model, _: (_blank, (base,), model.__getstate__()),
+        "__reduce_ex__": reduce,
         "_mirgen_base": base,
         "_sample": sample,
         "prepare_inputs_for_generation": prepare_inputs,
     }
-    return type(base.__name__, (base,), members)
+    subclass: Any = type(base.__name__, (base,), members)
+    return subclass
 
 
 def _blank(base: type) -> object:
