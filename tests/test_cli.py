@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import mirgen
+import mirgen.cli
 from tests.kernels.data import BF16, normal
 from tests.projects import ROOT, SCALE_SPEC, SCALE_TEMPLATE, command, environment, python, refusal
 
@@ -104,6 +105,55 @@ def test_init_refuses_a_bad_name_and_replaces_nothing(tmp_path):
     (tmp_path / "tests/test_normalize.py").write_text("mine")
     assert "is already there" in refusal("init", tmp_path, "--package", "mine")
     assert [path.name for path in tmp_path.rglob("*")] == ["tests", "test_normalize.py"]
+
+
+@pytest.fixture
+def refused(monkeypatch, capsys):
+    """Run a command in this process, and return the one line of its refusal."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["mirgen", *map(str, arguments)])
+        with pytest.raises(SystemExit, match="1"):
+            mirgen.cli.main()
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("link", "arguments"),
+    [
+        ("generated", "build"),
+        ("specs", "build"),
+        ("templates", "compile --arch sm_90"),
+        ("pyproject.toml", "build"),
+        ("loop", "build -C loop"),
+        ("loop", "init loop"),
+        ("loop", "init loop/below --package mine"),
+    ],
+)
+def test_a_loop_of_links_is_named(sandbox, refused, monkeypatch, link, arguments):
+    monkeypatch.chdir(sandbox.scale().root)
+    if (path := sandbox.root / link).exists():
+        path.rename("away")
+    path.symlink_to(link)
+    assert link in refused(*arguments.split())
+
+
+def test_whatever_else_the_system_refuses(refused, monkeypatch, tmp_path):
+    assert "File name too long" in refused("build", "-C", "a" * 300)
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert "No such file or directory" in refused("build")
+
+
+def test_a_package_that_cannot_be_imported(refused, monkeypatch, tmp_path):
+    for name in ("./generated/pk", ".pk", "a..b"):
+        assert "an importable name" in refused("compile", "--arch", "sm_90", "--package", name)
+    (tmp_path / "broken_package.py").write_text("1 +")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "SyntaxError" in refused("compile", "--arch", "sm_90", "--package", "broken_package")
 
 
 def test_watch_builds_on_save_and_outlives_an_error(sandbox):

@@ -1,5 +1,6 @@
 """The `mirgen` command. Each subcommand imports what it needs only when it runs."""
 
+import io
 import sys
 import traceback
 from typing import Annotated
@@ -16,7 +17,7 @@ from mirgen.cli.doctor import doctor
 from mirgen.cli.init import init
 from mirgen.cli.plan import plan
 from mirgen.cli.tune import tune
-from mirgen.errors import MirgenError
+from mirgen.errors import MirgenError, os_errors
 
 app = typer.Typer(
     add_completion=False,
@@ -58,8 +59,12 @@ def _options(
 def main() -> None:
     """Run the command line. A refusal is printed without a traceback."""
     options: dict[str, bool] = {}
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file's name need not be text in the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="mirgen", obj=options)
+        with os_errors():
+            app(prog_name="mirgen", obj=options)
     except MirgenError as error:
         if options.get("traceback"):
             traceback.print_exception(error)

@@ -29,10 +29,19 @@ def load_families(package: str | None, folder: Path) -> "tuple[type[Family], ...
         # The root is where a family's trials are looked for.
         sys.path[:0] = [str(project.generated), str(project.root)]
         package = project.package
+    if package and not all(part.isidentifier() for part in package.split(".")):
+        raise MirgenError(
+            f"--package takes an importable name, such as my_kernels, and not a path: got "
+            f"{package!r}. For a project's folder, use -C"
+        )
     try:
         module = importlib.import_module(package or OWN_PACKAGE)
+    except MirgenError:
+        raise
     except ModuleNotFoundError as error:
         raise MirgenError(f"cannot import the package: {error}") from None
-    if not hasattr(module, "_FAMILIES"):
+    except Exception as error:
+        raise MirgenError(f"cannot import {package}: {type(error).__name__}: {error}") from error
+    if not isinstance(getattr(module, "_FAMILIES", None), tuple):
         raise MirgenError(f"{package} is not a package that `mirgen build` wrote")
     return tuple(module._FAMILIES)

@@ -25,7 +25,7 @@ def hints_of(owner: object, location: Location) -> dict[str, object]:
     """Return the annotations of a class or a function, evaluated."""
     try:
         return typing.get_type_hints(owner, include_extras=True)
-    except (NameError, TypeError, AttributeError, SyntaxError) as error:
+    except Exception as error:
         raise Problem(location, f"an annotation cannot be evaluated: {error}") from None
 
 

@@ -8,7 +8,7 @@ from mirgen.compiler.load import loaded_specs
 from mirgen.compiler.output import banner, changes
 from mirgen.compiler.project import Project
 from mirgen.compiler.templating import Templates
-from mirgen.errors import SpecError
+from mirgen.errors import SpecError, os_errors
 
 
 def require_current(project: Project) -> None:
@@ -17,6 +17,7 @@ def require_current(project: Project) -> None:
         raise SpecError(f"{project.package} is out of date: run `mirgen build` first")
 
 
+@os_errors()
 def generate(project: Project) -> dict[str, str]:
     """Return each file of the generated package by name, or raise with all that is wrong."""
     problems = Problems(project.root)

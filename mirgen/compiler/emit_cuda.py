@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from mirgen.compiler.check_text import check_bodies, check_conditions, words_in
 from mirgen.compiler.cuda_text import TYPES, doc_lines
 from mirgen.compiler.diagnostics import Location, Problem, Problems, suggestion
 from mirgen.compiler.emit_adopted import adopted_lines
@@ -15,7 +16,6 @@ from mirgen.compiler.templating import OWN_TEMPLATES, Templates
 from mirgen.dtypes import BY_NAME
 
 _HEADERS = {"bf16": "cuda_bf16.h", "f16": "cuda_fp16.h"}
-_CONDITION = re.compile(r"\s*#\s*(if|elif)")
 # After these, a `#line` in a branch that was skipped has had no effect.
 _BRANCH_END = re.compile(r"\s*#\s*(endif|else|elif)")
 
@@ -32,6 +32,14 @@ def emit_source(
         )
     else:
         before, (lines, words) = [], _rendered(templates, family, problems)
+    for one, other in family.ambiguous:
+        if one.name in words:
+            raise Problem(
+                one.location,
+                f"the CUDA text uses `{one.name}`, which is {one.value} here but {other.value} at "
+                f"{project.display(other.location.path)}:{other.location.line}: rename one, or "
+                "make it a field",
+            )
     members = [m for m in family.members() if m.type != "float" and device_name(m.name) in words]
     constants = [(n, _type(v), str(v.leaf).lower()) for n, v in family.constants if n in words]
     constants += [(device_name(m.name), _type(m), _bound(m)) for m in members]
@@ -62,20 +70,7 @@ def _rendered(
         written.add(name)
         return "\n".join(_entries(family, kernels[name], render))
 
-    lines = templates.render(family.template, family.location, write_kernel, problems)
-    # Mirgen's own headers know nothing of a spec, and a constant that is not used must not cause
-    # a second compile.
-    own = [line for line in lines if not (line.origin and _is_shared(line.origin))]
-    words = set().union(*map(_words, own))
-    _check_text(family, written, own, words)
-    return lines, words
-
-
-def _words(line: Line) -> set[str]:
-    return set(re.findall(r"\w+", line.text.partition("//")[0]))
-
-
-def _check_text(family: Family, written: set[str], lines: list[Line], words: set[str]) -> None:
+    lines = templates.render(family, write_kernel, problems)
     for kernel in family.kernels:
         if kernel.name not in written:
             raise Problem(
@@ -83,19 +78,12 @@ def _check_text(family: Family, written: set[str], lines: list[Line], words: set
                 f"{family.template} has no body for this kernel: add "
                 f"{{% kernel {kernel.name} %}} ... {{% endkernel %}}",
             )
-        if kernel.launch.overlap and "wait_for_previous_kernel" not in words:
-            raise Problem(
-                kernel.launch.location,
-                "with `overlap`, the body must call mirgen::wait_for_previous_kernel()",
-            )
-    names = {device_name(member.name) for member in family.members()} | set(dict(family.constants))
-    for line in lines:
-        if line.origin and _CONDITION.match(line.text) and (used := names & _words(line)):
-            raise Problem(
-                line.origin,
-                f"the preprocessor would read `{min(used)}` as 0, since it is a C++ constant: "
-                "use `if constexpr`",
-            )
+    # Mirgen's own headers know nothing of a spec, and a constant that is not used must not cause
+    # a second compile.
+    own = [line for line in lines if not (line.origin and _is_shared(line.origin))]
+    check_conditions(family, own)
+    check_bodies(family, own)
+    return lines, set().union(*map(words_in, own))
 
 
 class _DTypeName(str):

@@ -8,7 +8,6 @@ import ast
 import builtins
 import enum
 import inspect
-import itertools
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -19,7 +18,7 @@ from mirgen import dsl
 from mirgen.compiler import load, operations
 from mirgen.compiler.diagnostics import Location, Problem, suggestion
 from mirgen.compiler.expressions import ONE, Expr
-from mirgen.compiler.model import Rule
+from mirgen.compiler.model import Definition, Rule
 from mirgen.compiler.operations import HELPERS, OPERATORS, Unsupported, apply
 from mirgen.compiler.symbols import Record, Static, Symbol, as_expr, describe, from_python, merge
 from mirgen.dtypes import DType, DTypeChoice
@@ -69,11 +68,14 @@ class Frame:
 
 
 class Evaluator:
-    """Lifts one member of a family. `member` gives the symbol for `self.<name>`."""
+    """Lifts one member of a family. `member` gives the symbol for `self.<name>`.
 
-    def __init__(self, member: Callable[[str], Symbol]) -> None:
+    Each upper-case number that the code reads is added to `read`.
+    """
+
+    def __init__(self, member: Callable[[str], Symbol], read: list[Definition]) -> None:
         self.rules: list[Rule] = []
-        self._member = member
+        self._member, self._read = member, read
         self._steps = self._nesting = 0
 
     def run(self, body: Sequence[ast.stmt], frame: Frame, *, may_be_none: bool = False) -> Symbol:
@@ -173,9 +175,15 @@ class Evaluator:
             case ast.Constant(value=value):
                 return from_python(value)
             case ast.Name(id=name):
-                return self._name(name, frame)
+                symbol = self._name(name, frame)
+                if name.isupper() and name not in signature_of(frame.function).parameters:
+                    self._note(name, symbol, frame.at(node))
+                return symbol
             case ast.Attribute(value=owner, attr=name):
-                return self._attribute(self.value(owner, frame), name)
+                symbol = self._attribute(holder := self.value(owner, frame), name)
+                if holder is SELF or inspect.ismodule(getattr(holder, "value", None)):
+                    self._note(name, symbol, frame.at(node))
+                return symbol
             case ast.Tuple(elts=items):
                 return tuple(self._items(items, frame))
             case ast.Subscript(value=whole, slice=ast.Constant(value=int(index))):
@@ -194,14 +202,33 @@ class Evaluator:
             case ast.UnaryOp(op=unary, operand=operand) if type(unary) in OPERATORS:
                 return apply(OPERATORS[type(unary)], self._number(operand, frame))
             case ast.BoolOp(op=logic, values=operands):
-                return apply(OPERATORS[type(logic)], *(self._number(o, frame) for o in operands))
-            case ast.Compare(left=left, ops=ops, comparators=others):
-                sides = itertools.pairwise(self.value(side, frame) for side in (left, *others))
-                links = [_compare(op, *pair) for op, pair in zip(ops, sides, strict=True)]
-                return links[0] if len(links) == 1 else apply("and", *links)
+                return self._logic(OPERATORS[type(logic)], operands, frame)
+            case ast.Compare():
+                return self._chain(node, frame)
             case ast.Call():
                 return self._call(node, frame)
         raise _outside(node)
+
+    def _logic(self, op: str, nodes: Sequence[ast.expr], frame: Frame) -> Expr:
+        """Each operand is reached only if those before it have not settled the result."""
+        operands = []
+        for node in nodes:
+            operand = operations.expect(self._number(node, frame), "bool", f"an operand of `{op}`")
+            frame = frame.under(operand if op == "and" else apply("not", operand))
+            operands.append(operand)
+        return apply(op, *operands)
+
+    def _chain(self, node: ast.Compare, frame: Frame) -> Expr:
+        left, links = self.value(node.left, frame), []
+        for op, side in zip(node.ops, node.comparators, strict=True):
+            links.append(_compare(op, left, right := self.value(side, frame)))
+            left, frame = right, frame.under(links[-1])
+        return links[0] if len(links) == 1 else apply("and", *links)
+
+    def _note(self, name: str, symbol: Symbol, where: Location) -> None:
+        # Only a constant's leaf is a number.
+        if isinstance(symbol, Expr) and not isinstance(symbol.leaf, str):
+            self._read.append(Definition(name, symbol.leaf, where))
 
     def _number(self, node: ast.expr, frame: Frame) -> Expr:
         return as_expr(self.value(node, frame), f"`{ast.unparse(node)}`")
@@ -223,8 +250,17 @@ class Evaluator:
     def _name(self, name: str, frame: Frame) -> Symbol:
         if name in frame.names:
             return frame.names[name]
-        if name in frame.function.__code__.co_varnames:
+        code = frame.function.__code__
+        if name in code.co_varnames or name in code.co_cellvars:
             raise Unsupported(f"`{name}` is not assigned on every path to here")
+        if name in code.co_freevars:
+            try:
+                cell = frame.function.__closure__[code.co_freevars.index(name)]
+                return from_python(cell.cell_contents)
+            except ValueError:
+                raise Unsupported(f"the function around this one never assigns `{name}`") from None
+        if name not in code.co_names and name.startswith("__"):
+            raise Unsupported(f"inside a class, Python reads `{name}` as another name: rename it")
         for scope in (frame.function.__globals__, vars(builtins)):
             if name in scope:
                 return from_python(scope[name])
@@ -279,6 +315,11 @@ class Evaluator:
         return Static(None)
 
 
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """Return the signature of the code that runs, and not of a function that it wraps."""
+    return inspect.signature(function, follow_wrapped=False)
+
+
 def _returns(node: ast.stmt) -> bool:
     return any(isinstance(inner, ast.Return) for inner in ast.walk(node))
 
@@ -298,7 +339,7 @@ def _bind(
     function: Callable[..., object], arguments: list[Symbol], keywords: dict[str, Symbol]
 ) -> dict[str, Symbol]:
     """Match symbols to a signature. `*shape` becomes a tuple, and `**buffers` is spread."""
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     try:
         given = signature.bind(*arguments, **keywords).arguments
     except TypeError as error:
@@ -306,7 +347,7 @@ def _bind(
     bound: dict[str, Symbol] = {}
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
-            bound |= given.get(name, {})
+            bound |= given.get(name, {}) if function in _RECORDS else {name: Static({})}
         elif name in given or parameter.kind is parameter.VAR_POSITIONAL:
             bound[name] = given.get(name, ())
         else:

@@ -35,7 +35,8 @@ class Expr:
     op: str
     type: Type
     operands: tuple[Expr, ...] = ()
-    leaf: str | float = ""
+    # By its text, since 0.0 == -0.0.
+    leaf: str | float = attrs.field(default="", eq=repr)
     size: int = attrs.field(init=False, eq=False, repr=False)
     """How many operations it prints as."""
     depth: int = attrs.field(init=False, eq=False, repr=False)

@@ -38,7 +38,8 @@ def order_steps(
 
 def _step(parameter: Value, buffers: Sequence[Buffer], known: set[str]) -> Inference | Value | None:
     if parameter.default:
-        return parameter if parameter.default.arguments() <= known else None
+        needs = [parameter.default, *(rule.holds for rule in parameter.default_rules)]
+        return parameter if all(each.arguments() <= known for each in needs) else None
     found = list(_inferences(parameter.name, buffers, known))
     # An axis beside no other unknown one works for a flat array too.
     return min(found, key=lambda step: step.shape.count(None), default=None)

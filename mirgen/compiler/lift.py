@@ -1,6 +1,5 @@
 """Lifts a `@family` class into the model."""
 
-import inspect
 import re
 import sys
 from collections.abc import Iterator
@@ -11,14 +10,15 @@ import attrs
 
 from mirgen.compiler import annotations, load, model, operations, symbols
 from mirgen.compiler.diagnostics import Location, Problem, Problems, suggestion
-from mirgen.compiler.evaluate import SELF, Evaluator, Frame
-from mirgen.compiler.expressions import EnumType, Expr, Type
+from mirgen.compiler.evaluate import SELF, Evaluator, Frame, signature_of
+from mirgen.compiler.expressions import EnumType, Expr, Type, constant
 from mirgen.compiler.lift_kernel import lift_kernel
 from mirgen.compiler.operations import Unsupported
 from mirgen.compiler.symbols import Static, Symbol, from_python, own_doc
 from mirgen.dsl.markers import FAMILY_MARK, ROLE_MARK, FamilyOptions
 from mirgen.dsl.tunables import candidates_of
 
+_HOOKS = ("__attrs_pre_init__", "__attrs_post_init__", "__getattribute__")
 _MAX_CHAIN = 30
 _MAX_COST = 100_000
 _TOO_MUCH = (
@@ -65,6 +65,7 @@ class _Lifter:
         self._fields = {field.name: field for field in self._lift_fields()}
         self._properties: dict[str, model.Property] = {}
         self._lifting: list[str] = []
+        self._read: list[model.Definition] = []
         self._failed: dict[str, Problem] = {}
         self._costs: dict[str, tuple[int, int]] = {}
         """Each property's longest chain, and the operations that reading it takes."""
@@ -80,13 +81,16 @@ class _Lifter:
                     holds = self._lift_method(member, "bool", "a rule")
                     rules.append(model.Rule(name=name, message=own_doc(member), holds=holds))
                 elif getattr(member, ROLE_MARK, None) == "kernel":
-                    evaluator, adopted = Evaluator(self._member), bool(options.source)
+                    evaluator, adopted = Evaluator(self._member, self._read), bool(options.source)
                     kernels.append(lift_kernel(name, member, evaluator, adopted=adopted))
         if "kernel" not in [getattr(member, ROLE_MARK, None) for member in self._members.values()]:
             raise Problem(self._location, f"{self._cls.__name__} has no @kernel method")
         types = [f.type for f in self._fields.values()]
         types += [prop.value.type for prop in self._properties.values()]
         snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", self._cls.__name__)
+        defined = list(self._definitions())
+        latest = {each.name: each for each in defined}
+        constants = {name: each for name, each in latest.items() if type(each.value) is not float}
         return model.Family(
             name=self._cls.__name__,
             doc=own_doc(self._cls),
@@ -99,7 +103,12 @@ class _Lifter:
             trials=options.trials,
             fields=tuple(self._fields.values()),
             properties=tuple(self._properties.values()),
-            constants=tuple(self._constants()),
+            constants=tuple((name, constant(each.value)) for name, each in constants.items()),
+            ambiguous=tuple(
+                (constants[other.name], other)
+                for other in (*defined, *self._read)
+                if other.name in constants and constants[other.name].value != other.value
+            ),
             rules=tuple(rules),
             kernels=tuple(kernels),
             examples=self._examples(examples, rules),
@@ -107,9 +116,14 @@ class _Lifter:
         )
 
     def _lift_fields(self) -> Iterator[model.Value]:
-        if "__attrs_post_init__" in self._members:
-            where = load.location_of(self._cls, "__attrs_post_init__")
-            raise Problem(where, "generated code cannot run this: check fields with a @rule")
+        # attrs writes `__attrs_init__` for a class that has an `__init__` of its own.
+        hooks = [name for name in _HOOKS if name in self._members]
+        for name in hooks + ["__init__"] * ("__attrs_init__" in vars(self._cls)):
+            raise Problem(
+                load.location_of(self._cls, name),
+                f"generated code cannot run `{name}`: check fields with a @rule, and derive from "
+                "them with a property",
+            )
         hints = annotations.hints_of(self._cls, self._location)
         for field in attrs.fields(self._cls):
             where = load.location_of(self._cls, field.name)
@@ -120,6 +134,12 @@ class _Lifter:
                     where,
                     f"`{field.name}` must be a plain public field: use a @rule to check it and a "
                     "property to derive from it",
+                )
+            if field.alias != field.name.lstrip("_"):
+                raise Problem(
+                    where,
+                    f"`{field.name}` cannot have an alias, since the generated class takes a field "
+                    f"by its name: name it `{field.alias}`",
                 )
             default = annotations.NO_DEFAULT if field.default is attrs.NOTHING else field.default
             value = annotations.read_value(field.name, hints.get(field.name), default, where)
@@ -185,10 +205,10 @@ class _Lifter:
         if not found or not isinstance(method, FunctionType):
             raise Problem(self._location, f"{what} must be written with `def`")
         node, where = found
-        parameters = list(inspect.signature(method).parameters)
+        parameters = list(signature_of(method).parameters)
         if len(parameters) != 1:
             raise Problem(where, f"{what} takes only `self`. For a call's values, use `require`")
-        evaluator = Evaluator(self._member)
+        evaluator = Evaluator(self._member, self._read)
         result = evaluator.run(node.body, Frame(method, where, {parameters[0]: SELF}))
         try:
             if evaluator.rules:
@@ -197,20 +217,26 @@ class _Lifter:
         except Unsupported as error:
             raise Problem(Location(where.path, node.body[-1].lineno), str(error)) from None
 
-    def _constants(self) -> Iterator[tuple[str, Expr]]:
-        """Yield the upper-case numbers of the files that define the class and its bases."""
-        files = [vars(sys.modules[base.__module__]) for base in self._cls.__mro__[-2::-1]]
-        for name, value in {name: v for names in files for name, v in names.items()}.items():
-            if re.fullmatch(r"[A-Z][A-Z0-9_]*", name) and type(value) in (int, bool):
-                yield name, symbols.as_expr(from_python(value), name)
+    def _definitions(self) -> Iterator[model.Definition]:
+        """Yield the upper-case numbers of the files that define the class's bases, and then it."""
+        for module in (sys.modules[base.__module__] for base in self._cls.__mro__[-2::-1]):
+            for name, value in vars(module).items():
+                if re.fullmatch(r"[A-Z][A-Z0-9_]*", name) and type(value) in (int, bool, float):
+                    yield model.Definition(name, value, load.location_of_global(module, name))
 
     def _examples(
         self, examples: dict[str, object], rules: list[model.Rule]
     ) -> tuple[tuple[str, tuple[tuple[str, Expr], ...]], ...]:
         own = {name: example for name, example in examples.items() if type(example) is self._cls}
-        if not own and all(field.default for field in self._fields.values()):
-            own = {"default": self._cls()}
-        return tuple((name, self._example(name, example, rules)) for name, example in own.items())
+        try:
+            if not own and all(field.default for field in self._fields.values()):
+                own = {"default": self._cls()}
+            return tuple((name, self._example(name, each, rules)) for name, each in own.items())
+        except (Problem, RecursionError):
+            raise
+        except Exception as error:
+            message = f"an example cannot be made: {type(error).__name__}: {error}"
+            raise Problem(self._location, message) from error
 
     def _example(
         self, name: str, example: object, rules: list[model.Rule]

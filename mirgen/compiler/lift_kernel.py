@@ -1,7 +1,6 @@
 """Lifts a `@kernel` method into the model."""
 
 import ast
-import inspect
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FunctionType
@@ -12,7 +11,7 @@ import attrs
 from mirgen import dsl
 from mirgen.compiler import annotations, load, model, operations
 from mirgen.compiler.diagnostics import Location, Problem, suggestion
-from mirgen.compiler.evaluate import SELF, Evaluator, Frame
+from mirgen.compiler.evaluate import SELF, Evaluator, Frame, signature_of
 from mirgen.compiler.expressions import Expr, Type
 from mirgen.compiler.inference import order_steps
 from mirgen.compiler.operations import Unsupported
@@ -51,7 +50,7 @@ def lift_kernel(
     names: dict[str, Symbol] = {
         p.name: Expr("argument", p.type, leaf=p.name) for p in parameters.values()
     }
-    frame = Frame(method, where, names | {next(iter(inspect.signature(method).parameters)): SELF})
+    frame = Frame(method, where, names | {next(iter(signature_of(method).parameters)): SELF})
 
     body = node.body[bool(ast.get_docstring(node)) :]
     while body and (fallback := _fallback(body[0], parameters)):
@@ -60,7 +59,10 @@ def lift_kernel(
             default = _typed(evaluator.value(value, frame), parameter.type, f"`{parameter.name}`")
         except Unsupported as error:
             raise Problem(frame.at(value), str(error)) from None
-        parameters[parameter.name] = attrs.evolve(parameter, default=default)
+        parameters[parameter.name] = attrs.evolve(
+            parameter, default=default, default_rules=tuple(evaluator.rules)
+        )
+        evaluator.rules.clear()
         body = body[1:]
     for parameter in parameters.values():
         if parameter.optional and parameter.default is None:
@@ -107,7 +109,7 @@ def lift_kernel(
 
 def _parameters(method: FunctionType, where: Location) -> Iterator[model.Value]:
     hints = annotations.hints_of(method, where)
-    declared = list(inspect.signature(method).parameters.values())
+    declared = list(signature_of(method).parameters.values())
     if not declared:
         raise Problem(where, "a kernel's first parameter is `self`")
     for parameter in declared[1:]:
@@ -131,7 +133,12 @@ def _fallback(
             test=ast.Compare(ast.Name(id=name), [ast.Is()], [ast.Constant(value=None)]),
             body=[ast.Assign(targets=[ast.Name(id=target)], value=value)],
             orelse=[],
-        ) if name == target and name in parameters and parameters[name].optional:
+        ) if (
+            name == target
+            and name in parameters
+            and parameters[name].optional
+            and not parameters[name].default
+        ):
             return parameters[name], value
     return None
 

@@ -129,6 +129,20 @@ def definition_of(function: FunctionType) -> tuple[ast.FunctionDef, Location] | 
     return node, Location(path, node.lineno)
 
 
+def location_of_global(module: ModuleType, name: str) -> Location:
+    """Return the last line of a file that assigns or imports a name."""
+    path = Path(getattr(module, "__file__", None) or module.__name__)
+    lines = [
+        statement.lineno
+        for statement in (_module(path).body if path.suffix == ".py" else ())
+        if not isinstance(statement, ast.FunctionDef | ast.ClassDef)
+        for node in ast.walk(statement)
+        if (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name)
+        or (isinstance(node, ast.alias) and (node.asname or node.name) == name)
+    ]
+    return Location(path, max(lines, default=1))
+
+
 def location_of(cls: type, member: str = "") -> Location:
     """Return the line that defines a class, or one of its fields or methods."""
     for owner in cls.__mro__[:-1]:

@@ -14,6 +14,24 @@ Role: TypeAlias = Literal["in", "out", "inout", "workspace"]
 
 
 @attrs.frozen(kw_only=True)
+class Rule:
+    """A condition on the fields, or on a call. A call's rule has no name."""
+
+    name: str
+    message: str
+    holds: Expr
+
+
+@attrs.frozen
+class Definition:
+    """An upper-case name of a spec, with the number that it has in one place."""
+
+    name: str
+    value: float
+    location: Location
+
+
+@attrs.frozen(kw_only=True)
 class Value:
     """A field of a family, or a parameter of a kernel."""
 
@@ -26,6 +44,8 @@ class Value:
     default: Expr | None = None
     optional: bool = False
     """The caller may pass None, and `default` is then worked out at the call."""
+    default_rules: tuple[Rule, ...] = ()
+    """They apply only where that default is worked out."""
     candidates: tuple[int, ...] = ()
     """The values that a tunable field may take."""
     size_of: str = ""
@@ -55,15 +75,6 @@ class Property:
     doc: str
     value: Expr
     location: Location
-
-
-@attrs.frozen(kw_only=True)
-class Rule:
-    """A condition on the fields, or on a call. A call's rule has no name."""
-
-    name: str
-    message: str
-    holds: Expr
 
 
 @attrs.frozen(kw_only=True)
@@ -197,6 +208,7 @@ class Kernel:
         for buffer in self.buffers:
             uses += [*buffer.shape, buffer.when, buffer.read]
         uses += [p.default for p in self.parameters if p.default]
+        uses += [rule.holds for p in self.parameters for rule in p.default_rules]
         uses += [n.value for n in self.packed_numbers() if isinstance(n.value, Expr)]
         used = set().union(*(expr.arguments() for expr in uses))
         return [p for p in self.scalars() if p.optional or p.name in used]
@@ -224,6 +236,8 @@ class Family:
     properties: tuple[Property, ...]
     constants: tuple[tuple[str, Expr], ...]
     """The upper-case numbers of the spec's file."""
+    ambiguous: tuple[tuple[Definition, Definition], ...]
+    """Those of them that have another value somewhere in the spec."""
     rules: tuple[Rule, ...]
     kernels: tuple[Kernel, ...]
     examples: tuple[tuple[str, tuple[tuple[str, Expr], ...]], ...]

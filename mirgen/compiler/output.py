@@ -2,6 +2,10 @@
 
 import contextlib
 import difflib
+import os
+import re
+import shutil
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,6 +16,7 @@ from mirgen.compiler.python_text import comment
 from mirgen.errors import SpecError
 
 _COMMENT = {".cu": "//"}
+_PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 def banner(name: str, origin: str = "") -> str:
@@ -55,6 +60,9 @@ def _changes(folder: Path, files: Mapping[str, str]) -> Iterator[Change]:
     present = {path.name for path in folder.glob("*") if path.is_file()}
     for name in sorted(present | set(files)):
         path = folder / name
+        if _PARTIAL.fullmatch(name):
+            yield Change(path, None, None)
+            continue
         old = path.read_bytes() if name in present or path.exists() else None
         # Git may have checked the file out with other line endings.
         text = (old or b"").replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf")
@@ -71,32 +79,66 @@ def _changes(folder: Path, files: Mapping[str, str]) -> Iterator[Change]:
 
 
 def apply(pending: list[Change]) -> None:
-    """Make all of the changes, or none: every file is written in full before any is replaced."""
+    """Make all of the changes, or none: every file is written in full before any is replaced.
+
+    What a killed process left half written in their folders is removed.
+    """
+    try:
+        with contextlib.ExitStack() as stack:
+            for folder in sorted(
+                {Path(os.path.realpath(change.path.parent)) for change in pending}
+            ):
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(_alone_in(folder))
+                for path in folder.glob(".*.partial"):
+                    if _PARTIAL.fullmatch(path.name):
+                        path.unlink(missing_ok=True)
+            _apply(pending)
+    except OSError as error:
+        folder = pending[0].path.parent
+        raise SpecError(f"cannot write in {folder}: {error.strerror}. Nothing changed") from None
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Wait for any other build, whose files are not to be taken for a dead one's."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems have no locks.
+        with contextlib.suppress(OSError):
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
+
+
+def _apply(pending: list[Change]) -> None:
     staged: dict[Path, Path] = {}
     done: list[Change] = []
     try:
         for change in pending:
             if change.new is not None:
-                change.path.parent.mkdir(parents=True, exist_ok=True)
                 staged[change.path] = change.path.with_name(f".{uuid.uuid4().hex}.partial")
                 staged[change.path].write_bytes(change.new)
+                with contextlib.suppress(OSError):
+                    shutil.copymode(change.path, staged[change.path])
         for change in pending:
             if change.new is None:
-                change.path.unlink()
+                change.path.unlink(missing_ok=True)
             else:
                 staged[change.path].replace(change.path)
             done.append(change)
-    except BaseException as error:
+    except BaseException:
         for change in done:
             if change.old is None:
-                change.path.unlink()
+                change.path.unlink(missing_ok=True)
             else:
                 change.path.write_bytes(change.old)
-        if isinstance(error, OSError):
-            folder = pending[0].path.parent
-            raise SpecError(
-                f"cannot write in {folder}: {error.strerror}. Nothing changed"
-            ) from None
         raise
     finally:
         for partial in staged.values():

@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text, suggestion
-from mirgen.errors import SpecError
+from mirgen.errors import SpecError, os_errors
 
 _FOLDERS = ("specs", "templates", "generated")
 _SETTINGS: dict[str, type] = {**dict.fromkeys(_FOLDERS, str), "package": str, "subfolders": bool}
@@ -51,6 +51,7 @@ def is_package_name(name: str) -> bool:
     )
 
 
+@os_errors()
 def find_project(start: Path) -> Project:
     """Return the project that `start` is in, or refuse."""
     if project := nearest_project(start):
@@ -60,6 +61,7 @@ def find_project(start: Path) -> Project:
     )
 
 
+@os_errors()
 def nearest_project(start: Path) -> Project | None:
     """Find the nearest pyproject.toml with a `[tool.mirgen]` table, at or above `start`."""
     start = start.resolve()
@@ -75,15 +77,18 @@ def nearest_project(start: Path) -> Project | None:
 
 
 def _read(path: Path) -> Project | None:
-    if not path.is_file():
+    # A link that leads nowhere must not pass the search on to a project above.
+    if not (path.is_file() or path.is_symlink()):
         return None
     here = Location(path)
     try:
-        table = tomllib.loads(read_text(path)).get("tool", {}).get("mirgen")
-    except tomllib.TOMLDecodeError as error:
+        tools = tomllib.loads(read_text(path)).get("tool")
+    except (ValueError, RecursionError) as error:
         raise Problem(here, f"this is not valid TOML: {error}") from None
-    if not isinstance(table, dict):
+    if not (isinstance(tools, dict) and "mirgen" in tools):
         return None
+    if not isinstance(table := tools["mirgen"], dict):
+        raise Problem(here, f"tool.mirgen must be one table, [tool.mirgen], got {table!r}")
     for key, value in table.items():
         if key not in _SETTINGS:
             hint = suggestion(key, _SETTINGS)

@@ -12,15 +12,16 @@ from jinja2 import nodes
 from jinja2.lexer import Token, TokenStream
 from jinja2.parser import Parser
 
+from mirgen.compiler.braces import PLAIN_BRACES, check_comments, checked_outputs, printable
 from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text, suggestion
 from mirgen.compiler.includes import Inliner, Line
+from mirgen.compiler.model import Family
 
 # Put before each line of a template's text, and taken out again after rendering.
 _MARK = re.compile("\0([^\0]*)\0(\\d+)\0")
 # Inline PTX has operands such as `{%0, %1}`. No tag starts so, and this hides them from jinja2.
 _OPERANDS, _HIDDEN_OPERANDS = re.compile(r"\{%(?=[\d%])"), "{\1%"
 
-_PLAIN_BRACES = "If the braces are C++, put a space after the first, or use `{% raw %}`"
 _KNOWN_NAMES = (
     "jinja2 knows only `kernel` and `dtype`, inside a kernel's body. Fields and properties are C++ "
     "constants: write them without braces"
@@ -36,17 +37,12 @@ class _KernelTag(jinja2.ext.Extension):
     tags = {"kernel"}  # noqa: RUF012
 
     def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
-        return _OPERANDS.sub(_HIDDEN_OPERANDS, source)
+        source = _OPERANDS.sub(_HIDDEN_OPERANDS, source)
+        check_comments(self.environment, source, filename)
+        return source
 
     def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
-        only_numbers = False
-        for token in stream:
-            if token.type == "variable_end" and only_numbers:
-                # jinja2 would turn the initializer `{{1, 2}}` into `(1, 2)`.
-                message = "these `{{ }}` hold only numbers"
-                raise jinja2.TemplateSyntaxError(message, token.lineno, filename=stream.filename)
-            if token.type in ("variable_begin", "name", "string"):
-                only_numbers = token.type == "variable_begin"
+        for token in checked_outputs(stream, stream.filename):
             if token.type != "data":
                 yield token
                 continue
@@ -106,11 +102,11 @@ class Templates:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._environment = _environment(_Loader(folder), _KernelTag)
+        self._environment.finalize = printable
 
-    def render(
-        self, name: str, named_at: Location, write_kernel: KernelWriter, problems: Problems
-    ) -> list[Line]:
+    def render(self, family: Family, write_kernel: KernelWriter, problems: Problems) -> list[Line]:
         """Render a template, and inline the project's and mirgen's headers that it includes."""
+        name = family.template
 
         def write_kernels(
             names: Iterable[str], path: str, line: int, caller: Callable[..., str]
@@ -122,12 +118,13 @@ class Templates:
         except Problem:
             raise
         except Exception as error:
-            where = self._place(error, named_at)
-            if isinstance(error, jinja2.UndefinedError):
-                for other, unknown in self._unknown_names(name):
-                    if other != where:
-                        problems.add(other, f"{unknown!r} is undefined. {_KNOWN_NAMES}")
-            raise Problem(where, self._explain(error)) from None
+            where = self._place(error, family.location)
+            if not isinstance(error, jinja2.UndefinedError):
+                raise Problem(where, self._explain(error)) from None
+            for other, unknown in self._unknown_names(name):
+                if other != where:
+                    problems.add(other, _undefined(f"{unknown!r} is undefined", other, family))
+            raise Problem(where, _undefined(str(error), where, family)) from None
         return list(Inliner(self._folder).expand(map(_unmark, text.rstrip().split("\n"))))
 
     def inline(self, path: Path) -> list[Line]:
@@ -154,14 +151,24 @@ class Templates:
         if isinstance(error, jinja2.TemplateNotFound):
             known = [p.relative_to(self._folder).as_posix() for p in self._folder.rglob("*.*")]
             return f"there is no template {error.name}.{suggestion(str(error.name), known)}"
-        if isinstance(error, jinja2.UndefinedError):
-            return f"{error}. {_KNOWN_NAMES}"
         if isinstance(error, RecursionError | SyntaxError):
             return "this nests too deeply for jinja2, whose limit is about 20 loops or 90 tags"
         if isinstance(error, jinja2.TemplateSyntaxError):
             message = f"jinja2 cannot read this: {error.message}".rstrip(".")
-            return message if "end of template" in message else f"{message}. {_PLAIN_BRACES}"
+            ended = "end of template" in message or "end of raw" in message
+            return message if ended else f"{message}. {PLAIN_BRACES}"
         return f"{type(error).__name__}: {error}"
+
+
+def _undefined(error: str, where: Location, family: Family) -> str:
+    """Explain a name that jinja2 lacks. Braces with no space inside them are usually C++'s."""
+    line = "".join(read_text(where.path).split("\n")[where.line - 1 : where.line])
+    if "{{" not in line:
+        return f"{error}. {_KNOWN_NAMES}"
+    names = {member.name for member in family.members()} | set(dict(family.constants))
+    if re.search(r"\{\{\S", line) and not names & set(re.findall(r"'(\w+)'", error)):
+        return f"jinja2 cannot read this: {error}. {PLAIN_BRACES}"
+    return f"{error}. {_KNOWN_NAMES}. {PLAIN_BRACES}"
 
 
 def _unmark(text: str) -> Line:

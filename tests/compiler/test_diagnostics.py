@@ -57,6 +57,10 @@ def prop(name, body):
         (member("y1: int = 0"), "y1:", "`y1` is a function or type of CUDA C++"),
         (member(prop("half", "2")), "def half", "`half` is a function or type of CUDA C++"),
         (member("def __attrs_post_init__(self): pass"), "post_init", "check fields with a @rule"),
+        (member("def __init__(self): pass"), "__init__", "cannot run `__init__`"),
+        (("Dim = 4", "Dim = attrs.field(alias='w')"), "alias", "cannot have an alias"),
+        (("Dim = 4", "Dim = attrs.field(alias='w', default=4)"), "alias", "name it `w`"),
+        (member("n: '1 / 0' = 1"), "class Scale", "an annotation cannot be evaluated"),
         (("class Scale", "class Lambda"), "class Lambda", "Python cannot import lambda.py"),
         (("grid=rows", "overlap=True, grid=rows"), "launch=", "must call mirgen::wait_for_prev"),
         (member("größe: int = 0"), "größe", "must be ASCII"),
@@ -137,6 +141,30 @@ def test_a_mistake_in_a_template(sandbox, template, start):
     assert failure(sandbox.scale(template=template)).startswith(start)
 
 
+@pytest.mark.parametrize(
+    ("text", "later"),
+    [
+        ("#define S(x) {#x}", ""),
+        ("#define S(x) {#x}", "{# note #}"),
+        ("#define S(x, y) {#x, #y}", "// ends with #}"),
+        ('const char* form = "{#%d";', "{#- note -#}"),
+        *((f"int a[1][2] = {{{{{inside}}}}};", "") for inside in ("v", "0.f", "true", "v, w")),
+        *((f"T a[1][1] = {{{{{inside}}}}};", "") for inside in ("'c'", "(v, w)", "range", " v ")),
+    ],
+)
+def test_braces_of_c_are_never_taken_for_jinja2_s(sandbox, text, later):
+    first = failure(sandbox.scale(template=f"\n{text}\n{SCALE_TEMPLATE}{later}")).split("\n")[0]
+    assert first.startswith("templates/scale.cu.j2:2: ")
+    assert "If the braces are C++, put a space after the first" in first
+    assert "without braces" not in first or " v " in text
+
+
+def test_jinja2_s_own_braces_still_work(sandbox):
+    top = '{#note#}{% raw %}#define S(x) {#x}{% endraw %}\n\n{{ "{{" }}{{ "a" * 2 }} {# {{1}} #}\n'
+    sandbox.scale(template=top + SCALE_TEMPLATE).build()
+    assert b"#define S(x) {#x}\n" in (text := sandbox.files()["scale.cu"]) and b"{{aa" in text
+
+
 def test_all_problems_come_at_once(sandbox):
     sandbox.scale(SCALE_SPEC.replace(*member(prop("a", "zzz"))).replace("grid=rows", "grid=no"))
     (sandbox.root / "specs/latin.py").write_bytes("\n# café\n".encode("latin-1"))
@@ -210,6 +238,9 @@ def test_an_example_that_breaks_a_rule(sandbox):
         ("[tool.mirgen]\npackage = 'a'\nspecs = 's'\n", "s, does not exist"),
         ("[tool.mirgen]\npackage = 'a'\n", "no file here has a @family class"),
         ("[tool.mirgen\n", "this is not valid TOML"),
+        ("tool = 1\n", "found no pyproject.toml with a [tool.mirgen] table"),
+        ("[[tool.mirgen]]\n", "pyproject.toml: tool.mirgen must be one table"),
+        pytest.param("a = " + "[" * 5000, "this is not valid TOML", id="deep"),
         ("[project]\n", "found no pyproject.toml with a [tool.mirgen] table"),
     ],
 )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mirgen
-from tests.projects import SCALE_SPEC, SCALE_TEMPLATE
+from tests.projects import SCALE_SPEC, SCALE_TEMPLATE, command, python
 
 OTHER_BODY = SCALE_TEMPLATE.replace("2 *", "3 *")
 
@@ -91,3 +91,34 @@ def test_specs_in_folders_are_loaded_only_when_the_project_asks(sandbox):
     settings.write_text(settings.read_text() + "\nsubfolders = true\n")
     sandbox.build()
     assert "Scale" in sandbox.load().__all__
+
+
+KILLED = """
+import os, mirgen.cli
+os.replace = lambda *_: os.kill(os.getpid(), 9)
+mirgen.cli.main()
+"""
+
+
+def test_a_later_build_removes_what_a_killed_one_left(sandbox):
+    assert python("-c", KILLED, "build", cwd=sandbox.scale().root).returncode == -9
+    left = sandbox.files()
+    assert len(left) == 4
+    sandbox.build()
+    assert set(sandbox.files()) == {"__init__.py", "py.typed", "scale.cu", "scale.py"}
+    # Here nothing else is out of date.
+    (sandbox.output / min(left)).touch()
+    assert names(sandbox.build()) == [min(left)] and len(sandbox.files()) == 4
+
+
+def test_init_removes_what_a_killed_one_left(tmp_path):
+    assert python("-c", KILLED, "init", tmp_path / "mine").returncode == -9
+    assert command("init", tmp_path / "mine").returncode == 0
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_a_file_that_is_written_again_keeps_its_mode(sandbox):
+    sandbox.scale().build()
+    (sandbox.output / "scale.cu").chmod(0o600)
+    sandbox.scale(template=OTHER_BODY).build()
+    assert (sandbox.output / "scale.cu").stat().st_mode & 0o777 == 0o600

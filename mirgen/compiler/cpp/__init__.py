@@ -1,0 +1,1 @@
+"""Reads CUDA C++ with no compiler: its tokens, its declarations, and what a kernel uses."""
