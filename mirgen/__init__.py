@@ -25,19 +25,23 @@ __all__ = [
     "FileError",
     "Graph",
     "MirgenError",
+    "Program",
     "SpecError",
     "Timer",
     "capture",
     "configure",
     "device_count",
     "device_info",
+    "empty",
     "emulate",
+    "expect",
     "ops",
+    "program",
 ]
 
 # Imported at first use, so that `mirgen build` loads neither the runtime nor generated code.
 _HOMES = {
-    "Bound": "mirgen.runtime.call.kernel",
+    "Bound": "mirgen.runtime.call.bound",
     "DeviceInfo": "mirgen.runtime.cuda",
     "Graph": "mirgen.runtime.device.graphs",
     "Timer": "mirgen.runtime.device.graphs",
@@ -45,15 +49,21 @@ _HOMES = {
     "configure": "mirgen.runtime.settings",
     "device_count": "mirgen.runtime.cuda",
     "device_info": "mirgen.runtime.cuda",
+    "empty": "mirgen.runtime.program.declare",
     "emulate": "mirgen.emulator",
+    "expect": "mirgen.runtime.program.declare",
+    "program": "mirgen.runtime.program.program",
+    "Program": "mirgen.runtime.program.program",
 }
 
 if TYPE_CHECKING:
     from mirgen import ops
     from mirgen.emulator import emulate
-    from mirgen.runtime.call.kernel import Bound
+    from mirgen.runtime.call.bound import Bound
     from mirgen.runtime.cuda import DeviceInfo, device_count, device_info
     from mirgen.runtime.device.graphs import Graph, Timer, capture
+    from mirgen.runtime.program.declare import empty, expect
+    from mirgen.runtime.program.program import Program, program
     from mirgen.runtime.settings import configure
 else:
 

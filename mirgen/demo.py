@@ -7,9 +7,10 @@ import numpy as np
 
 import mirgen
 from mirgen.integrations.checkpoints import Checkpoint
-from mirgen.ops import Execution, OutputHead
-from mirgen.testing import Device, assert_close, assert_same_bits, references
-from mirgen.testing.references import Array
+from mirgen.ops import Execution, OutputHead, references
+from mirgen.ops.head import references as head_references
+from mirgen.ops.references import Array
+from mirgen.testing import Device, assert_close, assert_same_bits
 from mirgen_kernels import AffineEmbedding, DenseCast
 
 _BITS: Final = 4
@@ -87,7 +88,7 @@ def _project(device: Device, weight: Any, x: Any, execution: Execution) -> None:
     seconds = time.perf_counter() - start
 
     token, host_weight = device.numpy(x), device.numpy(weight)
-    (expected,), (terms,) = references.head_logits(token[None], host_weight, execution)
+    (expected,), (terms,) = head_references.head_logits(token[None], host_weight, execution)
     exact, _ = references.product(token, host_weight)
     assert_close(logits, expected, terms=terms)
     assert_same_bits(ids, references.largest(logits, k))

@@ -25,7 +25,7 @@ class DeviceError(MirgenError):
 
 
 class FileError(MirgenError):
-    """A file, such as a tuning profile or a prepared head, cannot be read, written or used."""
+    """A file, such as a tuning profile, cannot be read, written or used."""
 
 
 class EmulationError(MirgenError):

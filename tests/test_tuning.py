@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import mirgen
+from mirgen.bench import head_profile as heads
 from mirgen.ops.head.planner import PROFILED, source_digest
 from mirgen.runtime import profile
 from mirgen.testing import Device, Trial
-from mirgen.tuning import heads
 from mirgen.tuning.search import Tuner
+from mirgen_kernels import DenseVector
 from tests.projects import Sandbox, command, refusal
 
 SPEC = """\
@@ -229,7 +230,7 @@ def test_mirgen_s_own_trials_accept_the_default(family, monkeypatch):
 def test_the_shipped_profile_is_of_today_s_kernels():
     """After a change to a head's kernels, make it again as docs/tuning.md says."""
     sources = {family._name: family._source.digest for family in heads.families(64, 301)}
-    entries = profile.read(profile.SHIPPED)
+    entries = profile.read(DenseVector._source.folder / profile.SHIPPED)
     assert entries
     for entry in entries:
         name = entry.kernel.partition(".")[0]

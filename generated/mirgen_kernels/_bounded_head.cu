@@ -34,24 +34,6 @@
 // product of the codes misses w'.x' by e.x' + (w' + e).f. docs/bounded-heads.md derives the bound.
 #line 1 "templates/head/balanced_row.cuh"
 // A weight row or a token, spread over a block, and the rotation that both go through at 4 bits.
-#line 1 "templates/head/block_reduce.cuh"
-// Combines one value of each thread of a block, in a fixed order.
-
-#line 4 "templates/head/block_reduce.cuh"
-// Gives every thread the result. Each `Combine` has its own shared memory, so a lambda that is
-// written at the call needs no barrier after it.
-template <int Threads, class T, class Combine>
-__device__ __forceinline__ T block_reduce(T value, Combine combine) {
-    __shared__ T shares[Threads / 32];
-#pragma unroll
-    for (int step = 16; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
-    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = shares[0];
-#pragma unroll
-    for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, shares[warp]);
-    return value;
-}
 #line 1 "templates/head/head_tile.cuh"
 // How a block multiplies a tile of weight rows by up to 16 tokens, with one read of the rows.
 //
@@ -342,8 +324,11 @@ __device__ __forceinline__ void allow_next_kernel() {
 }  // namespace mirgen
 
 #line 12 "templates/head/head_tile.cuh"
-static_assert(TILE_TOKENS == 16, "two mma wide");
-constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
+// A weight of Rows by Columns, each of whose tiles Warps warps take in Turns turns.
+template <int Rows, int Columns, int Warps, int Turns>
+struct HeadShape {
+    static constexpr int ROWS = Rows, COLUMNS = Columns, WARPS = Warps, TURNS = Turns;
+};
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -352,11 +337,12 @@ template <int Rows, class T = float>
 using Sums = T[Rows / 16][2][4];
 
 // Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
+template <int Columns>
 __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
     Words words = {};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        if (column + i < COLUMNS) {
+        if (column + i < Columns) {
             words[i / 2] |= unsigned(__bfloat16_as_ushort(row[column + i])) << (i % 2 * 16);
         }
     }
@@ -364,14 +350,10 @@ __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int colum
 }
 
 // The same for a token's input. A lane with no token has a null row, and gets zeros.
-template <bool Aligned>
+template <int Columns, bool Aligned>
 __device__ __forceinline__ Words load_input(const __nv_bfloat16* row, int column) {
-    if (!row || column >= COLUMNS) return {};
-    return Aligned ? mirgen::load<Words>(row + column) : load_ragged(row, column);
-}
-
-__device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, long long stride) {
-    return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
+    if (!row || column >= Columns) return {};
+    return Aligned ? mirgen::load<Words>(row + column) : load_ragged<Columns>(row, column);
 }
 
 __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
@@ -380,12 +362,13 @@ __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
 }
 
 // The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+template <int Columns>
 struct LaneInputs {
     const __nv_bfloat16* token[2];
     bool aligned, narrow;
 
     __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
-        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+        : aligned(Columns % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0), narrow(tokens < 256) {
 #pragma unroll
         for (int group = 0; group < 2; ++group) {
             const int own = 8 * group + threadIdx.x % 32 / 4;
@@ -396,7 +379,7 @@ struct LaneInputs {
 
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
-template <int Rows, int Warps = WARPS, class Write>
+template <int Rows, int Warps, class Write>
 __device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
     __shared__ float4 shares[Rows / 16][2][Warps * 32];
 #pragma unroll
@@ -420,75 +403,148 @@ __device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bia
 }
 
 // The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
-template <int Rows>
+template <class Head, int Rows, int Tokens>
 struct Tile {
+    static_assert(Tokens == 16, "two mma wide");
+    using Shape = Head;
+    using Inputs = LaneInputs<Head::COLUMNS>;
+    static constexpr int ROWS = Rows;
+
     int first_row, tokens;
     long long first_token;
 
     __device__ __forceinline__ explicit Tile(long long count) {
-        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
+        const unsigned groups = (count + Tokens - 1) / Tokens;
         first_row = blockIdx.x / groups * Rows;
-        first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
+        first_token = static_cast<long long>(blockIdx.x % groups) * Tokens;
+        tokens = count - first_token < Tokens ? count - first_token : Tokens;
     }
 
     // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
     __device__ __forceinline__ long long lane_row(int i) const {
-        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), Head::ROWS - 1);
     }
 
-    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+    __device__ __forceinline__ Inputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
         return {input + first_token * stride, stride, (1u << tokens) - 1};
     }
 
     // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
     template <class Write>
     __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
-        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
-            if (first_row + row < output_features) {
-                write((first_token + token) * output_features + first_row + row, first_row + row, total);
+        finish_tile<Rows, Head::WARPS>(sums, tokens, [&](int row, int token, float total) {
+            if (first_row + row < Head::ROWS) {
+                write((first_token + token) * Head::ROWS + first_row + row, first_row + row, total);
             }
         });
     }
 };
+#line 1 "mirgen/reduce.cuh"
+// Combines a value of each thread: a number, or a plain struct. The order is fixed, so every run
+// gives the same bits. `combine(a, b)` must equal `combine(b, a)`.
+
+#line 5 "mirgen/reduce.cuh"
+namespace mirgen {
+
+namespace detail {
+template <class T>
+__device__ __forceinline__ T shuffle_xor(unsigned mask, T value, int step) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (unsigned& word : words) word = __shfl_xor_sync(mask, word, step);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+}  // namespace detail
+
+// Gives each lane the result of its group of Lanes neighbours. All 32 lanes must call it.
+template <int Lanes = 32, class T, class Combine>
+__device__ __forceinline__ T warp_reduce(T value, Combine combine) {
+#pragma unroll
+    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, detail::shuffle_xor(~0u, value, step));
+    return value;
+}
+
+template <int Lanes = 32, class T>
+__device__ __forceinline__ T warp_sum(T value) {
+    return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
+}
+
+// Gives every thread the block's result. The whole block must call it, and may have any shape. One
+// that gives its Threads, which must all be along x, saves some instructions.
+template <int Threads, class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    __shared__ T shares[Threads ? (Threads + 31) / 32 : 32];
+    const unsigned threads = Threads ? Threads : blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = Threads ? threadIdx.x : threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((Threads && Threads % 32 == 0) || (thread | 31) < threads) {
+        value = warp_reduce(value, combine);
+    } else {
+        // The last warp lacks some lanes, and only its first gets the whole result.
+        for (int step = 16; step > 0; step /= 2) {
+            const T other = detail::shuffle_xor((1u << threads % 32) - 1, value, step);
+            if ((thread ^ step) < threads) value = combine(value, other);
+        }
+    }
+    // An earlier call may still be reading.
+    __syncthreads();
+    if (thread % 32 == 0) shares[thread / 32] = value;
+    __syncthreads();
+    value = shares[0];
+    for (unsigned warp = 1; 32 * warp < threads; ++warp) value = combine(value, shares[warp]);
+    return value;
+}
+
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    return block_reduce<0>(value, combine);
+}
+
+template <class T>
+__device__ __forceinline__ T block_sum(T value) {
+    return block_reduce(value, [](T a, T b) { return a + b; });
+}
+
+}  // namespace mirgen
 
 #line 6 "templates/head/balanced_row.cuh"
-constexpr int ROW_THREADS = row_threads, OWN = (COLUMNS / 8 + ROW_THREADS - 1) / ROW_THREADS;
-
 // Added to every norm, it covers all that f32 loses to underflow.
 constexpr float NORM_FLOOR = 0x1p-50f;
 
-// The first of this thread's i-th eight columns. Past the row's end, its values are zeros.
-__device__ __forceinline__ int own_column(int i) { return 8 * (i * ROW_THREADS + threadIdx.x); }
-
-__device__ __forceinline__ void load_floats(const float* row, int column, float (&values)[8], float otherwise) {
-    using Four = mirgen::Vec<float>;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-        const Four four = column < COLUMNS ? mirgen::load<Four>(row + column + 4 * half)
-                                           : Four{ {otherwise, otherwise, otherwise, otherwise} };
-#pragma unroll
-        for (int j = 0; j < 4; ++j) values[4 * half + j] = four[j];
-    }
-}
-
-struct Row {
+template <int Columns, int Threads, int Rounds>
+struct BalancedRow {
+    static constexpr int OWN = (Columns / 8 + Threads - 1) / Threads;
     float item[OWN][8];
+
+    // The first of this thread's i-th eight columns. Past the row's end, its values are zeros.
+    static __device__ __forceinline__ int own_column(int i) { return 8 * (i * Threads + threadIdx.x); }
+
+    static __device__ __forceinline__ void load_floats(const float* row, int column, float (&values)[8], float otherwise) {
+        using Four = mirgen::Vec<float>;
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const Four four = column < Columns ? mirgen::load<Four>(row + column + 4 * half)
+                                               : Four{ {otherwise, otherwise, otherwise, otherwise} };
+#pragma unroll
+            for (int j = 0; j < 4; ++j) values[4 * half + j] = four[j];
+        }
+    }
 
     // The sum of `term(i, j)` over the row, for every thread.
     template <class Term>
     static __device__ __forceinline__ float sum(Term term) {
         float total = 0.0f;
 #pragma unroll
-        for (int i = 0; i < 8 * OWN; ++i) total += own_column(i / 8) < COLUMNS ? term(i / 8, i % 8) : 0.0f;
-        return block_reduce<ROW_THREADS>(total, [](float a, float b) { return a + b; });
+        for (int i = 0; i < 8 * OWN; ++i) total += own_column(i / 8) < Columns ? term(i / 8, i % 8) : 0.0f;
+        return mirgen::block_reduce<Threads>(total, [](float a, float b) { return a + b; });
     }
 
     __device__ __forceinline__ float largest() const {
         float largest = 0.0f;
 #pragma unroll
         for (int i = 0; i < 8 * OWN; ++i) largest = fmaxf(largest, fabsf(item[i / 8][i % 8]));
-        return block_reduce<ROW_THREADS>(largest, [](float a, float b) { return fmaxf(a, b); });
+        return mirgen::block_reduce<Threads>(largest, [](float a, float b) { return fmaxf(a, b); });
     }
 
     // Each round gathers the columns in a random order, with random signs, and then takes each 64
@@ -497,13 +553,13 @@ struct Row {
         extern __shared__ __align__(16) float staged[];
         using Sources = mirgen::Vec<unsigned short>;
 #pragma unroll
-        for (int round = 0; round < ROUNDS; ++round) {
+        for (int round = 0; round < Rounds; ++round) {
             Sources sources[OWN] = {};
             if (round) __syncthreads();
 #pragma unroll
             for (int i = 0; i < OWN; ++i) {
-                if (own_column(i) >= COLUMNS) continue;
-                sources[i] = mirgen::load<Sources>(rotation + round * COLUMNS + own_column(i));
+                if (own_column(i) >= Columns) continue;
+                sources[i] = mirgen::load<Sources>(rotation + round * Columns + own_column(i));
                 mirgen::store(staged + own_column(i), float4{item[i][0], item[i][1], item[i][2], item[i][3]});
                 mirgen::store(staged + own_column(i) + 4, float4{item[i][4], item[i][5], item[i][6], item[i][7]});
             }
@@ -514,7 +570,7 @@ struct Row {
 #pragma unroll
                 for (int j = 0; j < 8; ++j) {
                     const float factor = sources[i][j] >> 15 ? -0.125f : 0.125f;
-                    v[j] = own_column(i) < COLUMNS ? factor * staged[min(sources[i][j] & 0x7FFF, COLUMNS - 1)] : 0.0f;
+                    v[j] = own_column(i) < Columns ? factor * staged[min(sources[i][j] & 0x7FFF, Columns - 1)] : 0.0f;
                 }
 #pragma unroll
                 for (int step = 1; step < 8; step *= 2) {
@@ -545,19 +601,22 @@ __device__ __forceinline__ float square(float value) { return value * value; }
 
 #line 5 "templates/head/exact_product.cuh"
 // Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
-// times 8 tokens. With Gaps, a null row stands for zeros.
-template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
+// times 8 tokens. With Gaps, a null row stands for zeros. Only overlapping launches have gaps, and a
+// kernel ahead of those may still be writing the weight, so they keep off the read-only path.
+template <class Head, int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
 __device__ __forceinline__ void multiply_pieces(
-    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs<Head::COLUMNS>& x) {
+    constexpr int COLUMNS = Head::COLUMNS;
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
         if (Gaps && !row) return {};
-        return COLUMNS % 8 ? load_ragged(row, column)
-                           : column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
+        if (COLUMNS % 8) return load_ragged<COLUMNS>(row, column);
+        if (column >= COLUMNS) return {};
+        return Gaps ? mirgen::load_streaming<Words, true>(row + column) : mirgen::load_once<Words, true>(row + column);
     };
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += Batch) {
-        const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
+    for (int turn = 0; turn < Head::TURNS; turn += Batch) {
+        const auto column = [&](int i) { return lane_column + (turn + i / 2) * Head::WARPS * 64 + i % 2 * 32; };
         Words weights[2 * Batch][Rows / 8];
 #pragma unroll
         for (int i = 0; i < 2 * Batch; ++i) {
@@ -568,7 +627,7 @@ __device__ __forceinline__ void multiply_pieces(
         for (int i = 0; i < 2 * Batch; ++i) {
 #pragma unroll
             for (int group = 0; group < Groups; ++group) {
-                const Words v = load_input<Aligned>(x.token[group], column(i));
+                const Words v = load_input<COLUMNS, Aligned>(x.token[group], column(i));
 #pragma unroll
                 for (int r = 0; r < Rows / 16; ++r) {
                     const Words &u = weights[i][2 * r], &l = weights[i][2 * r + 1];
@@ -580,34 +639,34 @@ __device__ __forceinline__ void multiply_pieces(
     }
 }
 
-template <int Rows, int Batch, bool Gaps = false>
+template <class Head, int Rows, int Batch, bool Gaps = false>
 __device__ __forceinline__ void multiply_bf16(
-    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs<Head::COLUMNS>& x) {
     if (!x.aligned) {
-        multiply_pieces<Rows, 1, 2, false, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, 1, 2, false, Gaps>(sums, rows, x);
     } else if (x.narrow) {
-        multiply_pieces<Rows, Batch, 1, true, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, Batch, 1, true, Gaps>(sums, rows, x);
     } else {
-        multiply_pieces<Rows, Batch, 2, true, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, Batch, 2, true, Gaps>(sums, rows, x);
     }
 }
 
 // Calls `write(slot, token, logit)` with the logit that DenseVector gives, for each of 16 slots that
 // has a row and each token up to the last in the bit set `tokens`. `row_of(slot)` is negative for none.
 // The whole block must call it, and pass a barrier before it does so again.
-template <class RowOf, class Write>
+template <class Head, class RowOf, class Write>
 __device__ __forceinline__ void recompute(
     const __nv_bfloat16* weight, const __nv_bfloat16* bias, const __nv_bfloat16* input, long long stride,
     unsigned tokens, RowOf row_of, Write write) {
     Sums<16> sums = {};
-    if (threadIdx.x < WARPS * 32) {
+    if (threadIdx.x < Head::WARPS * 32) {
         const int upper = row_of(threadIdx.x % 32 / 4), lower = row_of(threadIdx.x % 32 / 4 + 8);
-        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + upper * input_features,
-                                              lower < 0 ? nullptr : weight + lower * input_features};
+        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + 1ll * upper * Head::COLUMNS,
+                                              lower < 0 ? nullptr : weight + 1ll * lower * Head::COLUMNS};
         // Few blocks run, so a warp must load as much at once as its registers hold.
-        multiply_bf16<16, (TURNS <= 6 ? TURNS : 4), true>(sums, rows, LaneInputs(input, stride, tokens));
+        multiply_bf16<Head, 16, (Head::TURNS <= 6 ? Head::TURNS : 4), true>(sums, rows, {input, stride, tokens});
     }
-    finish_tile<16>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
+    finish_tile<16, Head::WARPS>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
         if (const int row = row_of(slot); row >= 0) write(slot, token, with_bias(total, bias, row));
     });
 }
@@ -692,34 +751,34 @@ __device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach fo
 
 // Calls `place(position, key)` for each of the k largest of `count` keys, the largest at position 0.
 // The whole block must call it, once.
-template <int MaxK, class Place>
+template <int Threads, int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
     constexpr int FEW = 256;
     __shared__ Key best[MaxK > FEW ? MaxK : FEW];
     Key own[16];
     bool held = false;
     const auto for_each = [&](auto visit) {
-        for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
+        for (int first = threadIdx.x; first < count; first += 16 * Threads) {
             if (!held) {
 #pragma unroll
-                for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+                for (int i = 0; i < 16; ++i) own[i] = first + i * Threads < count ? keys[first + i * Threads] : 0;
             }
-            held = count <= 16 * THREADS;
+            held = count <= 16 * Threads;
 #pragma unroll
             for (int i = 0; i < 16; ++i) {
-                if (first + i * THREADS < count) visit(own[i]);
+                if (first + i * Threads < count) visit(own[i]);
             }
         }
     };
     if (k == 1) {
         Key largest = 0;
         for_each([&](Key key) { largest = max(largest, key); });
-        largest = block_reduce<THREADS>(largest, [](Key a, Key b) { return max(a, b); });
+        largest = mirgen::block_reduce<Threads>(largest, [](Key a, Key b) { return max(a, b); });
         if (threadIdx.x == 0) place(0, largest);
         return;
     }
     // A few keys are sorted sooner than they are selected.
-    static_assert(THREADS >= FEW);
+    static_assert(Threads >= FEW);
     const int kept = count <= FEW ? count : k;
     if (count > FEW) {
         select_largest(best, k, for_each);
@@ -727,7 +786,7 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
         best[threadIdx.x] = keys[threadIdx.x];
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < kept; i += THREADS) {
+    for (int i = threadIdx.x; i < kept; i += Threads) {
         const Key key = best[i];
         unsigned position = 0;
 #pragma unroll 16
@@ -752,9 +811,9 @@ __host__ __device__ constexpr int bit_width(long long value) {
 
 // A key orders logits by value, then by lower id. Both sit at its top, so that a selection ends after
 // few bytes. Ids may pass the vocabulary by 4096.
-template <class Logit = float>
-struct Keys {
-    static constexpr int VALUE_BITS = 8 * sizeof(Logit), ID_BITS = bit_width(output_features + 4095);
+template <int Vocabulary, class Logit>
+struct LogitKeys {
+    static constexpr int VALUE_BITS = 8 * sizeof(Logit), ID_BITS = bit_width(Vocabulary + 4095ll);
     static constexpr int ID_SHIFT = 64 - VALUE_BITS - ID_BITS;
     static constexpr unsigned ID_MASK = (1ull << ID_BITS) - 1;
 
@@ -766,21 +825,26 @@ struct Keys {
 };
 
 // Writes the k best of `count` f32 keys, descending. A masked token has the value -inf.
-template <class Id>
+template <int Vocabulary, int Threads, int MaxK, class Id>
 __device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k, float* values, Id* ids) {
-    sort_largest<MAX_K>(keys, count, k, [&](int position, Key key) {
-        const unsigned value = Keys<>::value(key);
-        ids[position] = Keys<>::id(key);
+    using Keys = LogitKeys<Vocabulary, float>;
+    sort_largest<Threads, MaxK>(keys, count, k, [&](int position, Key key) {
+        const unsigned value = Keys::value(key);
+        ids[position] = Keys::id(key);
         values[position] = __uint_as_float(value == MASKED ? 0xFF800000 : value >> 31 ? value & 0x7FFFFFFF : ~value);
     });
 }
 
 #line 8 "templates/head/bounded_head.cu.j2"
-constexpr int ROWS = output_features, STEPS = steps;
+using Head = HeadShape<output_features, input_features, warps, turns>;
+using Row = BalancedRow<input_features, row_threads, ROUNDS>;
+template <class Logit = float>
+using Keys = LogitKeys<output_features, Logit>;
+constexpr int ROWS = output_features, COLUMNS = input_features, STEPS = steps, OWN = Row::OWN;
 
 // More than the share of its terms' magnitudes that rounding can move a logit by, here and in the exact
 // product together. That has four mma a turn, and each truncates at most 18 times by 2^-23.
-constexpr float ROUNDING = (TURNS + 1) * 0x1p-16f;
+constexpr float ROUNDING = (turns + 1) * 0x1p-16f;
 
 struct Header {
     // A row's ceiling is scale * its scale * the integer product + shift + its bound. The bound is
@@ -815,7 +879,7 @@ __device__ __forceinline__ unsigned pack(const int* levels, int add = 0, int shi
 }
 
 // A block owns a row. The rows that pad the last tile are zeros.
-#line 819 "_bounded_head.cu"
+#line 883 "_bounded_head.cu"
 // Centre, scale, rotate and round each row, and measure what the rounding changed.
 #if defined(MIRGEN_ENTRY_BoundedHead_quantize)
 #define MIRGEN_ENTRY BoundedHead_quantize
@@ -832,15 +896,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const rotation_type* __restrict__ rotation,
     codes_type* __restrict__ codes,
     row_facts_type* __restrict__ row_facts) {
-#line 48 "templates/head/bounded_head.cu.j2"
+#line 52 "templates/head/bounded_head.cu.j2"
     const long long index = blockIdx.x;
     Row row;
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
         float means[8], scales[8];
-        unpack(load_input<true>(index < ROWS ? source + index * COLUMNS : nullptr, own_column(i)), row.item[i]);
-        load_floats(balance, own_column(i), means, 0.0f);
-        load_floats(balance + COLUMNS, own_column(i), scales, 0.0f);
+        unpack(load_input<COLUMNS, true>(index < ROWS ? source + index * COLUMNS : nullptr, Row::own_column(i)), row.item[i]);
+        Row::load_floats(balance, Row::own_column(i), means, 0.0f);
+        Row::load_floats(balance + COLUMNS, Row::own_column(i), scales, 0.0f);
 #pragma unroll
         for (int j = 0; j < 8; ++j) row.item[i][j] = index < ROWS ? __fmul_rn(row.item[i][j] - means[j], scales[j]) : 0.0f;
     }
@@ -877,8 +941,8 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
-        if (own_column(i) >= COLUMNS) continue;
-        const int byte = own_column(i) * bits / 8;
+        if (Row::own_column(i) >= COLUMNS) continue;
+        const int byte = Row::own_column(i) * bits / 8;
         unsigned char* place = codes + index / 16 * 16 * code_bytes + byte / 32 * 512 + index % 8 * 64 +
                                byte % 32 / 8 * 16 + index % 16 / 8 * 8 + byte % 8;
         const uint2 words = {pack(levels[i]), pack(levels[i] + 4)};
@@ -888,14 +952,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             mirgen::store(place, words);
         }
     }
-#line 892 "_bounded_head.cu"
+#line 956 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 105 "templates/head/bounded_head.cu.j2"
+#line 109 "templates/head/bounded_head.cu.j2"
 // A block owns a token. The scan starts loading weights meanwhile, so this takes almost no time.
-#line 899 "_bounded_head.cu"
+#line 963 "_bounded_head.cu"
 // Start each token's record. A rounding error counts as `spread` times two norms.
 #if defined(MIRGEN_ENTRY_BoundedHead_encode)
 #define MIRGEN_ENTRY BoundedHead_encode
@@ -913,7 +977,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float spread,
     const long long tokens,
     const long long input_stride0) {
-#line 107 "templates/head/bounded_head.cu.j2"
+#line 111 "templates/head/bounded_head.cu.j2"
     // The worst-case bound multiplies the input's error by a whole row's norm, so it takes two bytes.
     constexpr int TOP = bits == 4 ? 127 : 127 * 256;
     const Record record(records, blockIdx.x);
@@ -927,9 +991,10 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
         float scales[8];
-        unpack(mirgen::is_aligned(token) ? load_input<true>(token, own_column(i)) : load_ragged(token, own_column(i)), x.item[i]);
-        load_floats(balance, own_column(i), along_mean[i], 0.0f);
-        load_floats(balance + COLUMNS, own_column(i), scales, 1.0f);
+        const int column = Row::own_column(i);
+        unpack(mirgen::is_aligned(token) ? load_input<COLUMNS, true>(token, column) : load_ragged<COLUMNS>(token, column), x.item[i]);
+        Row::load_floats(balance, Row::own_column(i), along_mean[i], 0.0f);
+        Row::load_floats(balance + COLUMNS, Row::own_column(i), scales, 1.0f);
 #pragma unroll
         for (int j = 0; j < 8; ++j) {
             nonzero |= x.item[i][j] != 0.0f;
@@ -947,12 +1012,12 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     for (int i = 0; i < OWN; ++i) {
 #pragma unroll
         for (int j = 0; j < 8; ++j) levels[i][j] = nearest(x.item[i][j] / scale, TOP);
-        if (own_column(i) >= COLUMNS) continue;
+        if (Row::own_column(i) >= COLUMNS) continue;
         const int *first = levels[i], *last = levels[i] + 4;
         if constexpr (bits == 4) {
-            mirgen::store(record.levels() + own_column(i) / 4, uint2{pack(first), pack(last)});
+            mirgen::store(record.levels() + Row::own_column(i) / 4, uint2{pack(first), pack(last)});
         } else {
-            mirgen::store(record.levels() + own_column(i) / 2, uint4{pack(first, 128, 8), pack(last, 128, 8), pack(first), pack(last)});
+            mirgen::store(record.levels() + Row::own_column(i) / 2, uint4{pack(first, 128, 8), pack(last, 128, 8), pack(first), pack(last)});
         }
     }
 
@@ -964,12 +1029,12 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float terms = Row::sum([&](int i, int j) { return fabsf(along_mean[i][j]); });
     // Four times the terms' magnitudes overflows, and so keeps the row, wherever the exact sum might.
     if (threadIdx.x == 0) record.header() = {scale, shift, spread * norm, spread * error, 4 * (norm + error), 4 * terms};
-#line 968 "_bounded_head.cu"
+#line 1033 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 159 "templates/head/bounded_head.cu.j2"
+#line 164 "templates/head/bounded_head.cu.j2"
 // Adds this warp's share of a tile's integer products to `sums`: those of the input's high bytes, and
 // then of its low bytes. A step is 512 bytes of 16 rows, and two mma for each 8 tokens.
 template <int Groups>
@@ -1015,7 +1080,7 @@ __device__ __forceinline__ void multiply_codes(
 }
 
 // A block owns a tile of rows, whose steps its warps take in turn. A thread then finishes one row.
-#line 1019 "_bounded_head.cu"
+#line 1084 "_bounded_head.cu"
 // Write each row's ceiling: its estimate plus its bound, plus its bias.
 #if defined(MIRGEN_ENTRY_BoundedHead_scan)
 #define MIRGEN_ENTRY BoundedHead_scan
@@ -1034,7 +1099,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const mask_type* mask,
     const unsigned tokens,
     const long long mask_stride0) {
-#line 205 "templates/head/bounded_head.cu.j2"
+#line 210 "templates/head/bounded_head.cu.j2"
     mirgen::allow_next_kernel();
     const int row = blockIdx.x * tile_rows + threadIdx.x % tile_rows;
     const float* facts = row_facts + 3LL * min(row, ROWS - 1);
@@ -1063,16 +1128,16 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const bool allowed = !mask || mask[token * mask_stride0 + row];
         record.ceilings()[row] = !allowed ? MASKED : ceiling != ceiling ? ~0u : ordered(ceiling);
     });
-#line 1067 "_bounded_head.cu"
+#line 1132 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 235 "templates/head/bounded_head.cu.j2"
+#line 240 "templates/head/bounded_head.cu.j2"
 // Rows are dealt into as many groups as there are seeds, like cards, since likely tokens have neighbouring
 // ids. A block owns eight groups of one token, and takes the row of each with the highest ceiling. The
 // last block to finish finds the threshold.
-#line 1076 "_bounded_head.cu"
+#line 1141 "_bounded_head.cu"
 // Compute some promising rows exactly. The k-th best is the token's threshold.
 #if defined(MIRGEN_ENTRY_BoundedHead_seed)
 #define MIRGEN_ENTRY BoundedHead_seed
@@ -1090,7 +1155,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const unsigned k,
     const long long tokens,
     const long long input_stride0) {
-#line 239 "templates/head/bounded_head.cu.j2"
+#line 244 "templates/head/bounded_head.cu.j2"
     constexpr int STRIPS = THREADS / BLOCK_SEEDS, AT_ONCE = 32;
     __shared__ Key shares[THREADS / 32][BLOCK_SEEDS], chosen[BLOCK_SEEDS];
     const Record record(records, blockIdx.y);
@@ -1128,7 +1193,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const auto row_of = [&](int slot) {
         return slot < BLOCK_SEEDS && Keys<>::value(chosen[slot]) != MASKED ? Keys<>::id(chosen[slot]) : -1;
     };
-    recompute(exact_weight, bias, input + blockIdx.y * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
+    recompute<Head>(exact_weight, bias, input + blockIdx.y * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         record.seeds()[blockIdx.x * BLOCK_SEEDS + slot] = Keys<>::make(ordered(logit), row_of(slot));
         // So that there are k candidates even if a statistical bound fails.
         if (ordered(logit) > Keys<>::value(chosen[slot])) record.ceilings()[row_of(slot)] = ordered(logit);
@@ -1142,18 +1207,18 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         if (last) __threadfence();
     }
     if (!__syncthreads_or(last)) return;
-    sort_largest<MAX_K>(record.seeds(), groups, k, [&](int position, Key key) {
+    sort_largest<THREADS, MAX_K>(record.seeds(), groups, k, [&](int position, Key key) {
         if (position == k - 1) record.header().threshold = key;
     });
-#line 1149 "_bounded_head.cu"
+#line 1214 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 295 "templates/head/bounded_head.cu.j2"
+#line 300 "templates/head/bounded_head.cu.j2"
 // Rows are dealt to the blocks in runs of eight. A block lists those of its rows that survive for any token,
 // and computes 16 of them at a time, for all those tokens at once.
-#line 1157 "_bounded_head.cu"
+#line 1222 "_bounded_head.cu"
 // Compute each row whose ceiling reaches the threshold, and keep it if its logit does.
 #if defined(MIRGEN_ENTRY_BoundedHead_sift)
 #define MIRGEN_ENTRY BoundedHead_sift
@@ -1171,7 +1236,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const unsigned k,
     const long long tokens,
     const long long input_stride0) {
-#line 298 "templates/head/bounded_head.cu.j2"
+#line 303 "templates/head/bounded_head.cu.j2"
     constexpr int SIFTED = sifted;
     __shared__ int rows[SIFTED * THREADS];
     __shared__ unsigned short wanted_by[SIFTED * THREADS];
@@ -1230,7 +1295,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const auto row_of = [&](int slot) { return first + slot < listed ? rows[first + slot] : -1; };
         const unsigned own = first + threadIdx.x % 16;
         const unsigned present = __reduce_or_sync(~0u, own < listed ? unsigned(wanted_by[own]) : 0u);
-        recompute(exact_weight, bias, input, input_stride0, present, row_of, [&](int slot, int token, float logit) {
+        recompute<Head>(exact_weight, bias, input, input_stride0, present, row_of, [&](int slot, int token, float logit) {
             if (!(wanted_by[first + slot] >> token & 1)) return;
             atomicAdd(counts + token, 1u);
             if (const Key key = Keys<>::make(ordered(logit), row_of(slot)); key >= thresholds[token]) keep(token, key);
@@ -1240,14 +1305,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (threadIdx.x < tokens && counts[threadIdx.x]) {
         atomicAdd(&Record(records, threadIdx.x).header().recomputed, counts[threadIdx.x]);
     }
-#line 1244 "_bounded_head.cu"
+#line 1309 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 368 "templates/head/bounded_head.cu.j2"
+#line 373 "templates/head/bounded_head.cu.j2"
 // A block owns a token.
-#line 1251 "_bounded_head.cu"
+#line 1316 "_bounded_head.cu"
 // Write the k best candidates, descending, and how many rows `sift` computed.
 #if defined(MIRGEN_ENTRY_BoundedHead_rank_i64)
 #define MIRGEN_ENTRY BoundedHead_rank_i64
@@ -1276,13 +1341,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recomputed_type* recomputed,
     const unsigned tokens,
     const unsigned k) {
-#line 370 "templates/head/bounded_head.cu.j2"
+#line 375 "templates/head/bounded_head.cu.j2"
     const Record record(records, blockIdx.x);
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     if (recomputed && threadIdx.x == 0) recomputed[blockIdx.x] = record.header().recomputed;
-    write_top(record.candidates(), record.header().candidates, k, values + blockIdx.x * k, ids + blockIdx.x * k);
-#line 1286 "_bounded_head.cu"
+    write_top<ROWS, THREADS, MAX_K>(
+        record.candidates(), record.header().candidates, k, values + blockIdx.x * k, ids + blockIdx.x * k);
+#line 1352 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

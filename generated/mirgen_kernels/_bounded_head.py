@@ -38,7 +38,7 @@ class BoundedHead(rt.Family):
         ("_scan_warps", (4, 8, 2, 1)),
         ("_batch", (12, 8, 6, 4, 2, 16)),
     )
-    _trials = "mirgen.tuning.head_trials:bounded"
+    _trials = "mirgen.ops.head.trials:bounded"
 
     def __init__(self, *, input_features: int, output_features: int, bits: Literal[4, 8]) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")
@@ -64,6 +64,19 @@ class BoundedHead(rt.Family):
     @property
     def _turns(self) -> int:
         return rt.ceil_div(self._row_bytes, 128 * self._warps)
+
+    @property
+    def pass_tokens(self) -> int:
+        return 16
+
+    @property
+    def rounds(self) -> int:
+        """The rounds of the rotation."""
+        return 3
+
+    @property
+    def header_words(self) -> int:
+        return 32
 
     @property
     def padded_rows(self) -> int:

@@ -16,24 +16,6 @@
 [[maybe_unused]] constexpr long long turns = MIRGEN_turns;
 [[maybe_unused]] constexpr long long blocks = MIRGEN_blocks;
 
-#line 1 "templates/head/block_reduce.cuh"
-// Combines one value of each thread of a block, in a fixed order.
-
-#line 4 "templates/head/block_reduce.cuh"
-// Gives every thread the result. Each `Combine` has its own shared memory, so a lambda that is
-// written at the call needs no barrier after it.
-template <int Threads, class T, class Combine>
-__device__ __forceinline__ T block_reduce(T value, Combine combine) {
-    __shared__ T shares[Threads / 32];
-#pragma unroll
-    for (int step = 16; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
-    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = shares[0];
-#pragma unroll
-    for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, shares[warp]);
-    return value;
-}
 #line 1 "templates/head/fp8_product.cuh"
 // The product of a tile, from E4M3 weights. A piece of a row is one block of 128 columns.
 #line 1 "templates/head/fp8_codes.cuh"
@@ -331,8 +313,11 @@ __device__ __forceinline__ void allow_next_kernel() {
 }  // namespace mirgen
 
 #line 12 "templates/head/head_tile.cuh"
-static_assert(TILE_TOKENS == 16, "two mma wide");
-constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
+// A weight of Rows by Columns, each of whose tiles Warps warps take in Turns turns.
+template <int Rows, int Columns, int Warps, int Turns>
+struct HeadShape {
+    static constexpr int ROWS = Rows, COLUMNS = Columns, WARPS = Warps, TURNS = Turns;
+};
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -341,11 +326,12 @@ template <int Rows, class T = float>
 using Sums = T[Rows / 16][2][4];
 
 // Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
+template <int Columns>
 __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
     Words words = {};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        if (column + i < COLUMNS) {
+        if (column + i < Columns) {
             words[i / 2] |= unsigned(__bfloat16_as_ushort(row[column + i])) << (i % 2 * 16);
         }
     }
@@ -353,14 +339,10 @@ __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int colum
 }
 
 // The same for a token's input. A lane with no token has a null row, and gets zeros.
-template <bool Aligned>
+template <int Columns, bool Aligned>
 __device__ __forceinline__ Words load_input(const __nv_bfloat16* row, int column) {
-    if (!row || column >= COLUMNS) return {};
-    return Aligned ? mirgen::load<Words>(row + column) : load_ragged(row, column);
-}
-
-__device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, long long stride) {
-    return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
+    if (!row || column >= Columns) return {};
+    return Aligned ? mirgen::load<Words>(row + column) : load_ragged<Columns>(row, column);
 }
 
 __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
@@ -369,12 +351,13 @@ __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
 }
 
 // The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+template <int Columns>
 struct LaneInputs {
     const __nv_bfloat16* token[2];
     bool aligned, narrow;
 
     __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
-        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+        : aligned(Columns % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0), narrow(tokens < 256) {
 #pragma unroll
         for (int group = 0; group < 2; ++group) {
             const int own = 8 * group + threadIdx.x % 32 / 4;
@@ -385,7 +368,7 @@ struct LaneInputs {
 
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
-template <int Rows, int Warps = WARPS, class Write>
+template <int Rows, int Warps, class Write>
 __device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
     __shared__ float4 shares[Rows / 16][2][Warps * 32];
 #pragma unroll
@@ -409,41 +392,44 @@ __device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bia
 }
 
 // The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
-template <int Rows>
+template <class Head, int Rows, int Tokens>
 struct Tile {
+    static_assert(Tokens == 16, "two mma wide");
+    using Shape = Head;
+    using Inputs = LaneInputs<Head::COLUMNS>;
+    static constexpr int ROWS = Rows;
+
     int first_row, tokens;
     long long first_token;
 
     __device__ __forceinline__ explicit Tile(long long count) {
-        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
+        const unsigned groups = (count + Tokens - 1) / Tokens;
         first_row = blockIdx.x / groups * Rows;
-        first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
+        first_token = static_cast<long long>(blockIdx.x % groups) * Tokens;
+        tokens = count - first_token < Tokens ? count - first_token : Tokens;
     }
 
     // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
     __device__ __forceinline__ long long lane_row(int i) const {
-        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), Head::ROWS - 1);
     }
 
-    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+    __device__ __forceinline__ Inputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
         return {input + first_token * stride, stride, (1u << tokens) - 1};
     }
 
     // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
     template <class Write>
     __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
-        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
-            if (first_row + row < output_features) {
-                write((first_token + token) * output_features + first_row + row, first_row + row, total);
+        finish_tile<Rows, Head::WARPS>(sums, tokens, [&](int row, int token, float total) {
+            if (first_row + row < Head::ROWS) {
+                write((first_token + token) * Head::ROWS + first_row + row, first_row + row, total);
             }
         });
     }
 };
 
 #line 7 "templates/head/fp8_codes.cuh"
-constexpr int BLOCKS = blocks;
-
 using Codes = mirgen::Vec<__nv_fp8x2_storage_t, 4>;
 
 // The bits of the largest magnitude. They are compared as integers, so a NaN wins and reaches the scale.
@@ -488,9 +474,11 @@ __device__ __forceinline__ Words widen(const Codes& codes) {
 
 #line 5 "templates/head/fp8_product.cuh"
 // One scale for each block of a row if BlockScales, else for each row.
-template <bool BlockScales, bool Residual, bool InputScales>
+template <class Tile, int Batch, bool BlockScales, bool Residual, bool InputScales>
 struct Fp8Product {
-    static constexpr int ROWS = tile_rows;
+    using Head = typename Tile::Shape;
+    using Inputs = typename Tile::Inputs;
+    static constexpr int ROWS = Tile::ROWS, COLUMNS = Head::COLUMNS, BLOCKS = (COLUMNS + 127) / 128;
     using Nibbles = mirgen::Vec<unsigned, 2>;
 
     const unsigned char* weight;
@@ -536,14 +524,14 @@ struct Fp8Product {
     // Adds the products of one block to `sums`.
     template <int Groups, bool Aligned>
     __device__ __forceinline__ void add(
-        Sums<ROWS>& sums, const Piece (&pieces)[ROWS / 8], int block, const Tile<ROWS>& tile, const LaneInputs& x) const {
+        Sums<ROWS>& sums, const Piece (&pieces)[ROWS / 8], int block, const Tile& tile, const Inputs& x) const {
         Sums<ROWS> coarse = {}, fine = {};
 #pragma unroll
         for (int eighth = 0; eighth < 4; ++eighth) {
             const int half = eighth / 2, part = eighth % 2;
             Words v[Groups];
 #pragma unroll
-            for (int g = 0; g < Groups; ++g) v[g] = load_input<Aligned>(x.token[g], column(block, half) + 8 * part);
+            for (int g = 0; g < Groups; ++g) v[g] = load_input<COLUMNS, Aligned>(x.token[g], column(block, half) + 8 * part);
 #pragma unroll
             for (int i = 0; i < ROWS / 8; ++i) {
                 const int r = i / 2, j = i % 2;
@@ -577,20 +565,20 @@ struct Fp8Product {
         }
     }
 
-    // Adds this warp's share of the products to `sums`, loading Batch pieces at a time.
-    template <int Batch, int Groups, bool Aligned>
-    __device__ __forceinline__ void multiply(Sums<ROWS>& sums, const Tile<ROWS>& tile, const LaneInputs& x) const {
+    // Adds this warp's share of the products to `sums`, loading Pieces at a time.
+    template <int Pieces, int Groups, bool Aligned>
+    __device__ __forceinline__ void multiply(Sums<ROWS>& sums, const Tile& tile, const Inputs& x) const {
 #pragma unroll 1
-        for (int turn = 0; turn < TURNS; turn += Batch) {
-            const auto block = [&](int i) -> int { return (turn + i) * WARPS + threadIdx.x / 32; };
-            Piece pieces[Batch][ROWS / 8];
+        for (int turn = 0; turn < Head::TURNS; turn += Pieces) {
+            const auto block = [&](int i) -> int { return (turn + i) * Head::WARPS + threadIdx.x / 32; };
+            Piece pieces[Pieces][ROWS / 8];
 #pragma unroll
-            for (int i = 0; i < Batch; ++i) {
+            for (int i = 0; i < Pieces; ++i) {
 #pragma unroll
                 for (int r = 0; r < ROWS / 8; ++r) pieces[i][r] = load(tile.lane_row(r), block(i));
             }
 #pragma unroll
-            for (int i = 0; i < Batch; ++i) add<Groups, Aligned>(sums, pieces[i], block(i), tile, x);
+            for (int i = 0; i < Pieces; ++i) add<Groups, Aligned>(sums, pieces[i], block(i), tile, x);
         }
     }
 
@@ -598,23 +586,95 @@ struct Fp8Product {
     template <class Logit>
     __device__ __forceinline__ void project(
         const __nv_bfloat16* input, long long stride, long long tokens, const __nv_bfloat16* bias, Logit* output) const {
-        const Tile<ROWS> tile(tokens);
-        const LaneInputs x = tile.lane_inputs(input, stride);
+        const Tile tile(tokens);
+        const Inputs x = tile.lane_inputs(input, stride);
         Sums<ROWS> sums = {};
         if (!x.aligned) {
             multiply<1, 2, false>(sums, tile, x);
         } else if (x.narrow) {
-            multiply<batch, 1, true>(sums, tile, x);
+            multiply<Batch, 1, true>(sums, tile, x);
         } else {
-            multiply<batch, 2, true>(sums, tile, x);
+            multiply<Batch, 2, true>(sums, tile, x);
         }
         tile.finish(sums, [&](long long index, int row, float total) { output[index] = Logit(with_bias(total, bias, row)); });
     }
 };
+#line 1 "mirgen/reduce.cuh"
+// Combines a value of each thread: a number, or a plain struct. The order is fixed, so every run
+// gives the same bits. `combine(a, b)` must equal `combine(b, a)`.
+
+#line 5 "mirgen/reduce.cuh"
+namespace mirgen {
+
+namespace detail {
+template <class T>
+__device__ __forceinline__ T shuffle_xor(unsigned mask, T value, int step) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (unsigned& word : words) word = __shfl_xor_sync(mask, word, step);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+}  // namespace detail
+
+// Gives each lane the result of its group of Lanes neighbours. All 32 lanes must call it.
+template <int Lanes = 32, class T, class Combine>
+__device__ __forceinline__ T warp_reduce(T value, Combine combine) {
+#pragma unroll
+    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, detail::shuffle_xor(~0u, value, step));
+    return value;
+}
+
+template <int Lanes = 32, class T>
+__device__ __forceinline__ T warp_sum(T value) {
+    return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
+}
+
+// Gives every thread the block's result. The whole block must call it, and may have any shape. One
+// that gives its Threads, which must all be along x, saves some instructions.
+template <int Threads, class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    __shared__ T shares[Threads ? (Threads + 31) / 32 : 32];
+    const unsigned threads = Threads ? Threads : blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = Threads ? threadIdx.x : threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((Threads && Threads % 32 == 0) || (thread | 31) < threads) {
+        value = warp_reduce(value, combine);
+    } else {
+        // The last warp lacks some lanes, and only its first gets the whole result.
+        for (int step = 16; step > 0; step /= 2) {
+            const T other = detail::shuffle_xor((1u << threads % 32) - 1, value, step);
+            if ((thread ^ step) < threads) value = combine(value, other);
+        }
+    }
+    // An earlier call may still be reading.
+    __syncthreads();
+    if (thread % 32 == 0) shares[thread / 32] = value;
+    __syncthreads();
+    value = shares[0];
+    for (unsigned warp = 1; 32 * warp < threads; ++warp) value = combine(value, shares[warp]);
+    return value;
+}
+
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    return block_reduce<0>(value, combine);
+}
+
+template <class T>
+__device__ __forceinline__ T block_sum(T value) {
+    return block_reduce(value, [](T a, T b) { return a + b; });
+}
+
+}  // namespace mirgen
 
 #line 4 "templates/head/row_fp8_linear.cu.j2"
+using Head = HeadShape<output_features, input_features, warps, turns>;
+using OwnTile = Tile<Head, tile_rows, TILE_TOKENS>;
+constexpr int COLUMNS = input_features, BLOCKS = blocks;
+
 // A block owns a row, and reads it twice. Sixteen lanes own a block of 128 columns at a time.
-#line 618 "_row_fp8_linear.cu"
+#line 678 "_row_fp8_linear.cu"
 // Scale each row so that its largest magnitude is 448, and round it to E4M3.
 #if defined(MIRGEN_ENTRY_RowFp8Linear_quantize)
 #define MIRGEN_ENTRY RowFp8Linear_quantize
@@ -631,10 +691,10 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     scales_type* __restrict__ scales,
     residual_type* __restrict__ residual,
     residual_scales_type* __restrict__ residual_scales) {
-#line 6 "templates/head/row_fp8_linear.cu.j2"
+#line 10 "templates/head/row_fp8_linear.cu.j2"
     const long long row = blockIdx.x;
     const auto load = [&](int column, float (&values)[8]) {
-        unpack(load_input<true>(source + row * COLUMNS, column), values);
+        unpack(load_input<COLUMNS, true>(source + row * COLUMNS, column), values);
     };
     float values[8];
     unsigned largest = 0;
@@ -642,7 +702,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         load(column, values);
         largest = max(largest, largest_bits(values));
     }
-    largest = block_reduce<QUANTIZE_THREADS>(largest, [](unsigned a, unsigned b) { return max(a, b); });
+    largest = mirgen::block_reduce<QUANTIZE_THREADS>(largest, [](unsigned a, unsigned b) { return max(a, b); });
     const float scale = scale_for(largest, 448.0f);
     if (threadIdx.x == 0) scales[row] = scale;
 
@@ -667,14 +727,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (column % 128 == 0) residual_scales[row * BLOCKS + column / 128] = step;
         }
     }
-#line 671 "_row_fp8_linear.cu"
+#line 731 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 43 "templates/head/row_fp8_linear.cu.j2"
+#line 47 "templates/head/row_fp8_linear.cu.j2"
 // Sixteen lanes own one block of one token.
-#line 678 "_row_fp8_linear.cu"
+#line 738 "_row_fp8_linear.cu"
 // Round the input to E4M3 with a scale for each 128 columns, and widen it to bf16.
 #if defined(MIRGEN_ENTRY_RowFp8Linear_round_input)
 #define MIRGEN_ENTRY RowFp8Linear_round_input
@@ -689,17 +749,17 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     input_scales_type* __restrict__ input_scales,
     const long long tokens,
     const long long input_stride0) {
-#line 45 "templates/head/row_fp8_linear.cu.j2"
+#line 49 "templates/head/row_fp8_linear.cu.j2"
     mirgen::allow_next_kernel();
     const long long block = blockIdx.x * (QUANTIZE_THREADS / 16) + threadIdx.x / 16, token = block / BLOCKS;
     const int column = block % BLOCKS * 128 + threadIdx.x % 16 * 8;
     float values[8];
-    unpack(load_input<false>(token < tokens ? input + token * input_stride0 : nullptr, column), values);
+    unpack(load_input<COLUMNS, false>(token < tokens ? input + token * input_stride0 : nullptr, column), values);
     const float scale = block_scale(values, 448.0f);
     if (token >= tokens || column >= COLUMNS) return;
     mirgen::store(levels + token * COLUMNS + column, widen(round_to_codes(values, scale)));
     if (column % 128 == 0) input_scales[block] = scale;
-#line 703 "_row_fp8_linear.cu"
+#line 763 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -738,12 +798,12 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const input_scales_type* input_scales,
     const long long tokens,
     const long long input_stride0) {
-#line 57 "templates/head/row_fp8_linear.cu.j2"
+#line 61 "templates/head/row_fp8_linear.cu.j2"
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
-    Fp8Product<false, has_residual, rounds_input>{weight, scales, residual, residual_scales, input_scales}
+    Fp8Product<OwnTile, batch, false, has_residual, rounds_input>{weight, scales, residual, residual_scales, input_scales}
         .project(input, input_stride0, tokens, bias, output);
-#line 747 "_row_fp8_linear.cu"
+#line 807 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -36,7 +36,7 @@ class RowFp8Linear(rt.Family):
         ("_batch", (3, 2, 4, 5, 6, 1)),
         ("_resident_warps", (16, 24, 32, 8)),
     )
-    _trials = "mirgen.tuning.head_trials:row_fp8"
+    _trials = "mirgen.ops.head.trials:row_fp8"
 
     def __init__(
         self,

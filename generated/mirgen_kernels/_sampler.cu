@@ -224,7 +224,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (share < 1.0f && mass) mass = first_past(Wide(ceil(double(share) * mass)) - 1, k, weight).mass;
             index = first_past(__umul64hi(philox(seed, counter + token), mass), k, weight).index;
         }
-        if (threadIdx.x % 32 == 0) output[token] = row[0] == minus_infinity ? -1 : output_type(ids[token * k + index]);
+        if (threadIdx.x % 32 == 0) output[token] = row[0] > minus_infinity ? output_type(ids[token * k + index]) : -1;
     }
 #line 230 "_sampler.cu"
 }

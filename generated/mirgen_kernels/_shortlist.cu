@@ -4,7 +4,6 @@
 
 #include <cuda_bf16.h>
 
-[[maybe_unused]] constexpr long long TILE_TOKENS = 16;
 [[maybe_unused]] constexpr long long MAX_K = 1024;
 [[maybe_unused]] constexpr long long THREADS = 512;
 [[maybe_unused]] constexpr long long CHUNK = 4096;
@@ -308,8 +307,11 @@ __device__ __forceinline__ void allow_next_kernel() {
 }  // namespace mirgen
 
 #line 12 "templates/head/head_tile.cuh"
-static_assert(TILE_TOKENS == 16, "two mma wide");
-constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
+// A weight of Rows by Columns, each of whose tiles Warps warps take in Turns turns.
+template <int Rows, int Columns, int Warps, int Turns>
+struct HeadShape {
+    static constexpr int ROWS = Rows, COLUMNS = Columns, WARPS = Warps, TURNS = Turns;
+};
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -318,11 +320,12 @@ template <int Rows, class T = float>
 using Sums = T[Rows / 16][2][4];
 
 // Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
+template <int Columns>
 __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
     Words words = {};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        if (column + i < COLUMNS) {
+        if (column + i < Columns) {
             words[i / 2] |= unsigned(__bfloat16_as_ushort(row[column + i])) << (i % 2 * 16);
         }
     }
@@ -330,14 +333,10 @@ __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int colum
 }
 
 // The same for a token's input. A lane with no token has a null row, and gets zeros.
-template <bool Aligned>
+template <int Columns, bool Aligned>
 __device__ __forceinline__ Words load_input(const __nv_bfloat16* row, int column) {
-    if (!row || column >= COLUMNS) return {};
-    return Aligned ? mirgen::load<Words>(row + column) : load_ragged(row, column);
-}
-
-__device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, long long stride) {
-    return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
+    if (!row || column >= Columns) return {};
+    return Aligned ? mirgen::load<Words>(row + column) : load_ragged<Columns>(row, column);
 }
 
 __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
@@ -346,12 +345,13 @@ __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
 }
 
 // The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+template <int Columns>
 struct LaneInputs {
     const __nv_bfloat16* token[2];
     bool aligned, narrow;
 
     __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
-        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+        : aligned(Columns % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0), narrow(tokens < 256) {
 #pragma unroll
         for (int group = 0; group < 2; ++group) {
             const int own = 8 * group + threadIdx.x % 32 / 4;
@@ -362,7 +362,7 @@ struct LaneInputs {
 
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
-template <int Rows, int Warps = WARPS, class Write>
+template <int Rows, int Warps, class Write>
 __device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
     __shared__ float4 shares[Rows / 16][2][Warps * 32];
 #pragma unroll
@@ -386,33 +386,38 @@ __device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bia
 }
 
 // The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
-template <int Rows>
+template <class Head, int Rows, int Tokens>
 struct Tile {
+    static_assert(Tokens == 16, "two mma wide");
+    using Shape = Head;
+    using Inputs = LaneInputs<Head::COLUMNS>;
+    static constexpr int ROWS = Rows;
+
     int first_row, tokens;
     long long first_token;
 
     __device__ __forceinline__ explicit Tile(long long count) {
-        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
+        const unsigned groups = (count + Tokens - 1) / Tokens;
         first_row = blockIdx.x / groups * Rows;
-        first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
+        first_token = static_cast<long long>(blockIdx.x % groups) * Tokens;
+        tokens = count - first_token < Tokens ? count - first_token : Tokens;
     }
 
     // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
     __device__ __forceinline__ long long lane_row(int i) const {
-        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), Head::ROWS - 1);
     }
 
-    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+    __device__ __forceinline__ Inputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
         return {input + first_token * stride, stride, (1u << tokens) - 1};
     }
 
     // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
     template <class Write>
     __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
-        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
-            if (first_row + row < output_features) {
-                write((first_token + token) * output_features + first_row + row, first_row + row, total);
+        finish_tile<Rows, Head::WARPS>(sums, tokens, [&](int row, int token, float total) {
+            if (first_row + row < Head::ROWS) {
+                write((first_token + token) * Head::ROWS + first_row + row, first_row + row, total);
             }
         });
     }
@@ -420,19 +425,22 @@ struct Tile {
 
 #line 5 "templates/head/exact_product.cuh"
 // Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
-// times 8 tokens. With Gaps, a null row stands for zeros.
-template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
+// times 8 tokens. With Gaps, a null row stands for zeros. Only overlapping launches have gaps, and a
+// kernel ahead of those may still be writing the weight, so they keep off the read-only path.
+template <class Head, int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
 __device__ __forceinline__ void multiply_pieces(
-    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs<Head::COLUMNS>& x) {
+    constexpr int COLUMNS = Head::COLUMNS;
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
         if (Gaps && !row) return {};
-        return COLUMNS % 8 ? load_ragged(row, column)
-                           : column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
+        if (COLUMNS % 8) return load_ragged<COLUMNS>(row, column);
+        if (column >= COLUMNS) return {};
+        return Gaps ? mirgen::load_streaming<Words, true>(row + column) : mirgen::load_once<Words, true>(row + column);
     };
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += Batch) {
-        const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
+    for (int turn = 0; turn < Head::TURNS; turn += Batch) {
+        const auto column = [&](int i) { return lane_column + (turn + i / 2) * Head::WARPS * 64 + i % 2 * 32; };
         Words weights[2 * Batch][Rows / 8];
 #pragma unroll
         for (int i = 0; i < 2 * Batch; ++i) {
@@ -443,7 +451,7 @@ __device__ __forceinline__ void multiply_pieces(
         for (int i = 0; i < 2 * Batch; ++i) {
 #pragma unroll
             for (int group = 0; group < Groups; ++group) {
-                const Words v = load_input<Aligned>(x.token[group], column(i));
+                const Words v = load_input<COLUMNS, Aligned>(x.token[group], column(i));
 #pragma unroll
                 for (int r = 0; r < Rows / 16; ++r) {
                     const Words &u = weights[i][2 * r], &l = weights[i][2 * r + 1];
@@ -455,34 +463,34 @@ __device__ __forceinline__ void multiply_pieces(
     }
 }
 
-template <int Rows, int Batch, bool Gaps = false>
+template <class Head, int Rows, int Batch, bool Gaps = false>
 __device__ __forceinline__ void multiply_bf16(
-    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs<Head::COLUMNS>& x) {
     if (!x.aligned) {
-        multiply_pieces<Rows, 1, 2, false, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, 1, 2, false, Gaps>(sums, rows, x);
     } else if (x.narrow) {
-        multiply_pieces<Rows, Batch, 1, true, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, Batch, 1, true, Gaps>(sums, rows, x);
     } else {
-        multiply_pieces<Rows, Batch, 2, true, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, Batch, 2, true, Gaps>(sums, rows, x);
     }
 }
 
 // Calls `write(slot, token, logit)` with the logit that DenseVector gives, for each of 16 slots that
 // has a row and each token up to the last in the bit set `tokens`. `row_of(slot)` is negative for none.
 // The whole block must call it, and pass a barrier before it does so again.
-template <class RowOf, class Write>
+template <class Head, class RowOf, class Write>
 __device__ __forceinline__ void recompute(
     const __nv_bfloat16* weight, const __nv_bfloat16* bias, const __nv_bfloat16* input, long long stride,
     unsigned tokens, RowOf row_of, Write write) {
     Sums<16> sums = {};
-    if (threadIdx.x < WARPS * 32) {
+    if (threadIdx.x < Head::WARPS * 32) {
         const int upper = row_of(threadIdx.x % 32 / 4), lower = row_of(threadIdx.x % 32 / 4 + 8);
-        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + upper * input_features,
-                                              lower < 0 ? nullptr : weight + lower * input_features};
+        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + 1ll * upper * Head::COLUMNS,
+                                              lower < 0 ? nullptr : weight + 1ll * lower * Head::COLUMNS};
         // Few blocks run, so a warp must load as much at once as its registers hold.
-        multiply_bf16<16, (TURNS <= 6 ? TURNS : 4), true>(sums, rows, LaneInputs(input, stride, tokens));
+        multiply_bf16<Head, 16, (Head::TURNS <= 6 ? Head::TURNS : 4), true>(sums, rows, {input, stride, tokens});
     }
-    finish_tile<16>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
+    finish_tile<16, Head::WARPS>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
         if (const int row = row_of(slot); row >= 0) write(slot, token, with_bias(total, bias, row));
     });
 }
@@ -490,24 +498,74 @@ __device__ __forceinline__ void recompute(
 // Logits as integers that sort in the order of a top k.
 #line 1 "templates/head/radix_select.cuh"
 // Finds a block's k largest keys.
-#line 1 "templates/head/block_reduce.cuh"
-// Combines one value of each thread of a block, in a fixed order.
+#line 1 "mirgen/reduce.cuh"
+// Combines a value of each thread: a number, or a plain struct. The order is fixed, so every run
+// gives the same bits. `combine(a, b)` must equal `combine(b, a)`.
 
-#line 4 "templates/head/block_reduce.cuh"
-// Gives every thread the result. Each `Combine` has its own shared memory, so a lambda that is
-// written at the call needs no barrier after it.
-template <int Threads, class T, class Combine>
-__device__ __forceinline__ T block_reduce(T value, Combine combine) {
-    __shared__ T shares[Threads / 32];
+#line 5 "mirgen/reduce.cuh"
+namespace mirgen {
+
+namespace detail {
+template <class T>
+__device__ __forceinline__ T shuffle_xor(unsigned mask, T value, int step) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
 #pragma unroll
-    for (int step = 16; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(~0u, value, step));
-    if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = shares[0];
-#pragma unroll
-    for (int warp = 1; warp < Threads / 32; ++warp) value = combine(value, shares[warp]);
+    for (unsigned& word : words) word = __shfl_xor_sync(mask, word, step);
+    memcpy(&value, words, sizeof(T));
     return value;
 }
+}  // namespace detail
+
+// Gives each lane the result of its group of Lanes neighbours. All 32 lanes must call it.
+template <int Lanes = 32, class T, class Combine>
+__device__ __forceinline__ T warp_reduce(T value, Combine combine) {
+#pragma unroll
+    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, detail::shuffle_xor(~0u, value, step));
+    return value;
+}
+
+template <int Lanes = 32, class T>
+__device__ __forceinline__ T warp_sum(T value) {
+    return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
+}
+
+// Gives every thread the block's result. The whole block must call it, and may have any shape. One
+// that gives its Threads, which must all be along x, saves some instructions.
+template <int Threads, class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    __shared__ T shares[Threads ? (Threads + 31) / 32 : 32];
+    const unsigned threads = Threads ? Threads : blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = Threads ? threadIdx.x : threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((Threads && Threads % 32 == 0) || (thread | 31) < threads) {
+        value = warp_reduce(value, combine);
+    } else {
+        // The last warp lacks some lanes, and only its first gets the whole result.
+        for (int step = 16; step > 0; step /= 2) {
+            const T other = detail::shuffle_xor((1u << threads % 32) - 1, value, step);
+            if ((thread ^ step) < threads) value = combine(value, other);
+        }
+    }
+    // An earlier call may still be reading.
+    __syncthreads();
+    if (thread % 32 == 0) shares[thread / 32] = value;
+    __syncthreads();
+    value = shares[0];
+    for (unsigned warp = 1; 32 * warp < threads; ++warp) value = combine(value, shares[warp]);
+    return value;
+}
+
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    return block_reduce<0>(value, combine);
+}
+
+template <class T>
+__device__ __forceinline__ T block_sum(T value) {
+    return block_reduce(value, [](T a, T b) { return a + b; });
+}
+
+}  // namespace mirgen
 
 #line 6 "templates/head/radix_select.cuh"
 using Key = unsigned long long;
@@ -585,34 +643,34 @@ __device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach fo
 
 // Calls `place(position, key)` for each of the k largest of `count` keys, the largest at position 0.
 // The whole block must call it, once.
-template <int MaxK, class Place>
+template <int Threads, int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
     constexpr int FEW = 256;
     __shared__ Key best[MaxK > FEW ? MaxK : FEW];
     Key own[16];
     bool held = false;
     const auto for_each = [&](auto visit) {
-        for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
+        for (int first = threadIdx.x; first < count; first += 16 * Threads) {
             if (!held) {
 #pragma unroll
-                for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+                for (int i = 0; i < 16; ++i) own[i] = first + i * Threads < count ? keys[first + i * Threads] : 0;
             }
-            held = count <= 16 * THREADS;
+            held = count <= 16 * Threads;
 #pragma unroll
             for (int i = 0; i < 16; ++i) {
-                if (first + i * THREADS < count) visit(own[i]);
+                if (first + i * Threads < count) visit(own[i]);
             }
         }
     };
     if (k == 1) {
         Key largest = 0;
         for_each([&](Key key) { largest = max(largest, key); });
-        largest = block_reduce<THREADS>(largest, [](Key a, Key b) { return max(a, b); });
+        largest = mirgen::block_reduce<Threads>(largest, [](Key a, Key b) { return max(a, b); });
         if (threadIdx.x == 0) place(0, largest);
         return;
     }
     // A few keys are sorted sooner than they are selected.
-    static_assert(THREADS >= FEW);
+    static_assert(Threads >= FEW);
     const int kept = count <= FEW ? count : k;
     if (count > FEW) {
         select_largest(best, k, for_each);
@@ -620,7 +678,7 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
         best[threadIdx.x] = keys[threadIdx.x];
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < kept; i += THREADS) {
+    for (int i = threadIdx.x; i < kept; i += Threads) {
         const Key key = best[i];
         unsigned position = 0;
 #pragma unroll 16
@@ -645,9 +703,9 @@ __host__ __device__ constexpr int bit_width(long long value) {
 
 // A key orders logits by value, then by lower id. Both sit at its top, so that a selection ends after
 // few bytes. Ids may pass the vocabulary by 4096.
-template <class Logit = float>
-struct Keys {
-    static constexpr int VALUE_BITS = 8 * sizeof(Logit), ID_BITS = bit_width(output_features + 4095);
+template <int Vocabulary, class Logit>
+struct LogitKeys {
+    static constexpr int VALUE_BITS = 8 * sizeof(Logit), ID_BITS = bit_width(Vocabulary + 4095ll);
     static constexpr int ID_SHIFT = 64 - VALUE_BITS - ID_BITS;
     static constexpr unsigned ID_MASK = (1ull << ID_BITS) - 1;
 
@@ -659,20 +717,24 @@ struct Keys {
 };
 
 // Writes the k best of `count` f32 keys, descending. A masked token has the value -inf.
-template <class Id>
+template <int Vocabulary, int Threads, int MaxK, class Id>
 __device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k, float* values, Id* ids) {
-    sort_largest<MAX_K>(keys, count, k, [&](int position, Key key) {
-        const unsigned value = Keys<>::value(key);
-        ids[position] = Keys<>::id(key);
+    using Keys = LogitKeys<Vocabulary, float>;
+    sort_largest<Threads, MaxK>(keys, count, k, [&](int position, Key key) {
+        const unsigned value = Keys::value(key);
+        ids[position] = Keys::id(key);
         values[position] = __uint_as_float(value == MASKED ? 0xFF800000 : value >> 31 ? value & 0x7FFFFFFF : ~value);
     });
 }
 
 #line 4 "templates/head/shortlist.cu.j2"
+using Head = HeadShape<output_features, input_features, warps, turns>;
+template <class Logit = float>
+using Keys = LogitKeys<output_features, Logit>;
 constexpr int CHUNKS = chunks;
 
 // A block owns one chunk of one token's logits, held in registers.
-#line 676 "_shortlist.cu"
+#line 738 "_shortlist.cu"
 // Keep the k largest logits of each chunk. With `finite_only`, infinities count as NaN.
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
@@ -694,7 +756,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bool finite_only,
     const long long tokens,
     const long long mask_stride0) {
-#line 8 "templates/head/shortlist.cu.j2"
+#line 11 "templates/head/shortlist.cu.j2"
     constexpr int OWN = CHUNK / THREADS;
     const long long token = blockIdx.x / CHUNKS;
     const unsigned first = blockIdx.x % CHUNKS * CHUNK + threadIdx.x;
@@ -718,24 +780,24 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 722 "_shortlist.cu"
+#line 784 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 33 "templates/head/shortlist.cu.j2"
+#line 36 "templates/head/shortlist.cu.j2"
 // Every block of a token makes the same shortlist, which saves a launch, and then owns 16 keys of it.
 __device__ __forceinline__ const Key* own_shortlist(const unsigned* workspace) {
     __shared__ Key shortlist[REFINED];
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     const Key* candidates = reinterpret_cast<const Key*>(workspace) + blockIdx.x / REFINE_BLOCKS * CHUNKS * REFINED;
-    sort_largest<REFINED>(candidates, CHUNKS * REFINED, REFINED, [&](int position, Key key) { shortlist[position] = key; });
+    sort_largest<THREADS, REFINED>(candidates, CHUNKS * REFINED, REFINED, [&](int position, Key key) { shortlist[position] = key; });
     __syncthreads();
     return shortlist + blockIdx.x % REFINE_BLOCKS * 16;
 }
 
-#line 739 "_shortlist.cu"
+#line 801 "_shortlist.cu"
 // Overwrite the largest finite logits, collected with k = `refined`, with exact ones.
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
@@ -761,15 +823,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bias_type* bias,
     const long long tokens,
     const long long input_stride0) {
-#line 45 "templates/head/shortlist.cu.j2"
+#line 48 "templates/head/shortlist.cu.j2"
     using Own = Keys<logits_type>;
     const long long token = blockIdx.x / REFINE_BLOCKS;
     const Key* own = own_shortlist(workspace);
     const auto row_of = [&](int slot) { return Own::value(own[slot]) > NOT_A_NUMBER ? Own::id(own[slot]) : -1; };
-    recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
+    recompute<Head>(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         logits[token * output_features + row_of(slot)] = logits_type(logit);
     });
-#line 773 "_shortlist.cu"
+#line 835 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -792,23 +854,23 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bias_type* bias,
     const long long tokens,
     const long long input_stride0) {
-#line 55 "templates/head/shortlist.cu.j2"
+#line 58 "templates/head/shortlist.cu.j2"
     const long long token = blockIdx.x / REFINE_BLOCKS;
     const Key* own = own_shortlist(workspace);
     Key* exact = reinterpret_cast<Key*>(rescored) + Key(blockIdx.x) * 16;
     const auto row_of = [&](int slot) { return Keys<>::value(own[slot]) != MASKED ? Keys<>::id(own[slot]) : -1; };
     if (threadIdx.x < 16 && row_of(threadIdx.x) < 0) exact[threadIdx.x] = own[threadIdx.x];
-    recompute(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
+    recompute<Head>(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         exact[slot] = Keys<>::make(ordered(logit), row_of(slot));
     });
-#line 805 "_shortlist.cu"
+#line 867 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 65 "templates/head/shortlist.cu.j2"
+#line 68 "templates/head/shortlist.cu.j2"
 // A block owns one token.
-#line 812 "_shortlist.cu"
+#line 874 "_shortlist.cu"
 // Write the k best of each token's `count` candidates, descending.
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
@@ -834,12 +896,13 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const unsigned tokens,
     const unsigned k,
     const unsigned count) {
-#line 67 "templates/head/shortlist.cu.j2"
+#line 70 "templates/head/shortlist.cu.j2"
     const long long token = blockIdx.x;
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
-    write_top(reinterpret_cast<const Key*>(candidates) + token * count, count, k, values + token * k, ids + token * k);
-#line 843 "_shortlist.cu"
+    write_top<output_features, THREADS, MAX_K>(
+        reinterpret_cast<const Key*>(candidates) + token * count, count, k, values + token * k, ids + token * k);
+#line 906 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -313,8 +313,11 @@ __device__ __forceinline__ void allow_next_kernel() {
 }  // namespace mirgen
 
 #line 12 "templates/head/head_tile.cuh"
-static_assert(TILE_TOKENS == 16, "two mma wide");
-constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
+// A weight of Rows by Columns, each of whose tiles Warps warps take in Turns turns.
+template <int Rows, int Columns, int Warps, int Turns>
+struct HeadShape {
+    static constexpr int ROWS = Rows, COLUMNS = Columns, WARPS = Warps, TURNS = Turns;
+};
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -323,11 +326,12 @@ template <int Rows, class T = float>
 using Sums = T[Rows / 16][2][4];
 
 // Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
+template <int Columns>
 __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
     Words words = {};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        if (column + i < COLUMNS) {
+        if (column + i < Columns) {
             words[i / 2] |= unsigned(__bfloat16_as_ushort(row[column + i])) << (i % 2 * 16);
         }
     }
@@ -335,14 +339,10 @@ __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int colum
 }
 
 // The same for a token's input. A lane with no token has a null row, and gets zeros.
-template <bool Aligned>
+template <int Columns, bool Aligned>
 __device__ __forceinline__ Words load_input(const __nv_bfloat16* row, int column) {
-    if (!row || column >= COLUMNS) return {};
-    return Aligned ? mirgen::load<Words>(row + column) : load_ragged(row, column);
-}
-
-__device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, long long stride) {
-    return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
+    if (!row || column >= Columns) return {};
+    return Aligned ? mirgen::load<Words>(row + column) : load_ragged<Columns>(row, column);
 }
 
 __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
@@ -351,12 +351,13 @@ __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
 }
 
 // The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+template <int Columns>
 struct LaneInputs {
     const __nv_bfloat16* token[2];
     bool aligned, narrow;
 
     __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
-        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+        : aligned(Columns % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0), narrow(tokens < 256) {
 #pragma unroll
         for (int group = 0; group < 2; ++group) {
             const int own = 8 * group + threadIdx.x % 32 / 4;
@@ -367,7 +368,7 @@ struct LaneInputs {
 
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
-template <int Rows, int Warps = WARPS, class Write>
+template <int Rows, int Warps, class Write>
 __device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
     __shared__ float4 shares[Rows / 16][2][Warps * 32];
 #pragma unroll
@@ -391,41 +392,44 @@ __device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bia
 }
 
 // The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
-template <int Rows>
+template <class Head, int Rows, int Tokens>
 struct Tile {
+    static_assert(Tokens == 16, "two mma wide");
+    using Shape = Head;
+    using Inputs = LaneInputs<Head::COLUMNS>;
+    static constexpr int ROWS = Rows;
+
     int first_row, tokens;
     long long first_token;
 
     __device__ __forceinline__ explicit Tile(long long count) {
-        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
+        const unsigned groups = (count + Tokens - 1) / Tokens;
         first_row = blockIdx.x / groups * Rows;
-        first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
+        first_token = static_cast<long long>(blockIdx.x % groups) * Tokens;
+        tokens = count - first_token < Tokens ? count - first_token : Tokens;
     }
 
     // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
     __device__ __forceinline__ long long lane_row(int i) const {
-        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), Head::ROWS - 1);
     }
 
-    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+    __device__ __forceinline__ Inputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
         return {input + first_token * stride, stride, (1u << tokens) - 1};
     }
 
     // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
     template <class Write>
     __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
-        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
-            if (first_row + row < output_features) {
-                write((first_token + token) * output_features + first_row + row, first_row + row, total);
+        finish_tile<Rows, Head::WARPS>(sums, tokens, [&](int row, int token, float total) {
+            if (first_row + row < Head::ROWS) {
+                write((first_token + token) * Head::ROWS + first_row + row, first_row + row, total);
             }
         });
     }
 };
 
 #line 7 "templates/head/fp8_codes.cuh"
-constexpr int BLOCKS = blocks;
-
 using Codes = mirgen::Vec<__nv_fp8x2_storage_t, 4>;
 
 // The bits of the largest magnitude. They are compared as integers, so a NaN wins and reaches the scale.
@@ -470,9 +474,11 @@ __device__ __forceinline__ Words widen(const Codes& codes) {
 
 #line 5 "templates/head/fp8_product.cuh"
 // One scale for each block of a row if BlockScales, else for each row.
-template <bool BlockScales, bool Residual, bool InputScales>
+template <class Tile, int Batch, bool BlockScales, bool Residual, bool InputScales>
 struct Fp8Product {
-    static constexpr int ROWS = tile_rows;
+    using Head = typename Tile::Shape;
+    using Inputs = typename Tile::Inputs;
+    static constexpr int ROWS = Tile::ROWS, COLUMNS = Head::COLUMNS, BLOCKS = (COLUMNS + 127) / 128;
     using Nibbles = mirgen::Vec<unsigned, 2>;
 
     const unsigned char* weight;
@@ -518,14 +524,14 @@ struct Fp8Product {
     // Adds the products of one block to `sums`.
     template <int Groups, bool Aligned>
     __device__ __forceinline__ void add(
-        Sums<ROWS>& sums, const Piece (&pieces)[ROWS / 8], int block, const Tile<ROWS>& tile, const LaneInputs& x) const {
+        Sums<ROWS>& sums, const Piece (&pieces)[ROWS / 8], int block, const Tile& tile, const Inputs& x) const {
         Sums<ROWS> coarse = {}, fine = {};
 #pragma unroll
         for (int eighth = 0; eighth < 4; ++eighth) {
             const int half = eighth / 2, part = eighth % 2;
             Words v[Groups];
 #pragma unroll
-            for (int g = 0; g < Groups; ++g) v[g] = load_input<Aligned>(x.token[g], column(block, half) + 8 * part);
+            for (int g = 0; g < Groups; ++g) v[g] = load_input<COLUMNS, Aligned>(x.token[g], column(block, half) + 8 * part);
 #pragma unroll
             for (int i = 0; i < ROWS / 8; ++i) {
                 const int r = i / 2, j = i % 2;
@@ -559,20 +565,20 @@ struct Fp8Product {
         }
     }
 
-    // Adds this warp's share of the products to `sums`, loading Batch pieces at a time.
-    template <int Batch, int Groups, bool Aligned>
-    __device__ __forceinline__ void multiply(Sums<ROWS>& sums, const Tile<ROWS>& tile, const LaneInputs& x) const {
+    // Adds this warp's share of the products to `sums`, loading Pieces at a time.
+    template <int Pieces, int Groups, bool Aligned>
+    __device__ __forceinline__ void multiply(Sums<ROWS>& sums, const Tile& tile, const Inputs& x) const {
 #pragma unroll 1
-        for (int turn = 0; turn < TURNS; turn += Batch) {
-            const auto block = [&](int i) -> int { return (turn + i) * WARPS + threadIdx.x / 32; };
-            Piece pieces[Batch][ROWS / 8];
+        for (int turn = 0; turn < Head::TURNS; turn += Pieces) {
+            const auto block = [&](int i) -> int { return (turn + i) * Head::WARPS + threadIdx.x / 32; };
+            Piece pieces[Pieces][ROWS / 8];
 #pragma unroll
-            for (int i = 0; i < Batch; ++i) {
+            for (int i = 0; i < Pieces; ++i) {
 #pragma unroll
                 for (int r = 0; r < ROWS / 8; ++r) pieces[i][r] = load(tile.lane_row(r), block(i));
             }
 #pragma unroll
-            for (int i = 0; i < Batch; ++i) add<Groups, Aligned>(sums, pieces[i], block(i), tile, x);
+            for (int i = 0; i < Pieces; ++i) add<Groups, Aligned>(sums, pieces[i], block(i), tile, x);
         }
     }
 
@@ -580,23 +586,27 @@ struct Fp8Product {
     template <class Logit>
     __device__ __forceinline__ void project(
         const __nv_bfloat16* input, long long stride, long long tokens, const __nv_bfloat16* bias, Logit* output) const {
-        const Tile<ROWS> tile(tokens);
-        const LaneInputs x = tile.lane_inputs(input, stride);
+        const Tile tile(tokens);
+        const Inputs x = tile.lane_inputs(input, stride);
         Sums<ROWS> sums = {};
         if (!x.aligned) {
             multiply<1, 2, false>(sums, tile, x);
         } else if (x.narrow) {
-            multiply<batch, 1, true>(sums, tile, x);
+            multiply<Batch, 1, true>(sums, tile, x);
         } else {
-            multiply<batch, 2, true>(sums, tile, x);
+            multiply<Batch, 2, true>(sums, tile, x);
         }
         tile.finish(sums, [&](long long index, int row, float total) { output[index] = Logit(with_bias(total, bias, row)); });
     }
 };
 
 #line 3 "templates/head/block_fp8_linear.cu.j2"
+using Head = HeadShape<output_features, input_features, warps, turns>;
+using OwnTile = Tile<Head, tile_rows, TILE_TOKENS>;
+constexpr int COLUMNS = input_features, BLOCKS = blocks;
+
 // Sixteen lanes own one block of 128 columns at a time, eight columns each, QUANTIZE_TURNS times.
-#line 600 "block_fp8_linear.cu"
+#line 610 "block_fp8_linear.cu"
 // Scale each block so that its largest magnitude is 448, and round it to E4M3.
 #if defined(MIRGEN_ENTRY_BlockFp8Linear_quantize)
 #define MIRGEN_ENTRY BlockFp8Linear_quantize
@@ -609,7 +619,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const source_type* __restrict__ source,
     weight_type* __restrict__ weight,
     scales_type* __restrict__ scales) {
-#line 5 "templates/head/block_fp8_linear.cu.j2"
+#line 9 "templates/head/block_fp8_linear.cu.j2"
     constexpr int GROUPS = QUANTIZE_THREADS / 16;
     const unsigned long long first = blockIdx.x * (GROUPS * QUANTIZE_TURNS) + threadIdx.x / 16;
 
@@ -632,7 +642,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(weight + offset[i], round_to_codes(values, scale));
         if (threadIdx.x % 16 == 0) scales[first + i * GROUPS] = scale;
     }
-#line 636 "block_fp8_linear.cu"
+#line 646 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -662,10 +672,10 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bias_type* __restrict__ bias,
     const long long tokens,
     const long long input_stride0) {
-#line 30 "templates/head/block_fp8_linear.cu.j2"
+#line 34 "templates/head/block_fp8_linear.cu.j2"
     mirgen::allow_next_kernel();
-    Fp8Product<true, false, false>{weight, scales}.project(input, input_stride0, tokens, bias, output);
-#line 669 "block_fp8_linear.cu"
+    Fp8Product<OwnTile, batch, true, false, false>{weight, scales}.project(input, input_stride0, tokens, bias, output);
+#line 679 "block_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -26,7 +26,7 @@ class BlockFp8Linear(rt.Family):
         ("_batch", (3, 2, 4, 5, 6, 1)),
         ("_resident_warps", (16, 24, 32, 8)),
     )
-    _trials = "mirgen.tuning.head_trials:block_fp8"
+    _trials = "mirgen.ops.head.trials:block_fp8"
 
     def __init__(self, *, input_features: int, output_features: int) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")

@@ -304,8 +304,11 @@ __device__ __forceinline__ void allow_next_kernel() {
 }  // namespace mirgen
 
 #line 12 "templates/head/head_tile.cuh"
-static_assert(TILE_TOKENS == 16, "two mma wide");
-constexpr int COLUMNS = input_features, WARPS = warps, TURNS = turns;
+// A weight of Rows by Columns, each of whose tiles Warps warps take in Turns turns.
+template <int Rows, int Columns, int Warps, int Turns>
+struct HeadShape {
+    static constexpr int ROWS = Rows, COLUMNS = Columns, WARPS = Warps, TURNS = Turns;
+};
 
 using Words = mirgen::Vec<unsigned>;
 
@@ -314,11 +317,12 @@ template <int Rows, class T = float>
 using Sums = T[Rows / 16][2][4];
 
 // Eight bf16 of a row from `column` on, with zeros past its end, at any alignment.
+template <int Columns>
 __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int column) {
     Words words = {};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        if (column + i < COLUMNS) {
+        if (column + i < Columns) {
             words[i / 2] |= unsigned(__bfloat16_as_ushort(row[column + i])) << (i % 2 * 16);
         }
     }
@@ -326,14 +330,10 @@ __device__ __forceinline__ Words load_ragged(const __nv_bfloat16* row, int colum
 }
 
 // The same for a token's input. A lane with no token has a null row, and gets zeros.
-template <bool Aligned>
+template <int Columns, bool Aligned>
 __device__ __forceinline__ Words load_input(const __nv_bfloat16* row, int column) {
-    if (!row || column >= COLUMNS) return {};
-    return Aligned ? mirgen::load<Words>(row + column) : load_ragged(row, column);
-}
-
-__device__ __forceinline__ bool input_is_aligned(const __nv_bfloat16* input, long long stride) {
-    return COLUMNS % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0;
+    if (!row || column >= Columns) return {};
+    return Aligned ? mirgen::load<Words>(row + column) : load_ragged<Columns>(row, column);
 }
 
 __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
@@ -342,12 +342,13 @@ __device__ __forceinline__ void unpack(const Words& words, float (&values)[8]) {
 }
 
 // The inputs of a lane's two tokens. Bit t of `tokens` says whether the tile has token t.
+template <int Columns>
 struct LaneInputs {
     const __nv_bfloat16* token[2];
     bool aligned, narrow;
 
     __device__ __forceinline__ LaneInputs(const __nv_bfloat16* input, long long stride, unsigned tokens)
-        : aligned(input_is_aligned(input, stride)), narrow(tokens < 256) {
+        : aligned(Columns % 8 == 0 && mirgen::is_aligned(input) && stride % 8 == 0), narrow(tokens < 256) {
 #pragma unroll
         for (int group = 0; group < 2; ++group) {
             const int own = 8 * group + threadIdx.x % 32 / 4;
@@ -358,7 +359,7 @@ struct LaneInputs {
 
 // Adds up the warps' sums in a fixed order, and calls `write(row, token, total)` for each row of the
 // tile and each of its first `tokens` tokens. The whole block must call it.
-template <int Rows, int Warps = WARPS, class Write>
+template <int Rows, int Warps, class Write>
 __device__ __forceinline__ void finish_tile(const Sums<Rows>& sums, int tokens, Write write) {
     __shared__ float4 shares[Rows / 16][2][Warps * 32];
 #pragma unroll
@@ -382,33 +383,38 @@ __device__ __forceinline__ float with_bias(float total, const __nv_bfloat16* bia
 }
 
 // The tile of this block. Blocks that share rows are neighbours, so a long batch reads them through L2.
-template <int Rows>
+template <class Head, int Rows, int Tokens>
 struct Tile {
+    static_assert(Tokens == 16, "two mma wide");
+    using Shape = Head;
+    using Inputs = LaneInputs<Head::COLUMNS>;
+    static constexpr int ROWS = Rows;
+
     int first_row, tokens;
     long long first_token;
 
     __device__ __forceinline__ explicit Tile(long long count) {
-        const unsigned groups = (count + TILE_TOKENS - 1) / TILE_TOKENS;
+        const unsigned groups = (count + Tokens - 1) / Tokens;
         first_row = blockIdx.x / groups * Rows;
-        first_token = static_cast<long long>(blockIdx.x % groups) * TILE_TOKENS;
-        tokens = count - first_token < TILE_TOKENS ? count - first_token : TILE_TOKENS;
+        first_token = static_cast<long long>(blockIdx.x % groups) * Tokens;
+        tokens = count - first_token < Tokens ? count - first_token : Tokens;
     }
 
     // This lane's row among rows 8i to 8i + 7. Past the last row, the last row stands in.
     __device__ __forceinline__ long long lane_row(int i) const {
-        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), int(output_features - 1));
+        return min(first_row + i * 8 + int(threadIdx.x % 32 / 4), Head::ROWS - 1);
     }
 
-    __device__ __forceinline__ LaneInputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
+    __device__ __forceinline__ Inputs lane_inputs(const __nv_bfloat16* input, long long stride) const {
         return {input + first_token * stride, stride, (1u << tokens) - 1};
     }
 
     // Calls `write(index, row, total)` for each logit of the tile, with its index in the output.
     template <class Write>
     __device__ __forceinline__ void finish(const Sums<Rows>& sums, Write write) const {
-        finish_tile<Rows>(sums, tokens, [&](int row, int token, float total) {
-            if (first_row + row < output_features) {
-                write((first_token + token) * output_features + first_row + row, first_row + row, total);
+        finish_tile<Rows, Head::WARPS>(sums, tokens, [&](int row, int token, float total) {
+            if (first_row + row < Head::ROWS) {
+                write((first_token + token) * Head::ROWS + first_row + row, first_row + row, total);
             }
         });
     }
@@ -416,19 +422,22 @@ struct Tile {
 
 #line 5 "templates/head/exact_product.cuh"
 // Adds this warp's share of the products to `sums`, loading Batch pieces at a time, for Groups
-// times 8 tokens. With Gaps, a null row stands for zeros.
-template <int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
+// times 8 tokens. With Gaps, a null row stands for zeros. Only overlapping launches have gaps, and a
+// kernel ahead of those may still be writing the weight, so they keep off the read-only path.
+template <class Head, int Rows, int Batch, int Groups, bool Aligned, bool Gaps>
 __device__ __forceinline__ void multiply_pieces(
-    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs<Head::COLUMNS>& x) {
+    constexpr int COLUMNS = Head::COLUMNS;
     const int lane_column = threadIdx.x / 32 * 64 + threadIdx.x % 4 * 8;
     const auto load_weights = [](const __nv_bfloat16* row, int column) -> Words {
         if (Gaps && !row) return {};
-        return COLUMNS % 8 ? load_ragged(row, column)
-                           : column < COLUMNS ? mirgen::load_once<Words, true>(row + column) : Words{};
+        if (COLUMNS % 8) return load_ragged<COLUMNS>(row, column);
+        if (column >= COLUMNS) return {};
+        return Gaps ? mirgen::load_streaming<Words, true>(row + column) : mirgen::load_once<Words, true>(row + column);
     };
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn += Batch) {
-        const auto column = [&](int i) { return lane_column + (turn + i / 2) * WARPS * 64 + i % 2 * 32; };
+    for (int turn = 0; turn < Head::TURNS; turn += Batch) {
+        const auto column = [&](int i) { return lane_column + (turn + i / 2) * Head::WARPS * 64 + i % 2 * 32; };
         Words weights[2 * Batch][Rows / 8];
 #pragma unroll
         for (int i = 0; i < 2 * Batch; ++i) {
@@ -439,7 +448,7 @@ __device__ __forceinline__ void multiply_pieces(
         for (int i = 0; i < 2 * Batch; ++i) {
 #pragma unroll
             for (int group = 0; group < Groups; ++group) {
-                const Words v = load_input<Aligned>(x.token[group], column(i));
+                const Words v = load_input<COLUMNS, Aligned>(x.token[group], column(i));
 #pragma unroll
                 for (int r = 0; r < Rows / 16; ++r) {
                     const Words &u = weights[i][2 * r], &l = weights[i][2 * r + 1];
@@ -451,41 +460,43 @@ __device__ __forceinline__ void multiply_pieces(
     }
 }
 
-template <int Rows, int Batch, bool Gaps = false>
+template <class Head, int Rows, int Batch, bool Gaps = false>
 __device__ __forceinline__ void multiply_bf16(
-    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs& x) {
+    Sums<Rows>& sums, const __nv_bfloat16* const (&rows)[Rows / 8], const LaneInputs<Head::COLUMNS>& x) {
     if (!x.aligned) {
-        multiply_pieces<Rows, 1, 2, false, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, 1, 2, false, Gaps>(sums, rows, x);
     } else if (x.narrow) {
-        multiply_pieces<Rows, Batch, 1, true, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, Batch, 1, true, Gaps>(sums, rows, x);
     } else {
-        multiply_pieces<Rows, Batch, 2, true, Gaps>(sums, rows, x);
+        multiply_pieces<Head, Rows, Batch, 2, true, Gaps>(sums, rows, x);
     }
 }
 
 // Calls `write(slot, token, logit)` with the logit that DenseVector gives, for each of 16 slots that
 // has a row and each token up to the last in the bit set `tokens`. `row_of(slot)` is negative for none.
 // The whole block must call it, and pass a barrier before it does so again.
-template <class RowOf, class Write>
+template <class Head, class RowOf, class Write>
 __device__ __forceinline__ void recompute(
     const __nv_bfloat16* weight, const __nv_bfloat16* bias, const __nv_bfloat16* input, long long stride,
     unsigned tokens, RowOf row_of, Write write) {
     Sums<16> sums = {};
-    if (threadIdx.x < WARPS * 32) {
+    if (threadIdx.x < Head::WARPS * 32) {
         const int upper = row_of(threadIdx.x % 32 / 4), lower = row_of(threadIdx.x % 32 / 4 + 8);
-        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + upper * input_features,
-                                              lower < 0 ? nullptr : weight + lower * input_features};
+        const __nv_bfloat16* const rows[2] = {upper < 0 ? nullptr : weight + 1ll * upper * Head::COLUMNS,
+                                              lower < 0 ? nullptr : weight + 1ll * lower * Head::COLUMNS};
         // Few blocks run, so a warp must load as much at once as its registers hold.
-        multiply_bf16<16, (TURNS <= 6 ? TURNS : 4), true>(sums, rows, LaneInputs(input, stride, tokens));
+        multiply_bf16<Head, 16, (Head::TURNS <= 6 ? Head::TURNS : 4), true>(sums, rows, {input, stride, tokens});
     }
-    finish_tile<16>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
+    finish_tile<16, Head::WARPS>(sums, 32 - __clz(tokens), [&](int slot, int token, float total) {
         if (const int row = row_of(slot); row >= 0) write(slot, token, with_bias(total, bias, row));
     });
 }
 
 #line 3 "templates/head/dense_vector.cu.j2"
+using Head = HeadShape<output_features, input_features, warps, turns>;
+
 // A block owns a tile of rows and up to 16 tokens.
-#line 489 "dense_vector.cu"
+#line 500 "dense_vector.cu"
 // Write `alpha * weight @ input + bias + beta * output`. Beta 0 leaves output unread.
 #if defined(MIRGEN_ENTRY_DenseVector_execute_bf16)
 #define MIRGEN_ENTRY DenseVector_execute_bf16
@@ -510,19 +521,19 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float beta,
     const long long tokens,
     const long long input_stride0) {
-#line 5 "templates/head/dense_vector.cu.j2"
+#line 7 "templates/head/dense_vector.cu.j2"
     mirgen::allow_next_kernel();
-    const Tile<tile_rows> tile(tokens);
+    const Tile<Head, tile_rows, TILE_TOKENS> tile(tokens);
     const __nv_bfloat16* rows[tile_rows / 8];
 #pragma unroll
     for (int i = 0; i < tile_rows / 8; ++i) rows[i] = weight + tile.lane_row(i) * input_features;
     Sums<tile_rows> sums = {};
-    multiply_bf16<tile_rows, batch>(sums, rows, tile.lane_inputs(input, input_stride0));
+    multiply_bf16<Head, tile_rows, batch>(sums, rows, tile.lane_inputs(input, input_stride0));
     tile.finish(sums, [&](long long index, int row, float total) {
         const float scaled = with_bias(alpha * total, bias, row);
         output[index] = output_type(beta == 0.0f ? scaled : fmaf(beta, output[index], scaled));
     });
-#line 526 "dense_vector.cu"
+#line 537 "dense_vector.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

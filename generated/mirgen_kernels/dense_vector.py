@@ -23,7 +23,7 @@ class DenseVector(rt.Family):
         ("_batch", (3, 2, 4, 5, 6, 1)),
         ("_resident_warps", (16, 24, 32, 8)),
     )
-    _trials = "mirgen.tuning.head_trials:dense_vector"
+    _trials = "mirgen.ops.head.trials:dense_vector"
 
     def __init__(self, *, input_features: int, output_features: int) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")

@@ -5,7 +5,8 @@ from typing import Any, Final
 import numpy as np
 
 from mirgen.bench.harness import CALLS, Bench, Result, Section, as_tensor, checking, torch
-from mirgen.testing import assert_same_bits, references
+from mirgen.ops import references
+from mirgen.testing import assert_same_bits
 from mirgen_kernels import AffineEmbedding
 
 _VOCAB, _HIDDEN, _GROUP, _TOKENS = 201088, 2880, 64, 32768

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from mirgen.bench.harness import CALLS, Bench, Result, Section, as_tensor, checking, torch
-from mirgen.ops import Execution, OutputHead
+from mirgen.ops import Execution, OutputHead, references
+from mirgen.ops.head import references as head_references
 from mirgen.ops.head.engines import BOUNDED
 from mirgen.runtime.cuda import cupy
-from mirgen.testing import assert_close, assert_same_bits, references
+from mirgen.testing import assert_close, assert_same_bits
 from mirgen.testing.compare import to_numpy
 from mirgen_kernels import BlockFp8Linear
 
@@ -81,7 +82,7 @@ class Heads:
         model = "bf16" if head.execution in _EXACT_LOGITS else head.execution
         refined, sample = model == Execution.fp8_block_refined, (to_numpy(x), self._rows(picked))
         got = logits[:, picked]
-        expected, terms = references.head_logits(
+        expected, terms = head_references.head_logits(
             *sample, "fp8_block_vectorized" if refined else model
         )
         if refined:
@@ -90,7 +91,7 @@ class Heads:
         assert_close(got, expected, terms=terms)
         assert_same_bits(ids, np.stack([references.largest(row, k) for row in logits]))
         model = "bf16" if "refined" in head.execution else model
-        expected, terms = references.head_logits(to_numpy(x[-1:]), self._rows(ids[-1]), model)
+        expected, terms = head_references.head_logits(to_numpy(x[-1:]), self._rows(ids[-1]), model)
         assert_close(values[-1:], expected, terms=terms)
 
     def _rows(self, ids: Any) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from mirgen.bench.harness import Bench, Result, Section, as_tensor, checking, torch
+from mirgen.ops import references
 from mirgen.runtime.cuda import cupy
-from mirgen.testing import assert_same_bits, references
+from mirgen.testing import assert_same_bits
 from mirgen_kernels import AffineEmbedding
 
 # Few enough that the driver's queue never fills, which would time the GPU.

@@ -8,9 +8,10 @@ import attrs
 import numpy as np
 
 from mirgen.bench.harness import CALLS, Bench, Result, Section, as_tensor, checking, torch
-from mirgen.ops import Moe
+from mirgen.ops import Moe, references
+from mirgen.ops.moe import references as moe_references
 from mirgen.runtime.cuda import cupy
-from mirgen.testing import assert_close, references
+from mirgen.testing import assert_close
 
 TOKENS = (1, 8, 64, 512, 4096)
 
@@ -69,10 +70,10 @@ class Layer:
             for matrix in self.matrices
         )
         order, tokens = np.arange(len(ids)), np.repeat(x.get()[None], len(ids), 0)
-        both = references.bf16(references.expert_products(tokens, order, gate_up, None)[0])
+        both = references.bf16(moe_references.expert_products(tokens, order, gate_up, None)[0])
         gate, up = np.split(both, 2, axis=1)
-        inner = references.bf16(references.activate(gate, up, "silu"))
-        terms = references.bf16(references.expert_products(inner, order, down, None)[0])
+        inner = references.bf16(moe_references.activate(gate, up, "silu"))
+        terms = references.bf16(moe_references.expert_products(inner, order, down, None)[0])
         return routing.get().astype(float) @ terms
 
 

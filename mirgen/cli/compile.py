@@ -95,8 +95,8 @@ def compile_kernels(
 
 def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family]]":
     if shapes or layers:
-        from mirgen.ops import moe_chain
         from mirgen.ops.head import engines
+        from mirgen.ops.moe.layer import Layer
         from mirgen_kernels import DenseCast, SelectedDenseMoe
 
         for text in shapes:
@@ -107,7 +107,10 @@ def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family
         for number, text in enumerate(layers, 1):
             general = geometries.parse(SelectedDenseMoe, text, "--moe")
             assert isinstance(general, SelectedDenseMoe)
-            yield from ((f"layer {number}", each) for each in moe_chain.families(general))
+            yield from (
+                (f"layer {number}", each)
+                for each in Layer(general).families(general.selected_count)
+            )
 
 
 def _units(family: "Family") -> "Iterator[Unit]":
@@ -118,7 +121,9 @@ def _units(family: "Family") -> "Iterator[Unit]":
     for kernel in kernels_of(family):
         if bounds := kernel._launch_bounds(family):
             Launch(grid=(1, 1, 1), block=bounds[0]).check_geometry(kernel._owner)
-        tuned = [family._tuned(kernel._owner, card) for card in profile.cards()]
+        tuned = [
+            family._tuned(kernel._owner, card) for card in profile.cards(family._source.folder)
+        ]
         for variant in filter(None, [family, *tuned]):
             yield from getattr(variant, kernel._name)._units()
 

@@ -1,5 +1,6 @@
 """`mirgen tune`."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -57,9 +58,11 @@ def tune(
     except FileError as error:
         raise FileError(f"{error}. Move it away, or name another file with --profile") from None
 
+    from mirgen.bench import head_profile
     from mirgen.tuning.session import run
 
-    if not run(geometries, shapes, path):
+    geometries += [each for sizes in shapes for each in head_profile.families(*sizes)]
+    if not run(geometries, path, [functools.partial(head_profile.measure, *s) for s in shapes]):
         raise typer.Exit(1)
 
 

@@ -1,14 +1,20 @@
 """The whole compiler: from a project to the text of its generated files."""
 
+import json
+from pathlib import Path
+
 from mirgen.compiler import emit_cuda, emit_python
 from mirgen.compiler.check import check_project
-from mirgen.compiler.diagnostics import Location, Problems
+from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text
 from mirgen.compiler.lift import lift_families
 from mirgen.compiler.load import loaded_specs
 from mirgen.compiler.output import banner, changes
 from mirgen.compiler.project import Project
 from mirgen.compiler.templating import Templates
 from mirgen.errors import SpecError, os_errors
+
+# The runtime looks for this name.
+_PROFILE = "tuning.profile"
 
 
 def require_current(project: Project) -> None:
@@ -40,6 +46,9 @@ def generate(project: Project) -> dict[str, str]:
                 project, templates, family, banner(cuda, spec), problems
             )
             files[python] = banner(python, spec) + emit_python.emit_family(family, constants)
+    if project.profile:
+        with problems.gathered():
+            files[_PROFILE] = banner(_PROFILE) + _profile_text(project.profile)
     problems.raise_any()
 
     enums = sorted({enum for family in families for enum in family.enums}, key=lambda e: e.name)
@@ -48,3 +57,12 @@ def generate(project: Project) -> dict[str, str]:
     files["__init__.py"] = banner("__init__.py") + emit_python.emit_package(families, enums)
     files["py.typed"] = banner("py.typed")
     return files
+
+
+def _profile_text(path: Path) -> str:
+    text = read_text(path)
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        raise Problem(Location(path, error.lineno), f"this is not JSON: {error.msg}") from None
+    return text

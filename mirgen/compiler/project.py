@@ -10,7 +10,12 @@ from mirgen.compiler.diagnostics import Location, Problem, Problems, read_text, 
 from mirgen.errors import SpecError, os_errors
 
 _FOLDERS = ("specs", "templates", "generated")
-_SETTINGS: dict[str, type] = {**dict.fromkeys(_FOLDERS, str), "package": str, "subfolders": bool}
+_SETTINGS: dict[str, type] = {
+    **dict.fromkeys(_FOLDERS, str),
+    "package": str,
+    "profile": str,
+    "subfolders": bool,
+}
 
 
 @attrs.frozen
@@ -24,6 +29,8 @@ class Project:
     package: str
     subfolders: bool = False
     """Spec files are looked for below the specs folder too."""
+    profile: Path | None = None
+    """A tuning profile that ships in the generated package."""
 
     @property
     def package_folder(self) -> Path:
@@ -108,6 +115,6 @@ def _read(path: Path) -> Project | None:
     for key, folder in (("specs", specs), ("templates", templates))[: 1 + ("templates" in table)]:
         if not folder.is_dir():
             raise Problem(here, f"the {key} folder, {folder}, does not exist")
-    return Project(
-        path.parent, specs, templates, generated, package, table.get("subfolders", False)
-    )
+    profile = path.parent / table["profile"] if "profile" in table else None
+    subfolders = table.get("subfolders", False)
+    return Project(path.parent, specs, templates, generated, package, subfolders, profile)

@@ -1,9 +1,10 @@
 """What the ops share."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mirgen import empty, expect
 from mirgen.errors import ArgumentError
 
 
@@ -16,13 +17,45 @@ def refusing_as(owner: str, family: type) -> Iterator[None]:
         raise ArgumentError(str(error).replace(family.__name__, owner, 1)) from None
 
 
-def token_rows(arrays: Sequence[Any], tokens: int, first: int, count: int) -> Sequence[Any]:
-    """View `count` tokens, from `first` on, of arrays that hold `tokens` each and may be flat."""
-    if count == tokens:
-        return arrays
+class Batch:
+    """Inside a program, the arrays of a call that have a row for each token. Any may be flat.
 
-    def rows(array: Any) -> Any:
-        each = len(array) // tokens
-        return array[first * each : (first + count) * each]
+    Attributes:
+        results: The outputs as the caller gets them: with no axis of tokens for one flat token.
+    """
 
-    return [None if array is None else rows(array) for array in arrays]
+    def __init__(self, name: str, x: Any, dtypes: str, features: Mapping[str, int]) -> None:
+        self.x = expect(name, x, dtypes, {"tokens": None, **features}, strided=1)
+        self.tokens: int = len(self.x)
+        self._flat = x.ndim == 1 and self.tokens == 1
+        self.results: list[Any] = []
+        self._scratch: dict[str, Any] = {}
+
+    def rows(self, name: str, array: Any, dtypes: str, strided: int = 0, **axes: int | None) -> Any:
+        """Check an array, and return it with an axis of tokens."""
+        return expect(name, array, dtypes, {"tokens": self.tokens, **axes}, strided=strided)
+
+    def optional(self, name: str, array: Any, dtypes: str, strided: int = 0, **axes: int) -> Any:
+        return None if array is None else self.rows(name, array, dtypes, strided, **axes)
+
+    def output(self, name: str, array: Any, dtypes: str, **axes: int) -> Any:
+        """The same for an output, which gets the first dtype if it is omitted."""
+        if array is None:
+            leading = () if self._flat and axes else (self.tokens,)
+            array = empty((*leading, *axes.values()), dtypes.partition("|")[0])
+        self.results.append(array)
+        return self.rows(name, array, dtypes, 0, **axes)
+
+    def passes(self, most: int, *arrays: Any) -> Iterator[tuple[Any, ...]]:
+        """Yield the rows of `x` and of other arrays, `most` tokens at a time."""
+        if self.tokens <= most:
+            yield self.x, *arrays
+            return
+        for first in range(0, self.tokens, most):
+            yield tuple(a if a is None else a[first : first + most] for a in (self.x, *arrays))
+
+    def scratch(self, name: str, shape: tuple[int, ...], dtype: str) -> Any:
+        """Return an intermediate that all passes share, so that more need no more memory."""
+        if name in self._scratch:
+            return self._scratch[name][: shape[0]]
+        return self._scratch.setdefault(name, empty(shape, dtype))

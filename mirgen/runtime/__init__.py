@@ -7,8 +7,9 @@ later runtime keeps serving that version.
 
 from mirgen.arithmetic import ceil_div, round_up
 from mirgen.errors import MirgenError
+from mirgen.runtime.call.bound import Bound
 from mirgen.runtime.call.family import Constants, Family
-from mirgen.runtime.call.kernel import Bound, Bounds, Kernel
+from mirgen.runtime.call.kernel import Bounds, Kernel
 from mirgen.runtime.call.shapes import Call
 from mirgen.runtime.device.arrays import Array, ArrayT
 from mirgen.runtime.device.launch import Launch

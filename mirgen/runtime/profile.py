@@ -16,7 +16,8 @@ from mirgen.runtime.files import replacing
 from mirgen.runtime.settings import profile_path
 
 VERSION = 1
-SHIPPED = Path(__file__).with_name("shipped_profile.json")
+SHIPPED = "tuning.profile"
+"""In a generated package: a line that says who wrote it, and then its project's profile."""
 
 Geometry: TypeAlias = Mapping[str, int | str]
 Key: TypeAlias = tuple[str, str, tuple[tuple[str, int | str], ...], str]
@@ -47,15 +48,15 @@ def _key(card: str, kernel: str, geometry: Geometry, source: str) -> Key:
     return card, kernel, tuple(sorted(geometry.items())), source
 
 
-def find(card: str, kernel: str, geometry: Geometry, source: str) -> Entry | None:
-    """Return the entry of the user's profile, or else of the one that ships with mirgen."""
+def find(package: Path, card: str, kernel: str, geometry: Geometry, source: str) -> Entry | None:
+    """Return the entry of the user's profile, or else of the one in a generated package."""
     key = _key(card, kernel, geometry, source)
-    return _remembered(profile_path()).get(key) or _remembered(SHIPPED).get(key)
+    return _remembered(profile_path()).get(key) or _remembered(package / SHIPPED).get(key)
 
 
-def cards() -> set[str]:
+def cards(package: Path) -> set[str]:
     """Return the cards that either profile has entries for."""
-    return {card for path in (profile_path(), SHIPPED) for card, *_ in _remembered(path)}
+    return {card for path in (profile_path(), package / SHIPPED) for card, *_ in _remembered(path)}
 
 
 @functools.cache
@@ -74,7 +75,8 @@ def read(path: Path) -> list[Entry]:
 
 def _parse(path: Path) -> tuple[dict[str, Any], list[Entry]]:
     try:
-        document = json.loads(path.read_bytes())
+        text = path.read_bytes()
+        document = json.loads(text.partition(b"\n")[2] if path.name == SHIPPED else text)
     except (FileNotFoundError, NotADirectoryError):
         return {"version": VERSION, "entries": []}, []
     except OSError as error:

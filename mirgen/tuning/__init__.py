@@ -1,1 +1,1 @@
-"""`mirgen tune`: times the candidates of kernels, and the executions of heads."""
+"""`mirgen tune`: times the candidates of kernels, and keeps the fastest right ones."""

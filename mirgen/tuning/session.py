@@ -1,42 +1,46 @@
 """One run of `mirgen tune`: its progress bar, its report, and saving as it goes."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from mirgen.bench.harness import Bench
 from mirgen.errors import DeviceError
 from mirgen.runtime import Family, profile
-from mirgen.runtime.cuda import cupy
+from mirgen.runtime.cuda import cupy, device_info
 from mirgen.testing import Device
-from mirgen.tuning import heads
 from mirgen.tuning.search import Outcome, Tuner, describe
+from mirgen.tuning.stopwatch import Stopwatch
 
 
-def run(geometries: Sequence[Family], shapes: Sequence[tuple[int, int]], path: Path) -> bool:
-    """Tune, and tell whether every kernel had a right candidate."""
-    bench = Bench()
+def run(
+    families: Sequence[Family], path: Path, afterwards: Sequence[Callable[[], profile.Entry]] = ()
+) -> bool:
+    """Tune, and tell whether every kernel had a right candidate.
+
+    Args:
+        afterwards: Each times something that uses the tuned kernels, for the profile to keep.
+    """
+    card = device_info().name
     # This shows now, and not after the first kernel, that the file cannot be written.
     profile.record(path)
-    families = [*geometries, *(family for shape in shapes for family in heads.families(*shape))]
-    print(f"Tuning on {bench.device.name}, into {path}")
+    print(f"Tuning on {card}, into {path}")
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     all_right = True
     try:
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("", total=len(families) + len(shapes))
+            task = bar.add_task("", total=len(families) + len(afterwards))
             finished = 0
 
             def show(kernel: str, done: int, steps: int) -> None:
                 bar.update(task, description=kernel, completed=finished + done / steps)
 
             tuner = Tuner(
-                card=bench.device.name,
+                card=card,
                 make_device=lambda: Device("gpu"),
-                time=bench.time_once,
+                time=Stopwatch(),
                 progress=show,
             )
             for family in families:
@@ -47,11 +51,11 @@ def run(geometries: Sequence[Family], shapes: Sequence[tuple[int, int]], path: P
                     print(report(family, outcome))
                 finished += 1
                 cupy().get_default_memory_pool().free_all_blocks()
-            for shape in shapes:
-                show("the head's executions", 0, 1)
-                profile.record(path, entry := heads.measure(bench, *shape))
+            for measure in afterwards:
+                show("whole calls", 0, 1)
+                profile.record(path, entry := measure())
                 times = ", ".join(f"{name} {time} us" for name, time in entry.microseconds.items())
-                print(f"OutputHead({describe(entry.geometry)}), top 50\n  {times}")
+                print(f"{entry.kernel}({describe(entry.geometry)})\n  {times}")
                 finished += 1
     except MemoryError as error:
         raise DeviceError(f"tuning does not fit in memory: {error}") from None

@@ -10,7 +10,7 @@ QUANTIZE_THREADS = 256
 QUANTIZE_TURNS = 4
 
 
-@family(template="head/block_fp8_linear.cu.j2", trials="mirgen.tuning.head_trials:block_fp8")
+@family(template="head/block_fp8_linear.cu.j2", trials="mirgen.ops.head.trials:block_fp8")
 @attrs.frozen(kw_only=True)
 class BlockFp8Linear(Fp8Head):
     """Quantize a bf16 weight to E4M3 in blocks of 128 columns, and multiply by it.

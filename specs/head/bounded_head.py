@@ -38,9 +38,7 @@ BLOCK_SEEDS = 8
 HEADER_WORDS = 32
 
 
-@family(
-    template="head/bounded_head.cu.j2", internal=True, trials="mirgen.tuning.head_trials:bounded"
-)
+@family(template="head/bounded_head.cu.j2", internal=True, trials="mirgen.ops.head.trials:bounded")
 @attrs.frozen(kw_only=True)
 class BoundedHead(Head):
     """Finds the top k of up to 16 tokens with `encode`, `scan`, `seed`, `sift` and `rank`.
@@ -60,6 +58,19 @@ class BoundedHead(Head):
     _scan_warps: int = tunable(4, 8, 2, 1)
     _batch: int = tunable(12, 8, 6, 4, 2, 16)
     """The 512-byte steps of a tile that a warp loads before it uses any."""
+
+    @property
+    def pass_tokens(self) -> int:
+        return TILE_TOKENS
+
+    @property
+    def rounds(self) -> int:
+        """The rounds of the rotation."""
+        return ROUNDS
+
+    @property
+    def header_words(self) -> int:
+        return HEADER_WORDS
 
     @property
     def padded_rows(self) -> int:

@@ -7,7 +7,7 @@ from mirgen.dsl import Dim, Kernel, Out, bf16, f32, family, kernel
 from ._head import TiledHead
 
 
-@family(template="head/dense_vector.cu.j2", trials="mirgen.tuning.head_trials:dense_vector")
+@family(template="head/dense_vector.cu.j2", trials="mirgen.ops.head.trials:dense_vector")
 @attrs.frozen(kw_only=True)
 class DenseVector(TiledHead):
     """Multiply a bf16 weight by one vector or a few, with f32 sums."""

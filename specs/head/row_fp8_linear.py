@@ -10,7 +10,7 @@ QUANTIZE_THREADS = 128
 
 
 @family(
-    template="head/row_fp8_linear.cu.j2", internal=True, trials="mirgen.tuning.head_trials:row_fp8"
+    template="head/row_fp8_linear.cu.j2", internal=True, trials="mirgen.ops.head.trials:row_fp8"
 )
 @attrs.frozen(kw_only=True)
 class RowFp8Linear(Fp8Head):

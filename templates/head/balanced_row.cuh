@@ -1,44 +1,44 @@
 // A weight row or a token, spread over a block, and the rotation that both go through at 4 bits.
 #pragma once
-#include "block_reduce.cuh"
 #include "head_tile.cuh"
-
-constexpr int ROW_THREADS = row_threads, OWN = (COLUMNS / 8 + ROW_THREADS - 1) / ROW_THREADS;
+#include "mirgen/reduce.cuh"
 
 // Added to every norm, it covers all that f32 loses to underflow.
 constexpr float NORM_FLOOR = 0x1p-50f;
 
-// The first of this thread's i-th eight columns. Past the row's end, its values are zeros.
-__device__ __forceinline__ int own_column(int i) { return 8 * (i * ROW_THREADS + threadIdx.x); }
-
-__device__ __forceinline__ void load_floats(const float* row, int column, float (&values)[8], float otherwise) {
-    using Four = mirgen::Vec<float>;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-        const Four four = column < COLUMNS ? mirgen::load<Four>(row + column + 4 * half)
-                                           : Four{ {otherwise, otherwise, otherwise, otherwise} };
-#pragma unroll
-        for (int j = 0; j < 4; ++j) values[4 * half + j] = four[j];
-    }
-}
-
-struct Row {
+template <int Columns, int Threads, int Rounds>
+struct BalancedRow {
+    static constexpr int OWN = (Columns / 8 + Threads - 1) / Threads;
     float item[OWN][8];
+
+    // The first of this thread's i-th eight columns. Past the row's end, its values are zeros.
+    static __device__ __forceinline__ int own_column(int i) { return 8 * (i * Threads + threadIdx.x); }
+
+    static __device__ __forceinline__ void load_floats(const float* row, int column, float (&values)[8], float otherwise) {
+        using Four = mirgen::Vec<float>;
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const Four four = column < Columns ? mirgen::load<Four>(row + column + 4 * half)
+                                               : Four{ {otherwise, otherwise, otherwise, otherwise} };
+#pragma unroll
+            for (int j = 0; j < 4; ++j) values[4 * half + j] = four[j];
+        }
+    }
 
     // The sum of `term(i, j)` over the row, for every thread.
     template <class Term>
     static __device__ __forceinline__ float sum(Term term) {
         float total = 0.0f;
 #pragma unroll
-        for (int i = 0; i < 8 * OWN; ++i) total += own_column(i / 8) < COLUMNS ? term(i / 8, i % 8) : 0.0f;
-        return block_reduce<ROW_THREADS>(total, [](float a, float b) { return a + b; });
+        for (int i = 0; i < 8 * OWN; ++i) total += own_column(i / 8) < Columns ? term(i / 8, i % 8) : 0.0f;
+        return mirgen::block_reduce<Threads>(total, [](float a, float b) { return a + b; });
     }
 
     __device__ __forceinline__ float largest() const {
         float largest = 0.0f;
 #pragma unroll
         for (int i = 0; i < 8 * OWN; ++i) largest = fmaxf(largest, fabsf(item[i / 8][i % 8]));
-        return block_reduce<ROW_THREADS>(largest, [](float a, float b) { return fmaxf(a, b); });
+        return mirgen::block_reduce<Threads>(largest, [](float a, float b) { return fmaxf(a, b); });
     }
 
     // Each round gathers the columns in a random order, with random signs, and then takes each 64
@@ -47,13 +47,13 @@ struct Row {
         extern __shared__ __align__(16) float staged[];
         using Sources = mirgen::Vec<unsigned short>;
 #pragma unroll
-        for (int round = 0; round < ROUNDS; ++round) {
+        for (int round = 0; round < Rounds; ++round) {
             Sources sources[OWN] = {};
             if (round) __syncthreads();
 #pragma unroll
             for (int i = 0; i < OWN; ++i) {
-                if (own_column(i) >= COLUMNS) continue;
-                sources[i] = mirgen::load<Sources>(rotation + round * COLUMNS + own_column(i));
+                if (own_column(i) >= Columns) continue;
+                sources[i] = mirgen::load<Sources>(rotation + round * Columns + own_column(i));
                 mirgen::store(staged + own_column(i), float4{item[i][0], item[i][1], item[i][2], item[i][3]});
                 mirgen::store(staged + own_column(i) + 4, float4{item[i][4], item[i][5], item[i][6], item[i][7]});
             }
@@ -64,7 +64,7 @@ struct Row {
 #pragma unroll
                 for (int j = 0; j < 8; ++j) {
                     const float factor = sources[i][j] >> 15 ? -0.125f : 0.125f;
-                    v[j] = own_column(i) < COLUMNS ? factor * staged[min(sources[i][j] & 0x7FFF, COLUMNS - 1)] : 0.0f;
+                    v[j] = own_column(i) < Columns ? factor * staged[min(sources[i][j] & 0x7FFF, Columns - 1)] : 0.0f;
                 }
 #pragma unroll
                 for (int step = 1; step < 8; step *= 2) {

@@ -4,8 +4,6 @@
 
 #include "head_tile.cuh"
 
-constexpr int BLOCKS = blocks;
-
 using Codes = mirgen::Vec<__nv_fp8x2_storage_t, 4>;
 
 // The bits of the largest magnitude. They are compared as integers, so a NaN wins and reaches the scale.

@@ -3,9 +3,11 @@
 #include "fp8_codes.cuh"
 
 // One scale for each block of a row if BlockScales, else for each row.
-template <bool BlockScales, bool Residual, bool InputScales>
+template <class Tile, int Batch, bool BlockScales, bool Residual, bool InputScales>
 struct Fp8Product {
-    static constexpr int ROWS = tile_rows;
+    using Head = typename Tile::Shape;
+    using Inputs = typename Tile::Inputs;
+    static constexpr int ROWS = Tile::ROWS, COLUMNS = Head::COLUMNS, BLOCKS = (COLUMNS + 127) / 128;
     using Nibbles = mirgen::Vec<unsigned, 2>;
 
     const unsigned char* weight;
@@ -51,14 +53,14 @@ struct Fp8Product {
     // Adds the products of one block to `sums`.
     template <int Groups, bool Aligned>
     __device__ __forceinline__ void add(
-        Sums<ROWS>& sums, const Piece (&pieces)[ROWS / 8], int block, const Tile<ROWS>& tile, const LaneInputs& x) const {
+        Sums<ROWS>& sums, const Piece (&pieces)[ROWS / 8], int block, const Tile& tile, const Inputs& x) const {
         Sums<ROWS> coarse = {}, fine = {};
 #pragma unroll
         for (int eighth = 0; eighth < 4; ++eighth) {
             const int half = eighth / 2, part = eighth % 2;
             Words v[Groups];
 #pragma unroll
-            for (int g = 0; g < Groups; ++g) v[g] = load_input<Aligned>(x.token[g], column(block, half) + 8 * part);
+            for (int g = 0; g < Groups; ++g) v[g] = load_input<COLUMNS, Aligned>(x.token[g], column(block, half) + 8 * part);
 #pragma unroll
             for (int i = 0; i < ROWS / 8; ++i) {
                 const int r = i / 2, j = i % 2;
@@ -92,20 +94,20 @@ struct Fp8Product {
         }
     }
 
-    // Adds this warp's share of the products to `sums`, loading Batch pieces at a time.
-    template <int Batch, int Groups, bool Aligned>
-    __device__ __forceinline__ void multiply(Sums<ROWS>& sums, const Tile<ROWS>& tile, const LaneInputs& x) const {
+    // Adds this warp's share of the products to `sums`, loading Pieces at a time.
+    template <int Pieces, int Groups, bool Aligned>
+    __device__ __forceinline__ void multiply(Sums<ROWS>& sums, const Tile& tile, const Inputs& x) const {
 #pragma unroll 1
-        for (int turn = 0; turn < TURNS; turn += Batch) {
-            const auto block = [&](int i) -> int { return (turn + i) * WARPS + threadIdx.x / 32; };
-            Piece pieces[Batch][ROWS / 8];
+        for (int turn = 0; turn < Head::TURNS; turn += Pieces) {
+            const auto block = [&](int i) -> int { return (turn + i) * Head::WARPS + threadIdx.x / 32; };
+            Piece pieces[Pieces][ROWS / 8];
 #pragma unroll
-            for (int i = 0; i < Batch; ++i) {
+            for (int i = 0; i < Pieces; ++i) {
 #pragma unroll
                 for (int r = 0; r < ROWS / 8; ++r) pieces[i][r] = load(tile.lane_row(r), block(i));
             }
 #pragma unroll
-            for (int i = 0; i < Batch; ++i) add<Groups, Aligned>(sums, pieces[i], block(i), tile, x);
+            for (int i = 0; i < Pieces; ++i) add<Groups, Aligned>(sums, pieces[i], block(i), tile, x);
         }
     }
 
@@ -113,15 +115,15 @@ struct Fp8Product {
     template <class Logit>
     __device__ __forceinline__ void project(
         const __nv_bfloat16* input, long long stride, long long tokens, const __nv_bfloat16* bias, Logit* output) const {
-        const Tile<ROWS> tile(tokens);
-        const LaneInputs x = tile.lane_inputs(input, stride);
+        const Tile tile(tokens);
+        const Inputs x = tile.lane_inputs(input, stride);
         Sums<ROWS> sums = {};
         if (!x.aligned) {
             multiply<1, 2, false>(sums, tile, x);
         } else if (x.narrow) {
-            multiply<batch, 1, true>(sums, tile, x);
+            multiply<Batch, 1, true>(sums, tile, x);
         } else {
-            multiply<batch, 2, true>(sums, tile, x);
+            multiply<Batch, 2, true>(sums, tile, x);
         }
         tile.finish(sums, [&](long long index, int row, float total) { output[index] = Logit(with_bias(total, bias, row)); });
     }

@@ -17,9 +17,9 @@ __host__ __device__ constexpr int bit_width(long long value) {
 
 // A key orders logits by value, then by lower id. Both sit at its top, so that a selection ends after
 // few bytes. Ids may pass the vocabulary by 4096.
-template <class Logit = float>
-struct Keys {
-    static constexpr int VALUE_BITS = 8 * sizeof(Logit), ID_BITS = bit_width(output_features + 4095);
+template <int Vocabulary, class Logit>
+struct LogitKeys {
+    static constexpr int VALUE_BITS = 8 * sizeof(Logit), ID_BITS = bit_width(Vocabulary + 4095ll);
     static constexpr int ID_SHIFT = 64 - VALUE_BITS - ID_BITS;
     static constexpr unsigned ID_MASK = (1ull << ID_BITS) - 1;
 
@@ -31,11 +31,12 @@ struct Keys {
 };
 
 // Writes the k best of `count` f32 keys, descending. A masked token has the value -inf.
-template <class Id>
+template <int Vocabulary, int Threads, int MaxK, class Id>
 __device__ __forceinline__ void write_top(const Key* keys, int count, unsigned k, float* values, Id* ids) {
-    sort_largest<MAX_K>(keys, count, k, [&](int position, Key key) {
-        const unsigned value = Keys<>::value(key);
-        ids[position] = Keys<>::id(key);
+    using Keys = LogitKeys<Vocabulary, float>;
+    sort_largest<Threads, MaxK>(keys, count, k, [&](int position, Key key) {
+        const unsigned value = Keys::value(key);
+        ids[position] = Keys::id(key);
         values[position] = __uint_as_float(value == MASKED ? 0xFF800000 : value >> 31 ? value & 0x7FFFFFFF : ~value);
     });
 }

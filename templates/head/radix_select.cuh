@@ -1,7 +1,7 @@
 // Finds a block's k largest keys.
 #pragma once
-#include "block_reduce.cuh"
 #include "mirgen/memory.cuh"
+#include "mirgen/reduce.cuh"
 
 using Key = unsigned long long;
 
@@ -78,34 +78,34 @@ __device__ __forceinline__ void select_largest(Key* best, unsigned k, ForEach fo
 
 // Calls `place(position, key)` for each of the k largest of `count` keys, the largest at position 0.
 // The whole block must call it, once.
-template <int MaxK, class Place>
+template <int Threads, int MaxK, class Place>
 __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigned k, Place place) {
     constexpr int FEW = 256;
     __shared__ Key best[MaxK > FEW ? MaxK : FEW];
     Key own[16];
     bool held = false;
     const auto for_each = [&](auto visit) {
-        for (int first = threadIdx.x; first < count; first += 16 * THREADS) {
+        for (int first = threadIdx.x; first < count; first += 16 * Threads) {
             if (!held) {
 #pragma unroll
-                for (int i = 0; i < 16; ++i) own[i] = first + i * THREADS < count ? keys[first + i * THREADS] : 0;
+                for (int i = 0; i < 16; ++i) own[i] = first + i * Threads < count ? keys[first + i * Threads] : 0;
             }
-            held = count <= 16 * THREADS;
+            held = count <= 16 * Threads;
 #pragma unroll
             for (int i = 0; i < 16; ++i) {
-                if (first + i * THREADS < count) visit(own[i]);
+                if (first + i * Threads < count) visit(own[i]);
             }
         }
     };
     if (k == 1) {
         Key largest = 0;
         for_each([&](Key key) { largest = max(largest, key); });
-        largest = block_reduce<THREADS>(largest, [](Key a, Key b) { return max(a, b); });
+        largest = mirgen::block_reduce<Threads>(largest, [](Key a, Key b) { return max(a, b); });
         if (threadIdx.x == 0) place(0, largest);
         return;
     }
     // A few keys are sorted sooner than they are selected.
-    static_assert(THREADS >= FEW);
+    static_assert(Threads >= FEW);
     const int kept = count <= FEW ? count : k;
     if (count > FEW) {
         select_largest(best, k, for_each);
@@ -113,7 +113,7 @@ __device__ __forceinline__ void sort_largest(const Key* keys, int count, unsigne
         best[threadIdx.x] = keys[threadIdx.x];
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < kept; i += THREADS) {
+    for (int i = threadIdx.x; i < kept; i += Threads) {
         const Key key = best[i];
         unsigned position = 0;
 #pragma unroll 16

@@ -118,7 +118,7 @@ def plan(family, kernel, buffers, values):
             dtype = getattr(dtype, "options", [dtype])[0]
             strides = dense_strides(buffer.shape, dtype.itemsize)
             views[name] = View(dtype.name, dtype.itemsize, buffer.shape, strides, HOST)
-    call = Call(kernel._owner, kernel._buffers, views, HOST, Emulator(check_races=True))
+    call = Call(kernel._owner, kernel._by_name, views, HOST, Emulator(check_races=True))
     planned = [values[scalar.name] for scalar in kernel._scalars if scalar.planned]
     return call, kernel._plan(family, call, *planned)
 

@@ -3,7 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from mirgen.testing import assert_close, references
+from mirgen.ops import references
+from mirgen.testing import assert_close
 from tests.kernels.data import BF16, normal
 
 T = np.arange(64)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.ops import Execution, OutputHead, measure_accuracy
-from mirgen.testing import assert_close, references
+from mirgen.ops import Execution, OutputHead, measure_accuracy, references
+from mirgen.ops.head import references as head_references
+from mirgen.testing import assert_close
 from tests.head import real_heads
 from tests.head.common import COLUMNS, ROWS, both_bounded
 from tests.kernels.data import normal
@@ -17,7 +18,7 @@ def test_the_figures_are_those_of_each_execution_s_model(device, random):
     assert [row.execution for row in rows] == list(Execution)
     exact = references.product(x, weight)[0]
     for row in rows:
-        logits = references.head_logits(x, weight, row.execution)[0]
+        logits = head_references.head_logits(x, weight, row.execution)[0]
         errors = logits - exact
         expected = [np.sqrt(np.mean(errors**2)), abs(errors).max()]
         assert_close([row.rms_error, row.max_error], expected, atol=1e-4)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.ops import OutputHead
-from mirgen.testing import assert_same_bits, references
+from mirgen.ops import OutputHead, references
+from mirgen.testing import assert_same_bits
 from tests.head.common import COLUMNS, ROWS, both_bounded
 from tests.kernels.data import BF16, normal
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.ops import OutputHead
-from mirgen.testing import assert_same_bits, references
+from mirgen.ops import OutputHead, references
+from mirgen.testing import assert_same_bits
 from mirgen_kernels._sampler import Sampler
 from tests.head.common import COLUMNS, ROWS, every_execution
 from tests.kernels.data import BF16, normal

@@ -8,7 +8,8 @@ import safetensors.numpy
 
 import mirgen
 from mirgen.ops import OutputHead
-from mirgen.testing import assert_close, assert_same_bits, references
+from mirgen.ops.head import references as head_references
+from mirgen.testing import assert_close, assert_same_bits
 from tests.head.common import COLUMNS, ROWS, both_bounded, every_execution
 from tests.kernels.data import BF16, normal
 
@@ -48,7 +49,7 @@ def test_a_released_format_opens(device, random, path):
     weight, x = fixed_weight(), normal(random, (2, COLUMNS))
     head = OutputHead.load(path, device.array(weight))
     assert path.stem.endswith(head.execution)
-    logits, terms = references.head_logits(x, weight, head.execution)
+    logits, terms = head_references.head_logits(x, weight, head.execution)
     assert_close(head.top_k(device.array(x), 2)[0], -np.sort(-logits)[:, :2], terms=terms.max())
 
 

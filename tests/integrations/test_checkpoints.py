@@ -6,7 +6,8 @@ from safetensors.numpy import save_file
 
 import mirgen
 from mirgen.integrations.checkpoints import Checkpoint
-from mirgen.testing import assert_same_bits, references
+from mirgen.ops import references
+from mirgen.testing import assert_same_bits
 from tests.head.common import COLUMNS, ROWS
 from tests.head.real_heads import MODELS
 from tests.kernels.data import BF16, normal

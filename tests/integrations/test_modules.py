@@ -5,8 +5,8 @@ import importlib.util
 import pytest
 
 import mirgen
-from mirgen.ops import ClampedSilu, Moe, OutputHead
-from mirgen.testing import assert_same_bits, references
+from mirgen.ops import ClampedSilu, Moe, OutputHead, references
+from mirgen.testing import assert_same_bits
 from mirgen.testing.compare import to_numpy
 from tests.head.common import COLUMNS, ROWS
 from tests.integrations.models import assert_current

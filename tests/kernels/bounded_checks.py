@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from mirgen.ops import references
+from mirgen.ops.head import bounded_model
 from mirgen.ops.head.bounded import WORST_CASE, random_rotation
-from mirgen.testing import assert_close, bounded_model, references
+from mirgen.testing import assert_close
 from tests.kernels.data import head_weight, normal
 
 TOKENS = 11
@@ -17,7 +19,7 @@ class Chain:
         self.weight, self.x = head_weight(family, random), normal(random, (TOKENS, columns))
         self.bias = normal(random, family.output_features, scale=30)
         self.balance = random.uniform(0.5, 2, (2, columns)).astype(np.float32)
-        self.rounds = random_rotation(columns, 0) if family.bits == 4 else np.empty((0, 0))
+        self.rounds = random_rotation(family, 0) if family.bits == 4 else np.empty((0, 0))
         rotation = device.array(self.rounds) if family.bits == 4 else None
         self.exact, balance = device.array(self.weight), device.array(self.balance)
         self.input = device.array(self.x, offset=offset)

@@ -8,8 +8,9 @@ import functools
 
 import numpy as np
 
+from mirgen.ops import references
 from mirgen.runtime.device.libraries import numpy_dtype
-from mirgen.testing import assert_same_bits, references
+from mirgen.testing import assert_same_bits
 from tests.kernels import bounded_checks, head_checks, moe_checks
 from tests.kernels.data import BF16, normal
 

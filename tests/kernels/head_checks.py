@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from mirgen.testing import assert_close, assert_same_bits, references
+from mirgen.ops import references
+from mirgen.ops.head import references as head_references
+from mirgen.testing import assert_close, assert_same_bits
 from tests.kernels.data import BF16, head_weight, normal
 
 
@@ -25,7 +27,7 @@ def quantize(device, family, random, offset=0):
     codes = device.poisoned(source.shape, "u8")
     scales = device.poisoned((len(source), family.blocks), "f32", offset=offset)
     family.quantize(device.array(source), codes, scales)
-    expected_codes, expected_scales = references.quantize_fp8(source)
+    expected_codes, expected_scales = head_references.quantize_fp8(source)
     assert_same_bits(codes, expected_codes)
     assert_same_bits(scales, expected_scales)
 
@@ -47,7 +49,7 @@ def project(device, family, random, output="bf16", offset=0, tokens=11):
     logits = device.poisoned((tokens, rows), output, offset=offset)
     given = device.array(bias, offset=offset) if offset else None
     family.project(device.array(x, offset=offset), *map(device.array, held), logits, given)
-    check_product(logits, x, references.dequantize_fp8(*held), bias)
+    check_product(logits, x, head_references.dequantize_fp8(*held), bias)
 
 
 def some_rows(family):
@@ -58,7 +60,7 @@ def some_rows(family):
 def quantize_rows(device, family, random, offset=0):
     source, picked = head_weight(family, random), some_rows(family)
     source[0] = 0
-    expected = references.quantize_rows(source[picked], family.has_residual)
+    expected = head_references.quantize_rows(source[picked], family.has_residual)
     outputs = {
         name: device.poisoned((len(source), *part.shape[1:]), part.dtype)
         for name, part in expected.items()
@@ -72,7 +74,7 @@ def round_input(device, family, random, offset=0):
     x = normal(random, (3, family.input_features), scale=[[0], [1e-30], [50]])
     levels, scales = device.poisoned(x.shape, "bf16"), device.poisoned((3, family.blocks), "f32")
     family.round_input(device.array(x, offset=offset), levels, scales)
-    codes, expected_scales = references.quantize_fp8(x)
+    codes, expected_scales = head_references.quantize_fp8(x)
     assert_same_bits(levels, references.e4m3(codes).astype(BF16))
     assert_same_bits(scales, expected_scales)
 
@@ -83,7 +85,7 @@ def project_rows(device, family, random, output="bf16", offset=0, tokens=11):
     if family.has_residual:
         held["residual"] = random.integers(0, 256, (rows, columns // 2), np.uint8)
         held["residual_scales"] = random_scales(random, rows, family.blocks)
-    model = references.dequantize_rows(**{name: part[picked] for name, part in held.items()})
+    model = head_references.dequantize_rows(**{name: part[picked] for name, part in held.items()})
     x = stands_for = normal(random, (tokens, columns))
     if family.rounds_input:
         held["input_scales"] = random_scales(random, tokens, family.blocks)
@@ -115,7 +117,7 @@ def refine(device, family, random, logits="bf16", offset=0):
     workspace = collected(device, family, after, family.refined, True)
     family.refine(device.array(x, offset=offset), device.array(weight), after, workspace)
     for token, row in enumerate(device.numpy(after)):
-        best = references.shortlist(before[token])
+        best = head_references.shortlist(before[token])
         expected, terms = references.product(x[token], weight[best])
         assert_close(row[best], expected, terms=terms)
         assert_same_bits(np.delete(row, best), np.delete(before[token], best))
@@ -129,7 +131,7 @@ def rescore(device, family, random, offset=0):
     family.rescore(device.array(x, offset=offset), device.array(weight), keys, exact)
     for token, found in enumerate(zip(*ranked(device, family, exact, 2, k, count), strict=True)):
         values, ids = found
-        assert sorted(ids) == sorted(references.shortlist(coarse[token]))
+        assert sorted(ids) == sorted(head_references.shortlist(coarse[token]))
         assert (np.diff(values) <= 0).all()
         expected, terms = references.product(x[token], weight[ids])
         assert_close(values, expected, terms=terms)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from mirgen.ops.moe import references as moe_references
+from mirgen.ops.references import bf16
 from mirgen.runtime.device.libraries import numpy_dtype
-from mirgen.testing import assert_close, references
-from mirgen.testing.references import bf16
+from mirgen.testing import assert_close
 from tests.kernels.data import normal
 
 
@@ -51,7 +52,7 @@ class Layer:
 
     def _rounded(self, x, ids, weight, bias):
         """The lowest and the highest bf16 that an f32 sum may round to. Mostly they are one."""
-        sums, terms = references.expert_products(x, ids.ravel(), weight, bias)
+        sums, terms = moe_references.expert_products(x, ids.ravel(), weight, bias)
         return [bf16(sums + side * 2.0**-20 * terms).reshape(*ids.shape, -1) for side in (-1, 1)]
 
     def gated(self, x, ids):
@@ -60,7 +61,7 @@ class Layer:
         gates = self._rounded(slots, ids, self.gate, self.biases[0] if f.gate_bias else None)
         ups = self._rounded(slots, ids, self.up, self.biases[1] if f.up_bias else None)
         options = f.activation, f.alpha, f.limit, f.up_shift
-        corners = np.array([references.activate(g, u, *options) for g in gates for u in ups])
+        corners = np.array([moe_references.activate(g, u, *options) for g in gates for u in ups])
         return corners[0] * self.exists(ids)[..., None], np.ptp(corners, axis=0) + 1e-12
 
     def projected(self, inner, ids):

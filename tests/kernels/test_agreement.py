@@ -2,7 +2,9 @@
 
 import pytest
 
-from mirgen.testing import Device, assert_close, assert_same_bits, references
+from mirgen.ops import references
+from mirgen.ops.head import references as head_references
+from mirgen.testing import Device, assert_close, assert_same_bits
 from mirgen_kernels import AffineEmbedding, BlockFp8Linear, DenseCast, DenseVector
 from tests.kernels import checks
 from tests.kernels.data import head_weight, normal
@@ -41,6 +43,6 @@ def test_sums_agree_within_rounding(random):
     dense, linear = DenseVector.examples()["wide"], BlockFp8Linear.examples()["wide"]
     for family, kernel in ((dense, dense.execute), (linear, linear.project)):
         weight, x = head_weight(family, random), normal(random, (3, family.input_features))
-        weights = references.quantize_fp8(weight) if family is linear else [weight]
+        weights = head_references.quantize_fp8(weight) if family is linear else [weight]
         results = on_both(kernel, x, *weights, normal(random, (3, 35), "f32"))
         assert_close(*results, terms=references.product(x, weight)[1])

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.testing import assert_same_bits, references
+from mirgen.ops import references
+from mirgen.testing import assert_same_bits
 from mirgen_kernels import AffineEmbedding
 from tests.kernels import checks, real_tables
 from tests.kernels.data import BF16

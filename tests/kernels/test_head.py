@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.testing import assert_close, assert_same_bits, references
+from mirgen.ops import references
+from mirgen.ops.head import references as head_references
+from mirgen.testing import assert_close, assert_same_bits
 from mirgen_kernels import BlockFp8Linear, DenseVector
 from mirgen_kernels._row_fp8_linear import RowFp8Linear
 from tests.kernels import head_checks
@@ -75,8 +77,8 @@ def test_quantize_rows_at_the_edges(device):
     source = edge_weight(family.input_features)
     codes, scales = map(device.numpy, family.quantize(device.array(source))[:2])
     assert not codes[0].any() and codes[1, :2].tolist() == codes[4, :2].tolist() == [0x7E, 0xFE]
-    assert np.isfinite(references.dequantize_rows(codes, scales)).all()
-    assert_same_bits(codes, references.quantize_rows(source, has_residual=False)["weight"])
+    assert np.isfinite(head_references.dequantize_rows(codes, scales)).all()
+    assert_same_bits(codes, head_references.quantize_rows(source, has_residual=False)["weight"])
 
 
 def test_quantize_at_the_edges(device):
@@ -85,8 +87,8 @@ def test_quantize_at_the_edges(device):
     assert not codes[0].any() and (scales[0] == 1).all()
     assert codes[1, :2].tolist() == codes[2, :2].tolist() == [0x7E, 0xFE]
     assert codes[4, :4].tolist() == [0x7E, 0xFE, 0x01, 0x00]
-    assert np.isfinite(references.dequantize_fp8(codes, scales)).all()
-    for actual, expected in zip((codes, scales), references.quantize_fp8(source), strict=True):
+    assert np.isfinite(head_references.dequantize_fp8(codes, scales)).all()
+    for actual, expected in zip((codes, scales), head_references.quantize_fp8(source), strict=True):
         assert_same_bits(actual, expected)
 
 

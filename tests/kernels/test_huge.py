@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from mirgen.ops import Moe, OutputHead
-from mirgen.testing import assert_close, assert_same_bits, references
+from mirgen.ops import Moe, OutputHead, references
+from mirgen.testing import assert_close, assert_same_bits
 from mirgen_kernels import AffineEmbedding, DenseCast
 from tests.kernels.data import BF16, normal
 

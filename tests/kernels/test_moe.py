@@ -6,11 +6,13 @@ import pytest
 
 import mirgen
 from mirgen.emulator.program import Emulator
-from mirgen.ops import ClampedSilu, Moe, moe_chain
+from mirgen.ops import ClampedSilu, Moe
+from mirgen.ops.moe import layer as moe_layer
+from mirgen.ops.moe import references as moe_references
+from mirgen.ops.references import bf16
 from mirgen.runtime.call.shapes import Call
 from mirgen.runtime.device.arrays import HOST, View, dense_strides
-from mirgen.testing import assert_close, assert_same_bits, references
-from mirgen.testing.references import bf16
+from mirgen.testing import assert_close, assert_same_bits
 from mirgen_kernels import SelectedDenseMoe
 from tests.kernels.data import BF16, normal
 from tests.kernels.moe_checks import Layer, routes
@@ -27,7 +29,7 @@ def launch_of(name, hidden, **options):
     shape = {"gated": (7, hidden), "finalize": (7, 3, hidden)}.get(name, (7, 3, 100))
     first = kernel._buffers[0]
     views = {first.name: View(first.dtypes[0], 2, shape, dense_strides(shape, 2), HOST)}
-    call = Call(name, kernel._buffers, views, HOST, Emulator(check_races=True))
+    call = Call(name, kernel._by_name, views, HOST, Emulator(check_races=True))
     call.expect = lambda *arguments, **keywords: None
     launch = kernel._plan(family, call)
     return launch.grid, launch.block, launch.shared
@@ -93,9 +95,9 @@ def check(layer, output, x, ids, routing):
     # An inner activation near a rounding boundary may go either way, and carries that along.
     doubt = slack + 2.0**-20 * abs(inner)
     doubt = bf16(inner + doubt) - bf16(inner - doubt)
-    moved = references.expert_products(doubt.reshape(ids.size, -1), ids.ravel(), layer.down, None)[
-        1
-    ]
+    moved = moe_references.expert_products(
+        doubt.reshape(ids.size, -1), ids.ravel(), layer.down, None
+    )[1]
     moved = moved.reshape(projected.shape)
     rounding += moved + (moved > 0) * 2.0**-7 * abs(projected)
     expected, tolerances = layer.combined(projected, rounding, ids, routing)
@@ -129,8 +131,7 @@ def test_every_layout(device, random, layout, transposed, activation, hidden, in
 @pytest.mark.parametrize(("tokens", "batch_slots"), [(1, 1), (9, 16), (60, 64), (200, 128)])
 def test_every_batch_size(device, random, tokens, batch_slots):
     layer, moe = make(device, random)
-    (chain,) = moe_chain.plan_chain(layer.family, tokens)
-    assert chain._tuned[0].batch_slots == batch_slots
+    assert moe._layer.dry_run("", tokens, 2).families[0].batch_slots == batch_slots
     run(device, random, layer, moe, tokens)
 
 
@@ -154,9 +155,9 @@ def test_a_token_has_the_same_bits_alone_and_in_a_strided_batch(device, random):
 
 @pytest.mark.parametrize("sizes", [(72, 40), (37, 22)], ids=["tuned", "general"])
 def test_a_long_batch_goes_in_chunks(device, random, monkeypatch, sizes):
-    monkeypatch.setattr(moe_chain, "_MAX_SLOTS", 20)
+    monkeypatch.setattr(moe_layer, "_MAX_SLOTS", 20)
     layer, moe = make(device, random, *sizes)
-    assert [chain.tokens for chain in moe_chain.plan_chain(layer.family, 25)] == [9, 9, 7]
+    assert moe.workspace_elements(25, 2) == moe.workspace_elements(10, 2)
     run(device, random, layer, moe, 25)
 
 

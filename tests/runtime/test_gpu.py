@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.ops import Moe, OutputHead
-from mirgen.testing import assert_close, assert_same_bits, references
+from mirgen.ops import Moe, OutputHead, references
+from mirgen.testing import assert_close, assert_same_bits
 from mirgen_kernels import DenseCast, DenseVector
 from tests.kernels.data import BF16, normal
 from tests.projects import python

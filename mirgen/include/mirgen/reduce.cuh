@@ -29,13 +29,14 @@ __device__ __forceinline__ T warp_sum(T value) {
     return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
 }
 
-// Gives every thread the block's result. The whole block must call it, and may have any shape.
-template <class T, class Combine>
+// Gives every thread the block's result. The whole block must call it, and may have any shape. One
+// that gives its Threads, which must all be along x, saves some instructions.
+template <int Threads, class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine) {
-    __shared__ T shares[32];
-    const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
-    const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-    if ((thread | 31) < threads) {
+    __shared__ T shares[Threads ? (Threads + 31) / 32 : 32];
+    const unsigned threads = Threads ? Threads : blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = Threads ? threadIdx.x : threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((Threads && Threads % 32 == 0) || (thread | 31) < threads) {
         value = warp_reduce(value, combine);
     } else {
         // The last warp lacks some lanes, and only its first gets the whole result.
@@ -51,6 +52,11 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     value = shares[0];
     for (unsigned warp = 1; 32 * warp < threads; ++warp) value = combine(value, shares[warp]);
     return value;
+}
+
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    return block_reduce<0>(value, combine);
 }
 
 template <class T>

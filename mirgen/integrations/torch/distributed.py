@@ -11,7 +11,7 @@ from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.experts import Experts
 from mirgen.integrations.torch.head import Head
 from mirgen.integrations.torch.tensors import broadcast_mask, check_k
-from mirgen.ops.head.calls import MAX_K
+from mirgen.ops.head.checks import MAX_K
 
 
 class _Sharded(torch.nn.Module):

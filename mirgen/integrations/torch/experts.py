@@ -7,9 +7,8 @@ import torch
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, check_features, check_tensor, realign
-from mirgen.ops.moe_layer import ClampedSilu, Layer, activation_fields
+from mirgen.ops.moe.layer import ClampedSilu, Layer, Weights, activation_fields, layer_for
 from mirgen.runtime.call import scalars
-from mirgen_kernels import GateUpLayout
 
 Fused = Literal["fused_contiguous", "fused_interleaved"]
 
@@ -31,20 +30,24 @@ def _run(
 ) -> torch.Tensor:
     if not x.numel():
         return x.new_empty(x.shape)
-    held = {"down": down, "gate_up": gate_up}
-    if gate_up_bias is not None:
-        held["gate_up_bias"] = gate_up_bias
-    if down_bias is not None:
-        held["down_bias"] = down_bias
+    weights = Weights(down, gate_up, None, gate_up_bias, None, down_bias)
     realign(gate_up)
     realign(down)
-    key = down.shape, layout, transposed, activation, *clamp, *held
+    key = (
+        down.shape,
+        layout,
+        transposed,
+        activation,
+        *clamp,
+        gate_up_bias is None,
+        down_bias is None,
+    )
     if not (layer := _LAYERS.get(key)):
         function = ClampedSilu(*clamp) if clamp else activation
-        layer = _LAYERS[key] = Layer(held, GateUpLayout(layout), transposed, function)
+        layer = _LAYERS[key] = layer_for(weights, layout, transposed, function)
     if x.dim() != 2:
         ids, routing = as_rows(ids), as_rows(routing)
-    output = layer.run(held, [as_rows(x), ids.contiguous(), routing.contiguous(), None, None], None)
+    output = layer.run(as_rows(x), ids.contiguous(), routing.contiguous(), None, *weights)
     return output if x.dim() == 2 else output.view(x.shape)
 
 

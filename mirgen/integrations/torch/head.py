@@ -18,7 +18,7 @@ from mirgen.integrations.torch.tensors import broadcast_mask, check_features, ch
 from mirgen.integrations.torch.watching import Writes
 from mirgen.ops import Execution, HeadPlan, Policy
 from mirgen.ops.head.bounded import Bounded
-from mirgen.ops.head.calls import MAX_K, positive
+from mirgen.ops.head.checks import MAX_K, positive
 from mirgen.ops.head.execution import ExecutionName
 from mirgen.ops.head.planner import check_policy
 from mirgen.runtime.call import scalars

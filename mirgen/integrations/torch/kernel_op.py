@@ -13,7 +13,7 @@ from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.library import define
 from mirgen.runtime import Buffer, Call, Family, Kernel, cuda
 from mirgen.runtime.call import scalars
-from mirgen.runtime.call.checker import common_device
+from mirgen.runtime.call.site import common_device
 from mirgen.runtime.device.arrays import HOST
 from mirgen.runtime.device.backend import Backend
 from mirgen.runtime.device.libraries import tensor_view
@@ -157,7 +157,7 @@ class KernelOp:
                 plain = isinstance(value, int | float)
                 convert = scalars.converter(owner, scalar.name, scalar.kind)
                 planned.append(convert(value) if plain else value)
-        call = Call(owner, kernel._buffers, views, device, backend)
+        call = Call(owner, kernel._by_name, views, device, backend)
         kernel._plan(kernel._family, call, *planned)
         return call
 

@@ -12,8 +12,8 @@ from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, realign
 from mirgen.integrations.torch.watching import Steps, Writes, memory_of, stamp_of, watch_steps
 from mirgen.ops import OutputHead
-from mirgen.ops.head.calls import place_of
 from mirgen.ops.head.survey import fingerprint
+from mirgen.runtime.device.place import place_of
 from mirgen.runtime.jit import cache
 
 _NUMBERS = itertools.count()

@@ -9,7 +9,7 @@ import torch
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.kernel_op import custom_op
 from mirgen.integrations.torch.tensors import broadcast
-from mirgen.ops.head.calls import sampler_for
+from mirgen.ops.head.checks import sampler_for
 
 
 class Sampling:

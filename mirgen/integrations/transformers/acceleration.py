@@ -13,8 +13,8 @@ from mirgen.integrations.torch.tensors import realign
 from mirgen.integrations.transformers import experts, generation, settings
 from mirgen.integrations.transformers.probe import CALIBRATION_SHAPE, probe
 from mirgen.ops import Execution, Policy
-from mirgen.ops.head.calls import place_of
 from mirgen.ops.head.planner import check_policy, plan_for
+from mirgen.runtime.device.place import place_of
 
 
 @attrs.frozen

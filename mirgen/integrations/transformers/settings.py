@@ -15,7 +15,7 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from mirgen.ops.head.calls import MAX_K
+from mirgen.ops.head.checks import MAX_K
 
 # In this order, each at most once.
 _ALLOWED = (TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper)

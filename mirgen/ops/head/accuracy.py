@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 from mirgen.errors import ArgumentError
-from mirgen.ops.common import refusing_as, token_rows
-from mirgen.ops.head.calls import check_weight
+from mirgen.ops.common import refusing_as
+from mirgen.ops.head.checks import check_weight
 from mirgen.ops.head.engines import BOUNDED, misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
 from mirgen.ops.head.output_head import OutputHead
@@ -80,8 +80,7 @@ def _compare(
     same: dict[int, list[bool]] = {1: [], k: []}
     recomputed: dict[int, list[int]] = {1: [], k: []}
     for first in range(0, len(states), _STEP_TOKENS):
-        tokens = min(_STEP_TOKENS, len(states) - first)
-        (x,) = token_rows([states], len(states), first, tokens)
+        tokens = len(x := states[first : first + _STEP_TOKENS])
         output = place.empty((tokens, head.output_features), "f32")
         wanted, got = (place.download(each.logits(x, output)) for each in (exact, head))
         finite = np.isfinite(wanted)

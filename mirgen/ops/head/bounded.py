@@ -14,7 +14,6 @@ from mirgen_kernels._bounded_head import BoundedHead
 # The Cauchy-Schwarz inequality, with room for the rounding of the norms.
 WORST_CASE = 1 + 2**-10
 
-_ROUNDS = 3
 _SCALE_RANGE = 2.0**10
 # A column that was quiet during calibration may not stay so.
 _QUIETEST_INPUT = 0.05
@@ -23,12 +22,10 @@ _QUIETEST_INPUT = 0.05
 class Bounded(Engine):
     """Its logits are exact, and its top k comes from `BoundedHead`."""
 
-    pass_tokens = 16
-
     def __init__(self, columns: int, rows: int, *, bits: Literal[4, 8]) -> None:
         super().__init__(columns, rows)
         self._kernels = kernels = BoundedHead(**self.shape, bits=bits)
-        self._spread = WORST_CASE
+        self._spread, self.pass_tokens = WORST_CASE, kernels.pass_tokens
         self.layout = {
             "codes": ((kernels.padded_rows * kernels.code_bytes,), "u8"),
             "row_facts": ((kernels.padded_rows, 3), "f32"),
@@ -36,7 +33,7 @@ class Bounded(Engine):
             "input_sizes": ((columns,), "f32"),
         }
         if bits == 4:
-            self.layout["rotation"] = (_ROUNDS, columns), "u16"
+            self.layout["rotation"] = (kernels.rounds, columns), "u16"
 
     def allow(self, sigmas: float) -> None:
         """Set how many standard deviations the statistical bound spans."""
@@ -48,7 +45,7 @@ class Bounded(Engine):
         sizes = np.ones(self.columns) if calibration is None else calibration.root_mean_square
         place.upload(self.arrays["input_sizes"], sizes.astype(np.float32))
         if "rotation" in self.arrays:
-            place.upload(self.arrays["rotation"], random_rotation(self.columns, seed))
+            place.upload(self.arrays["rotation"], random_rotation(self._kernels, seed))
 
     def prepare(self, weight: Any, survey: Survey, place: Place) -> None:
         held = self.arrays
@@ -63,24 +60,21 @@ class Bounded(Engine):
             stream=place.stream,
         )
 
-    def top_k_words(self, tokens: int, k: int) -> int:
-        return tokens * self._kernels.record_words
-
     def top_k(self, work: Work, k: int, mask: Any, values: Any, ids: Any, recomputed: Any) -> None:
-        tokens, x, weight, bias, records, stream = work
-        kernels, held, rotation = self._kernels, self.arrays, self.arrays.get("rotation")
-        kernels.encode(x, held["balance"], records, rotation, spread=self._spread, stream=stream)
-        codes, facts = held["codes"], held["row_facts"]
-        kernels.scan(codes, facts, records, bias, mask, tokens=tokens, stream=stream)
-        kernels.seed(x, weight, records, bias, k=k, stream=stream)
-        kernels.sift(x, weight, records, bias, k=k, stream=stream)
-        kernels.rank(records, values, ids, recomputed, tokens=tokens, k=k, stream=stream)
+        x, weight, bias, scratch = work
+        kernels, held, tokens = self._kernels, self.arrays, len(x)
+        records = scratch("records", (tokens * kernels.record_words,), "u32")
+        kernels.encode(x, held["balance"], records, held.get("rotation"), spread=self._spread)
+        kernels.scan(held["codes"], held["row_facts"], records, bias, mask, tokens=tokens)
+        kernels.seed(x, weight, records, bias, k=k)
+        kernels.sift(x, weight, records, bias, k=k)
+        kernels.rank(records, values, ids, recomputed, tokens=tokens, k=k)
 
 
-def random_rotation(columns: int, seed: int) -> npt.NDArray[np.uint16]:
+def random_rotation(kernels: BoundedHead, seed: int) -> npt.NDArray[np.uint16]:
     """Return, for each round, a random order of the columns, with a random sign in bit 15."""
     random = np.random.default_rng(seed)
-    orders = np.stack([random.permutation(columns) for _ in range(_ROUNDS)])
+    orders = np.stack([random.permutation(kernels.input_features) for _ in range(kernels.rounds)])
     return np.asarray(orders | random.integers(0, 2, orders.shape) << 15, np.uint16)
 
 

@@ -1,95 +1,108 @@
-"""The arguments of an output head's calls, and their checks."""
+"""An output head's calls, as the functions of programs."""
 
-import math
+import sys
 from typing import Any
 
 import attrs
 
+from mirgen import expect
 from mirgen.errors import ArgumentError
+from mirgen.ops.common import Batch
 from mirgen.ops.head.bounded import Bounded
-from mirgen.ops.head.engine import Engine, aligned
-from mirgen.runtime import Buffer, Call, Scalar
+from mirgen.ops.head.checks import MAX_K
+from mirgen.ops.head.engine import Engine, Work
 from mirgen.runtime.call import scalars
-from mirgen.runtime.call.checker import Checker
-from mirgen.runtime.device import libraries
-from mirgen.runtime.device.place import Place, backend_for
+from mirgen.runtime.call.shapes import broken_rule
 from mirgen_kernels._sampler import Sampler
 
-MAX_K = 1024
 
-_WEIGHT = Buffer("weight", "in", ("bf16",), ("output_features", "input_features"), align=16)
-_BIAS = Buffer("bias", "in", ("bf16",), ("output_features",), optional=True)
-_X = Buffer("x", "in", ("bf16",), ("tokens", "input_features"), strided=1)
-_MASK = Buffer("mask", "in", ("bool",), ("tokens", "output_features"), strided=1, optional=True)
+@attrs.frozen(eq=False)
+class Calls:
+    """Each takes the weight and the bias last, and otherwise what `OutputHead`'s method does."""
 
-# Each call has these first. The weight is there for its device, and so that nothing overlaps it.
-_COMMON = (
-    _X,
-    attrs.evolve(_WEIGHT, dtypes=("bf16", "u8")),
-    _BIAS,
-    Buffer("workspace", "workspace", ("u32",), ("",), align=16, at_least=True),
-)
-_LOGITS = (Buffer("output", "out", ("bf16", "f32"), ("tokens", "output_features")),)
-_TOP_K = (
-    _MASK,
-    Buffer("values", "out", ("f32",), ("tokens", "k")),
-    Buffer("ids", "out", ("i64", "i32", "u32"), ("tokens", "k")),
-    Buffer("recomputed", "out", ("i32",), ("tokens",), optional=True),
-)
-_SAMPLE = (
-    _MASK,
-    Buffer("output", "out", ("i64", "i32"), ("tokens",)),
-    Buffer("temperature", "in", ("f32",), ("tokens",), optional=True),
-    Buffer("top_p", "in", ("f32",), ("tokens",), optional=True),
-    Buffer("generator", "inout", ("i64", "u64"), ("",), optional=True),
-)
+    engine: Engine
+    sampler: Sampler
+
+    def logits(self, x: Any, output: Any, weight: Any, bias: Any) -> Any:
+        batch, work = self._start(x, weight, bias)
+        rows = batch.output("output", output, "bf16|f32", output_features=self.engine.rows)
+        self.engine.logits(work, rows)
+        return batch.results[0]
+
+    def top_k(
+        self, x: Any, k: Any, values: Any, ids: Any, mask: Any, recomputed: Any, *held: Any
+    ) -> Any:
+        owner, engine = "OutputHead.top_k", self.engine
+        k, most = int(scalars.converter(owner, "k", "dim")(k)), engine.shortlist.max_k
+        if k > most:
+            rule = f"k is at most {MAX_K}, and the vocabulary size."
+            raise broken_rule(owner, rule, f"k <= {most}", {"k": k})
+        if recomputed is not None and not isinstance(engine, Bounded):
+            raise ArgumentError(
+                f"{owner}: recomputed must be omitted: it is used only when the execution is "
+                "bounded"
+            )
+        batch, work = self._start(x, *held)
+        arrays = (
+            batch.optional("mask", mask, "bool", 1, output_features=engine.rows),
+            batch.output("values", values, "f32", k=k),
+            batch.output("ids", ids, "i64|i32|u32", k=k),
+            batch.optional("recomputed", recomputed, "i32"),
+        )
+        for rows, *rest in batch.passes(engine.pass_tokens, *arrays):
+            engine.top_k(work._replace(x=rows), k, *rest)
+        return tuple(batch.results)
+
+    def sample(
+        self,
+        x: Any,
+        output: Any,
+        temperature: Any,
+        top_k: Any,
+        top_p: Any,
+        generator: Any,
+        mask: Any,
+        *held: Any,
+    ) -> Any:
+        owner, engine, most = "OutputHead.sample", self.engine, sys.float_info.max
+        heat, heats = _number_or_array("temperature", temperature, most, "finite and not negative")
+        share, shares = _number_or_array("top_p", top_p, 1, "from 0 to 1")
+        if (top_k := scalars.converter(owner, "top_k", "dim")(top_k)) > MAX_K:
+            rule = f"top_k is at most {MAX_K}."
+            raise broken_rule(owner, rule, f"top_k <= {MAX_K}", {"top_k": top_k})
+        k = 1 if heat == 0 else min(int(top_k), engine.rows)
+        batch, work = self._start(x, *held)
+        arrays = (
+            batch.optional("mask", mask, "bool", 1, output_features=engine.rows),
+            batch.output("output", output, "i64|i32"),
+            batch.optional("temperature", heats, "f32"),
+            batch.optional("top_p", shares, "f32"),
+        )
+        if generator is not None:
+            generator = expect("generator", generator, "i64|u64", {"": 2})
+        elif heat != 0:
+            raise ArgumentError(
+                f"{owner}: generator (i64|u64[2]) must be given when temperature is not 0"
+            )
+        for rows, allowed, drawn, *by_row in batch.passes(engine.pass_tokens, *arrays):
+            values = batch.scratch("values", (len(rows), k), "f32")
+            ids = batch.scratch("ids", (len(rows), k), "u32")
+            engine.top_k(work._replace(x=rows), k, allowed, values, ids, None)
+            self.sampler.execute(
+                values, ids, drawn, generator, *by_row, temperature=heat, top_p=share
+            )
+        return batch.results[0]
+
+    def _start(self, x: Any, weight: Any, bias: Any) -> tuple[Batch, Work]:
+        """The weight may be unused: it is here for its device, and so that nothing overlaps it."""
+        features = {"input_features": self.engine.columns}
+        batch, rows = Batch("x", x, "bf16", features), {"output_features": self.engine.rows}
+        weight = expect("weight", weight, "bf16|u8", rows | features)
+        bias = None if bias is None else expect("bias", bias, "bf16", rows)
+        return batch, Work(batch.x, weight, bias, batch.scratch)
 
 
-def check_weight(
-    owner: str, weight: Any, bias: Any, states: Any = None, name: str = "calibration"
-) -> tuple[int, int, Place]:
-    """Check a weight, its bias and some hidden states. Return its columns, rows and place."""
-
-    def describe(call: Call) -> tuple[int, int]:
-        rows = call.infer("output_features", "weight", 0, (None, None))
-        columns = call.infer("input_features", "weight", 1, (None, None))
-        call.expect("weight", (rows, columns))
-        call.expect("bias", (rows,))
-        if states is not None:
-            call.expect(name, (call.infer("tokens", name, 0, (None, columns)), columns))
-        return columns, rows
-
-    checker = Checker(
-        owner, [_WEIGHT, _BIAS, attrs.evolve(_X, name=name, optional=True)], (), describe
-    )
-    columns, rows = checker.check([weight, bias, states], (), None).plan.work
-    return columns, rows, place_of(owner, weight)
-
-
-def place_of(owner: str, array: Any) -> Place:
-    """Return where an array that has been checked is, with its library's current stream."""
-    library, view = libraries.inspect(owner, "weight", array)
-    backend = backend_for(owner, "weight", view.device)
-    return Place(library, backend, view.device, library.stream_finder(view.device)())
-
-
-def positive(owner: str, name: str, value: object) -> float:
-    """Return a finite, positive f32, or refuse."""
-    number: float = scalars.converter(owner, name, "f32")(value)
-    if not 0 < number < math.inf:
-        raise ArgumentError(f"{owner}: {name} must be finite and positive, got {value!r}")
-    return number
-
-
-def sampler_for(owner: str, logit_scale: object, softcap: object) -> Sampler:
-    """Return the sampler with these settings, or refuse them."""
-    return Sampler(
-        logit_scale=positive(owner, "logit_scale", logit_scale),
-        softcap=0 if softcap is None else positive(owner, "softcap", softcap),
-    )
-
-
-def number_or_array(name: str, value: Any, most: float, wanted: str) -> tuple[float, Any]:
+def _number_or_array(name: str, value: Any, most: float, wanted: str) -> tuple[float, Any]:
     """Split a setting of `sample` into a checked number and an array. One of them is unused."""
     if hasattr(value, "__dlpack_device__") and getattr(value, "ndim", 1) > 0:
         return 1.0, value
@@ -97,63 +110,3 @@ def number_or_array(name: str, value: Any, most: float, wanted: str) -> tuple[fl
     if not 0 <= number <= most:
         raise ArgumentError(f"OutputHead.sample: {name} must be {wanted}, got {value!r}")
     return number, None
-
-
-class Calls:
-    """The checks of one head's calls. The work of each is its number of tokens."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.logits = Checker("OutputHead.logits", _COMMON + _LOGITS, (), self._logits)
-        self.top_k = Checker(
-            "OutputHead.top_k", _COMMON + _TOP_K, [Scalar("k", "dim", planned=True)], self._top_k
-        )
-        sampling = [Scalar("top_k", "dim", planned=True), Scalar("greedy", "bool", planned=True)]
-        self.sample = Checker("OutputHead.sample", _COMMON + _SAMPLE, sampling, self._sample)
-
-    def workspace_words(self, tokens: int, k: int) -> int:
-        """Return what `top_k` and `sample` need. The second keeps values and ids there too."""
-        tokens = min(tokens, self._engine.pass_tokens)
-        return 2 * aligned(tokens * k) + self._engine.top_k_words(tokens, k)
-
-    def _common(self, call: Call) -> int:
-        columns, rows = self._engine.columns, self._engine.rows
-        tokens = call.infer("tokens", "x", 0, (None, columns))
-        call.expect("x", (tokens, columns))
-        call.expect("weight", (rows, columns))
-        call.expect("bias", (rows,))
-        return tokens
-
-    def _ranking(self, call: Call, k: int) -> int:
-        tokens = self._common(call)
-        call.expect("mask", (tokens, self._engine.rows))
-        call.expect("workspace", (self.workspace_words(tokens, k),))
-        return tokens
-
-    def _logits(self, call: Call) -> int:
-        tokens = self._common(call)
-        call.expect("output", (tokens, self._engine.rows))
-        if words := self._engine.logits_words(tokens):
-            call.expect("workspace", (words,))
-        return tokens
-
-    def _top_k(self, call: Call, k: int) -> int:
-        most = self._engine.shortlist.max_k
-        call.require(
-            k <= most, f"k is at most {MAX_K}, and the vocabulary size.", f"k <= {most}", k=k
-        )
-        tokens = self._ranking(call, k)
-        call.expect("values", (tokens, k))
-        call.expect("ids", (tokens, k))
-        if call.has("recomputed", isinstance(self._engine, Bounded), "the execution is bounded"):
-            call.expect("recomputed", (tokens,))
-        return tokens
-
-    def _sample(self, call: Call, top_k: int, greedy: bool) -> tuple[int, int]:
-        call.require(top_k <= MAX_K, f"top_k is at most {MAX_K}.", f"top_k <= {MAX_K}", top_k=top_k)
-        k = 1 if greedy else min(top_k, self._engine.rows)
-        tokens = self._ranking(call, k)
-        for name in ("output", "temperature", "top_p"):
-            call.expect(name, (tokens,))
-        call.expect("generator", (2,), needed="" if greedy else "temperature is not 0")
-        return tokens, k

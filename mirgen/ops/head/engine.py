@@ -1,10 +1,9 @@
 """The exact execution, which the others build on."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from mirgen.ops.head.survey import Survey
-from mirgen.runtime import Stream, round_up
-from mirgen.runtime.device import libraries
 from mirgen.runtime.device.place import Place
 from mirgen_kernels import DenseVector
 from mirgen_kernels._shortlist import Shortlist
@@ -14,32 +13,24 @@ Layout: TypeAlias = dict[str, tuple[tuple[int, ...], str]]
 
 
 class Work(NamedTuple):
-    """The checked arrays of one pass."""
+    """The arrays of one pass, and where it gets its intermediates."""
 
-    tokens: int
     x: Any
     weight: Any
     bias: Any
-    workspace: Any
-    stream: Stream | None
-
-    def split(self, words: int, dtype: str) -> tuple[Any, "Work"]:
-        """Take some words from the start of the workspace, and keep the rest aligned."""
-        library = libraries.require_library("OutputHead", "workspace", self.workspace)
-        taken = library.reinterpret(self.workspace[:words], dtype)
-        return taken, self._replace(workspace=self.workspace[aligned(words) :])
-
-
-def aligned(words: int) -> int:
-    """Round a length of workspace up to 16 bytes."""
-    return round_up(words, 4)
+    scratch: Callable[[str, tuple[int, ...], str], Any]
 
 
 class Engine:
-    """The kernels and prepared arrays of one execution at one shape. This one is exact."""
+    """The kernels and prepared arrays of one execution at one shape. This one is exact.
+
+    `logits` and `top_k` are steps of a program.
+    """
 
     keeps_weight: ClassVar[bool] = True
-    pass_tokens: ClassVar[int] = 64
+    largest_k: ClassVar[int] = 1
+    """`top_k` takes other steps past this."""
+    pass_tokens = 64
     """`top_k` takes a longer batch in passes, so that its workspace stays bounded."""
 
     def __init__(self, columns: int, rows: int) -> None:
@@ -52,25 +43,20 @@ class Engine:
     def prepare(self, weight: Any, survey: Survey, place: Place) -> None:
         """Fill `arrays` from the weight."""
 
-    def logits_words(self, tokens: int) -> int:
-        """Return the workspace that `logits` needs."""
-        return 0
-
     def logits(self, work: Work, output: Any) -> None:
-        self.dense.execute(work.x, work.weight, output, work.bias, stream=work.stream)
-
-    def top_k_words(self, tokens: int, k: int) -> int:
-        """Return the workspace that `top_k` needs. It grows with both arguments."""
-        selecting = tokens * self.shortlist.words_per_rank * k
-        return aligned(tokens * self.rows) + max(self.logits_words(tokens), selecting)
+        self.dense.execute(work.x, work.weight, output, work.bias)
 
     def top_k(self, work: Work, k: int, mask: Any, values: Any, ids: Any, recomputed: Any) -> None:
-        logits, work = work.split(work.tokens * self.rows, "f32")
+        logits = work.scratch("logits", (len(work.x), self.rows), "f32")
         self._ranked_logits(work, logits)
-        shortlist, keys, stream = self.shortlist, work.workspace, work.stream
-        shortlist.collect(logits, keys, mask, k=k, finite_only=False, stream=stream)
-        count = shortlist.chunks * k
-        shortlist.rank(keys, values, ids, tokens=work.tokens, k=k, count=count, stream=stream)
+        keys, count = self._collect(work, logits, k, mask), self.shortlist.chunks * k
+        self.shortlist.rank(keys, values, ids, tokens=len(work.x), k=k, count=count)
+
+    def _collect(self, work: Work, logits: Any, k: int, mask: Any, *, finite: bool = False) -> Any:
+        """Return the keys of the k largest logits of each chunk."""
+        keys = work.scratch("keys", (len(work.x) * self.shortlist.words_per_rank * k,), "u32")
+        self.shortlist.collect(logits, keys, mask, k=k, finite_only=finite)
+        return keys
 
     def _ranked_logits(self, work: Work, output: Any) -> None:
         """Write the logits that `top_k` ranks."""

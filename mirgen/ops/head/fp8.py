@@ -1,12 +1,13 @@
 """The executions that scan E4M3 weights."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-from mirgen.ops.head.engine import Engine, Work, aligned
+from mirgen.ops.head.engine import Engine, Work
 from mirgen.ops.head.survey import Survey
 from mirgen.runtime.device.place import Place
 from mirgen_kernels import BlockFp8Linear
 from mirgen_kernels._row_fp8_linear import RowFp8Linear
+from mirgen_kernels._shortlist import Shortlist
 
 
 class RowFp8(Engine):
@@ -29,18 +30,13 @@ class RowFp8(Engine):
     def prepare(self, weight: Any, survey: Survey, place: Place) -> None:
         self._linear.quantize(weight, **self.arrays, stream=place.stream)
 
-    def logits_words(self, tokens: int) -> int:
-        return tokens * (self.columns // 2 + self._linear.blocks) * self._linear.rounds_input
-
     def logits(self, work: Work, output: Any) -> None:
         linear, x, scales = self._linear, work.x, None
         if linear.rounds_input:
-            levels, work = work.split(work.tokens * self.columns // 2, "bf16")
-            scales, _ = work.split(work.tokens * linear.blocks, "f32")
-            x, _ = linear.round_input(x, levels, scales, stream=work.stream)
-        linear.project(
-            x, **self.arrays, output=output, bias=work.bias, input_scales=scales, stream=work.stream
-        )
+            levels = work.scratch("levels", x.shape, "bf16")
+            scales = work.scratch("input_scales", (len(x), linear.blocks), "f32")
+            x, _ = linear.round_input(x, levels, scales)
+        linear.project(x, **self.arrays, output=output, bias=work.bias, input_scales=scales)
 
 
 class BlockFp8(Engine):
@@ -60,43 +56,31 @@ class BlockFp8(Engine):
         self._linear.quantize(weight, **self.arrays, stream=place.stream)
 
     def logits(self, work: Work, output: Any) -> None:
-        self._linear.project(
-            work.x, **self.arrays, output=output, bias=work.bias, stream=work.stream
-        )
+        self._linear.project(work.x, **self.arrays, output=output, bias=work.bias)
 
 
 class Refined(BlockFp8):
     """Block FP8, and then a shortlist of its largest logits from the bf16 weight."""
 
     keeps_weight = True
-    largest_k: ClassVar[int] = 128
-    """A larger k runs exact."""
-
-    def logits_words(self, tokens: int) -> int:
-        return tokens * self.shortlist.words_per_rank * self.shortlist.refined
+    largest_k = Shortlist(input_features=1, output_features=1).refined
 
     def logits(self, work: Work, output: Any) -> None:
-        shortlist, keys, stream = self.shortlist, work.workspace, work.stream
         super().logits(work, output)
-        shortlist.collect(output, keys, k=shortlist.refined, finite_only=True, stream=stream)
-        shortlist.refine(work.x, work.weight, output, keys, work.bias, stream=stream)
-
-    def top_k_words(self, tokens: int, k: int) -> int:
-        refined = self.shortlist.refined
-        return aligned(2 * tokens * refined) + super().top_k_words(tokens, max(k, refined))
+        keys = self._collect(work, output, self.shortlist.refined, None, finite=True)
+        self.shortlist.refine(work.x, work.weight, output, keys, work.bias)
 
     def top_k(self, work: Work, k: int, mask: Any, values: Any, ids: Any, recomputed: Any) -> None:
         if k > self.largest_k:
             super().top_k(work, k, mask, values, ids, recomputed)
             return
-        shortlist, count, stream = self.shortlist, self.shortlist.refined, work.stream
-        logits, work = work.split(work.tokens * self.rows, "f32")
-        exact, work = work.split(2 * work.tokens * count, "u32")
+        shortlist, tokens, count = self.shortlist, len(work.x), self.shortlist.refined
+        logits = work.scratch("logits", (tokens, self.rows), "f32")
+        exact = work.scratch("exact", (2 * tokens * count,), "u32")
         super().logits(work, logits)
-        keys = work.workspace
-        shortlist.collect(logits, keys, mask, k=count, finite_only=False, stream=stream)
-        shortlist.rescore(work.x, work.weight, keys, exact, work.bias, stream=stream)
-        shortlist.rank(exact, values, ids, tokens=work.tokens, k=k, count=count, stream=stream)
+        keys = self._collect(work, logits, count, mask)
+        shortlist.rescore(work.x, work.weight, keys, exact, work.bias)
+        shortlist.rank(exact, values, ids, tokens=tokens, k=k, count=count)
 
     def _ranked_logits(self, work: Work, output: Any) -> None:
         Engine.logits(self, work, output)
@@ -105,10 +89,7 @@ class Refined(BlockFp8):
 class AutoRefined(Refined):
     """Refined only where the shortlist is at least twice k."""
 
-    largest_k = 64
-
-    def logits_words(self, tokens: int) -> int:
-        return 0
+    largest_k = Refined.largest_k // 2
 
     def logits(self, work: Work, output: Any) -> None:
         Engine.logits(self, work, output)

@@ -1,32 +1,22 @@
 """A language model's output head."""
 
 import os
-import sys
-from collections.abc import Iterator, Sequence
 from typing import Any, Generic, Self
 
+from mirgen import program
 from mirgen.errors import ArgumentError, FileError
-from mirgen.ops.common import token_rows
 from mirgen.ops.head import storage
 from mirgen.ops.head.bounded import Bounded
-from mirgen.ops.head.calls import (
-    Calls,
-    check_weight,
-    number_or_array,
-    place_of,
-    positive,
-    sampler_for,
-)
-from mirgen.ops.head.engine import Work
-from mirgen.ops.head.engines import ENGINES, misfit
+from mirgen.ops.head.calls import Calls
+from mirgen.ops.head.checks import check_weight, positive, sampler_for
+from mirgen.ops.head.engines import ENGINES, dry_runs, misfit
 from mirgen.ops.head.execution import Execution, ExecutionName
 from mirgen.ops.head.planner import HeadPlan, Policy, check_policy, plan_for
 from mirgen.ops.head.survey import fingerprint, survey
 from mirgen.runtime import ArrayT, Stream
 from mirgen.runtime.call import scalars
-from mirgen.runtime.call.replay import run_chain
 from mirgen.runtime.device import libraries
-from mirgen.runtime.device.place import Place
+from mirgen.runtime.device.place import Place, place_of
 
 
 class OutputHead(Generic[ArrayT]):
@@ -90,7 +80,10 @@ class OutputHead(Generic[ArrayT]):
         self._sigmas = positive("OutputHead", "sigmas", sigmas)
         self._sampler = sampler_for("OutputHead", logit_scale, softcap)
         self._engine = engine = ENGINES[plan.execution](*shape)
-        self._calls = Calls(engine)
+        calls = Calls(engine, self._sampler)
+        self._logits = program(calls.logits, name="OutputHead.logits")
+        self._top_k = program(calls.top_k, name="OutputHead.top_k")
+        self._sample = program(calls.sample, name="OutputHead.sample")
         if isinstance(engine, Bounded):
             engine.allow(self._sigmas)
         if engine.layout:
@@ -140,9 +133,9 @@ class OutputHead(Generic[ArrayT]):
         """
         owner = "OutputHead.workspace_elements"
         tokens = scalars.converter(owner, "tokens", "dim")(tokens)
-        if k is None:
-            return self._engine.logits_words(tokens)
-        return self._calls.workspace_words(tokens, scalars.converter(owner, "k", "dim")(k))
+        k = 0 if k is None else int(scalars.converter(owner, "k", "dim")(k))
+        runs = dry_runs(self.execution, self.input_features, self.output_features, int(tokens), k)
+        return max(run.workspace_elements for run in runs)
 
     def logits(
         self,
@@ -160,15 +153,8 @@ class OutputHead(Generic[ArrayT]):
             workspace: At least `workspace_elements(tokens)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        scratch = workspace if self._engine.logits_words(1) else None
-        arrays: list[Any] = [x, self._held, self._bias, scratch, output]
-        plan, usable, _, _ = checked = self._calls.logits.check(arrays, (), stream)
-
-        def chain(stream: Stream) -> None:
-            self._engine.logits(Work._make([plan.work, *usable[:4], stream]), usable[4])
-
-        run_chain(checked, chain)
-        logits: ArrayT = arrays[4]
+        held = self._held, self._bias
+        logits: ArrayT = self._logits(x, output, *held, workspace=workspace, stream=stream)
         return logits
 
     def top_k(
@@ -199,15 +185,9 @@ class OutputHead(Generic[ArrayT]):
             workspace: At least `workspace_elements(tokens, k)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        arrays: list[Any] = [x, self._held, self._bias, workspace, mask, values, ids, recomputed]
-        plan, usable, numbers, _ = checked = self._calls.top_k.check(arrays, (k,), stream)
-
-        def chain(stream: Stream) -> None:
-            for work, rows in self._passes(plan.work, usable[:4], usable[4:], stream):
-                self._engine.top_k(work, numbers[-1], *rows)
-
-        run_chain(checked, chain)
-        return arrays[5], arrays[6]
+        arrays = values, ids, mask, recomputed, self._held, self._bias
+        best: tuple[ArrayT, ArrayT] = self._top_k(x, k, *arrays, workspace=workspace, stream=stream)
+        return best
 
     def sample(
         self,
@@ -237,37 +217,9 @@ class OutputHead(Generic[ArrayT]):
             workspace: At least `workspace_elements(tokens, top_k)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        most = sys.float_info.max
-        heat, heats = number_or_array("temperature", temperature, most, "finite and not negative")
-        share, shares = number_or_array("top_p", top_p, 1, "from 0 to 1")
-        arrays: list[Any] = [x, self._held, self._bias, workspace]
-        arrays += [mask, output, heats, shares, generator]
-        checked = self._calls.sample.check(arrays, (top_k, heat == 0), stream)
-        (tokens, k), usable = checked.plan.work, checked.arrays
-
-        def chain(stream: Stream) -> None:
-            for work, (allowed, drawn, *rows) in self._passes(
-                tokens, usable[:4], usable[4:8], stream
-            ):
-                values, work = work.split(work.tokens * k, "f32")
-                ids, work = work.split(work.tokens * k, "u32")
-                self._engine.top_k(work, k, allowed, values, ids, None)
-                buffers = values.reshape(-1, k), ids, drawn, usable[8], *rows
-                self._sampler.execute(*buffers, temperature=heat, top_p=share, stream=stream)
-
-        run_chain(checked, chain, (heat, share))
-        drawn_ids: ArrayT = arrays[5]
-        return drawn_ids
-
-    def _passes(
-        self, tokens: int, common: list[Any], by_token: list[Any], stream: Stream | None
-    ) -> Iterator[tuple[Work, Sequence[Any]]]:
-        """Yield the work of each pass, and its rows of the arrays that have one for each token."""
-        step = self._engine.pass_tokens
-        for first in range(0, tokens, step):
-            count = min(step, tokens - first)
-            x, *rows = token_rows([common[0], *by_token], tokens, first, count)
-            yield Work._make([count, x, *common[1:], stream]), rows
+        rest = temperature, top_k, top_p, generator, mask, self._held, self._bias
+        drawn: ArrayT = self._sample(x, output, *rest, workspace=workspace, stream=stream)
+        return drawn
 
     def refresh(self, weight: ArrayT | None = None) -> None:
         """Prepare again after the weight has changed, in place, so captured graphs stay valid.

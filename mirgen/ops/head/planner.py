@@ -155,7 +155,8 @@ class Planner:
 
     def _measured(self, columns: int, rows: int) -> HeadPlan | None:
         shape = {"input_features": columns, "output_features": rows}
-        entry = profile.find(self.hardware.name, PROFILED, shape, source_digest())
+        package = DenseVector._source.folder
+        entry = profile.find(package, self.hardware.name, PROFILED, shape, source_digest())
         if entry is None or Execution.bf16 not in entry.microseconds:
             return None
         times = entry.microseconds

@@ -1,16 +1,12 @@
 """Makes the largest of a head's approximate logits exact."""
 
-from mirgen.ops.common import refusing_as
-from mirgen.runtime import ArrayT, Buffer, Call, Stream
-from mirgen.runtime.call.checker import Checker
-from mirgen_kernels._shortlist import Shortlist
+import functools
+from typing import Any
 
-_BUFFERS = (
-    Buffer("input", "in", ("bf16",), ("tokens", "input_features"), strided=1),
-    Buffer("exact_weight", "in", ("bf16",), ("output_features", "input_features"), align=16),
-    Buffer("logits", "inout", ("bf16", "f32"), ("tokens", "output_features")),
-    Buffer("workspace", "workspace", ("u32",), ("",), align=8, at_least=True),
-)
+from mirgen import empty, expect, program
+from mirgen.ops.common import Batch, refusing_as
+from mirgen.runtime import ArrayT, Stream
+from mirgen_kernels._shortlist import Shortlist
 
 
 class Fp8Refinement:
@@ -24,7 +20,8 @@ class Fp8Refinement:
             self._kernels = Shortlist(
                 input_features=input_features, output_features=output_features
             )
-        self._checker = Checker("Fp8Refinement.execute", _BUFFERS, (), self._describe)
+        steps = functools.partial(_refine, self._kernels)
+        self._execute = program(steps, name="Fp8Refinement.execute")
 
     @property
     def workspace_elements(self) -> int:
@@ -49,21 +46,21 @@ class Fp8Refinement:
             workspace: At least `tokens * workspace_elements` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        arrays = [input, exact_weight, logits, workspace]
-        self._checker.check(arrays, (), stream)
-        scratch, kernels = arrays[-1], self._kernels
-        assert scratch is not None
-        kernels.collect(logits, scratch, k=kernels.refined, finite_only=True, stream=stream)
-        kernels.refine(input, exact_weight, logits, scratch, stream=stream)
+        self._execute(input, exact_weight, logits, workspace=workspace, stream=stream)
         return logits
-
-    def _describe(self, call: Call) -> None:
-        columns, rows = self._kernels.input_features, self._kernels.output_features
-        tokens = call.infer("tokens", "input", 0, (None, columns))
-        call.expect("input", (tokens, columns))
-        call.expect("exact_weight", (rows, columns))
-        call.expect("logits", (tokens, rows))
-        call.expect("workspace", (tokens * self.workspace_elements,))
 
     def __repr__(self) -> str:
         return repr(self._kernels).replace("Shortlist", "Fp8Refinement", 1)
+
+
+def _refine(kernels: Shortlist, input: Any, exact_weight: Any, logits: Any) -> None:
+    rows, columns = (
+        {"output_features": kernels.output_features},
+        {"input_features": kernels.input_features},
+    )
+    batch = Batch("input", input, "bf16", columns)
+    exact_weight = expect("exact_weight", exact_weight, "bf16", rows | columns)
+    logits = batch.rows("logits", logits, "bf16|f32", 0, **rows)
+    keys = empty(batch.tokens * kernels.words_per_rank * kernels.refined, "u32")
+    kernels.collect(logits, keys, k=kernels.refined, finite_only=True)
+    kernels.refine(batch.x, exact_weight, logits, keys)

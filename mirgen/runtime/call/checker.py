@@ -1,27 +1,25 @@
-"""Checks the arguments of a call, remembering what depends only on their layouts."""
+"""Checks the arguments of a kernel's call, remembering what depends only on their layouts."""
 
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from mirgen.errors import ArgumentError
 from mirgen.runtime.call.fast_path import RETURN_CHECKS, FastPath, write_fast_path
 from mirgen.runtime.call.plan import Checked, Plan, WorkT
 from mirgen.runtime.call.scalars import converter
-from mirgen.runtime.call.shapes import Call
-from mirgen.runtime.cuda import cupy
-from mirgen.runtime.device import libraries
-from mirgen.runtime.device.arrays import HOST, View
+from mirgen.runtime.call.shapes import Call, read_only
+from mirgen.runtime.call.site import Site, common_device
+from mirgen.runtime.device import foreign, libraries
 from mirgen.runtime.device.place import backend_for
 from mirgen.runtime.device.signature import Buffer, Scalar
-from mirgen.runtime.device.streams import Stream, cupy_stream, stream_handle
+from mirgen.runtime.device.streams import Stream
+from mirgen.runtime.device.tracing import TRACE
 
-_DLPACK_CUDA = (2, 13)
 
-
-class _Missing:
+class Missing:
     """Stands for a required argument that the caller left out."""
 
     def __repr__(self) -> str:
@@ -36,7 +34,7 @@ def refuse_missing_arguments(method: Any) -> None:
     """
     signature = inspect.signature(method)
     hidden = {
-        name: _Missing() if parameter.default is parameter.empty else parameter.default
+        name: Missing() if parameter.default is parameter.empty else parameter.default
         for name, parameter in list(signature.parameters.items())[1:]
     }
     keywords = [n for n, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY]
@@ -46,11 +44,11 @@ def refuse_missing_arguments(method: Any) -> None:
 
 
 class Checker(Generic[WorkT]):
-    """The checks of one kernel or op.
+    """The checks of one kernel.
 
     `describe` takes a `Call` and the planned scalars, states each buffer's shape, and returns the
     work to do. It runs once for each combination of layouts and planned scalars. Addresses and
-    scalar ranges are checked at every call.
+    scalar ranges are checked at every call. Inside a program, `traced` takes the call instead.
     """
 
     def __init__(
@@ -59,9 +57,11 @@ class Checker(Generic[WorkT]):
         buffers: Sequence[Buffer],
         scalars: Sequence[Scalar],
         describe: Callable[..., WorkT],
+        traced: Callable[..., Any],
     ) -> None:
         self._owner, self._buffers, self._scalars = owner, buffers, scalars
-        self._describe = describe
+        self._describe, self._traced = describe, traced
+        self._by_name = {buffer.name: buffer for buffer in buffers}
         self._paths: dict[tuple[object, ...], FastPath] = {}
         self.check: Callable[[list[Any], Sequence[Any], Stream | None], Checked[WorkT]]
         """Check a call, and put what it omits into the list."""
@@ -74,26 +74,28 @@ class Checker(Generic[WorkT]):
         """
 
         def dispatch(arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Any:
+            if trace := TRACE.get():
+                return self._traced(trace, arrays, numbers, stream)
             views = [self._adopt(*pair, stream) for pair in zip(self._buffers, arrays, strict=True)]
-            foreign = any(map(operator.is_not, views, arrays))
-            key = (ending, foreign, *map(type, views))
+            adopted = any(map(operator.is_not, views, arrays))
+            key = (ending, adopted, *map(type, views))
             if key not in self._paths:
-                self._paths[key] = self._write_path(views, ending, foreign, dispatch)
-            if not foreign:
+                self._paths[key] = self._write_path(views, ending, adopted, dispatch)
+            if not adopted:
                 setattr(holder, attribute, self._paths[key])
             return self._paths[key](arrays, numbers, stream, views)
 
         return dispatch
 
     def _write_path(
-        self, arrays: list[Any], ending: str, foreign: bool, dispatch: FastPath
+        self, arrays: list[Any], ending: str, adopted: bool, dispatch: FastPath
     ) -> FastPath:
         names: dict[str, Any] = {
             f"convert{index}": converter(self._owner, scalar.name, scalar.kind)
             for index, scalar in enumerate(self._scalars)
         }
         names["dispatch"] = dispatch
-        names["make_plan"] = functools.partial(self._make_plan, foreign=foreign)
+        names["make_plan"] = functools.partial(self._make_plan, adopted=adopted)
         return write_fast_path(
             buffers=self._buffers,
             types=[type(array) for array in arrays],
@@ -110,22 +112,17 @@ class Checker(Generic[WorkT]):
 
     def _adopt(self, buffer: Buffer, array: Any, stream: Stream | None) -> Any:
         """View another library's CUDA array through CuPy, ordered after its producer's work."""
-        if isinstance(array, _Missing):
+        if isinstance(array, Missing):
             raise ArgumentError(f"{self._owner}: the argument {buffer.name} is missing")
-        if array is None or libraries.library_of(array):
+        if not foreign.is_foreign(array):
             return array
-        kind, device = getattr(array, "__dlpack_device__", lambda: (0, 0))()
-        if kind not in _DLPACK_CUDA:
-            return array
-        if stream is None:
-            raise ArgumentError(
-                f"{self._owner}: {buffer.name} comes through DLPack, so stream= must be given"
-            )
-        with cupy_stream(stream_handle(self._owner, stream, device), device):
-            return cupy().from_dlpack(array, copy=False)
+        view, writable = foreign.adopt(self._owner, buffer.name, array, stream)
+        if buffer.role != "in" and not writable:
+            raise read_only(self._owner, buffer.name)
+        return view
 
     def _make_plan(
-        self, arrays: list[Any], planned: Sequence[Any], *, foreign: bool
+        self, arrays: list[Any], planned: Sequence[Any], *, adopted: bool
     ) -> Plan[WorkT]:
         owner = self._owner
         found = {
@@ -136,34 +133,11 @@ class Checker(Generic[WorkT]):
         views = {name: view for name, (_, view) in found.items()}
         device = common_device(owner, views)
         first, (library, _) = next(iter(found.items()))
-        call = Call(owner, self._buffers, views, device, backend_for(owner, first, device))
-        try:
-            work = self._describe(call, *planned)
-        except ArithmeticError as error:
-            raise ArgumentError(f"{owner}: the spec fails on these arguments: {error}") from error
-        uniform = not foreign and all(other is library for other, _ in found.values())
+        call = Call(owner, self._by_name, views, device, backend_for(owner, first, device))
+        work = self._describe(call, *planned)
+        uniform = not adopted and all(other is library for other, _ in found.values())
+        site = Site(owner, library, device, uniform=uniform)
         for buffer in self._buffers:
-            if not uniform and buffer.role == "out" and buffer.name in call.omitted:
-                raise ArgumentError(
-                    f"{owner}: {buffer.name} must be given unless the arrays are all of one "
-                    "library: CuPy, PyTorch or NumPy"
-                )
-        return Plan(call, work, library, has_current_stream=uniform or device == HOST)
-
-
-def common_device(owner: str, views: Mapping[str, View]) -> int:
-    """Return the device that all arrays are on, or refuse them."""
-    if not views:
-        raise ArgumentError(f"{owner}: give at least one array, to say where it should run")
-    first = next(iter(views))
-    device = views[first].device
-    for name, view in views.items():
-        if view.device != device:
-            raise ArgumentError(
-                f"{owner}: {first} is {_place(device)}, but {name} is {_place(view.device)}"
-            )
-    return device
-
-
-def _place(device: int) -> str:
-    return "in host memory" if device == HOST else f"on GPU {device}"
+            if buffer.role == "out" and buffer.name in call.omitted:
+                site.check_can_allocate(buffer.name)
+        return Plan(call, work, site)

@@ -71,7 +71,8 @@ class Family:
         """Return the variant that a profile has for one of the kernels on a card, if any."""
         if not self._tunables or self._pinned:
             return None
-        entry = profile.find(card, kernel, self._geometry(), self._source.digest)
+        source = self._source
+        entry = profile.find(source.folder, card, kernel, self._geometry(), source.digest)
         with contextlib.suppress(ArgumentError):
             if entry and set(entry.values) == set(dict(self._tunables)):
                 return self._variant(**entry.values)
@@ -86,17 +87,18 @@ class Family:
 
     def _seal(self) -> None:
         """End construction, with the first combination of tunable values that the rules allow."""
-        refusals: dict[int, ArgumentError] = {}
+        # Only their texts: a traceback would tie the caller's frames into a cycle.
+        refusals: dict[int, str] = {}
         for values in self._combinations():
             vars(self).update(values, _rules_kept=0)
             try:
                 self._settle()
             except ArgumentError as refusal:
-                refusals.setdefault(self._rules_kept, refusal)
+                refusals.setdefault(self._rules_kept, str(refusal))
             else:
                 return
         # The combination that came furthest names the rule that no tuning can mend.
-        raise refusals[max(refusals)]
+        raise ArgumentError(refusals[max(refusals)])
 
     def _settle(self) -> None:
         """Check the rules, and that every constant can be worked out."""

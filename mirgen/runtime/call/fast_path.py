@@ -12,10 +12,11 @@ from typing import Any, TypeAlias
 
 from mirgen.runtime.call import scalars
 from mirgen.runtime.call.plan import Checked
-from mirgen.runtime.call.replay import Recorder
 from mirgen.runtime.device.backend import EMULATOR
-from mirgen.runtime.device.libraries import Library
+from mirgen.runtime.device.libraries import TORCH, Library, version_raiser
+from mirgen.runtime.device.lifetimes import CAPTURES
 from mirgen.runtime.device.signature import Buffer, Scalar
+from mirgen.runtime.device.tracing import TRACE
 
 FastPath: TypeAlias = Callable[..., Any]
 """Takes the list of arrays, the scalars and the stream. It fills in the arrays that are omitted."""
@@ -25,31 +26,31 @@ _MAX_PLANS = 1024
 _CHECKS = """
 def fast_path(arrays, numbers, stream, views=None):
     {arrays} = views or arrays
-    if {other_types}:
+    if {other_types} or tracing():
         return dispatch(arrays, numbers, stream)
     {numbers} = numbers
     {conversions}
     try:
-        plan = plans[emulator(), {planned} {layouts}]
+        plan = plans[emulator(), {keys} {layouts}]
     except (KeyError, RuntimeError):
         plan = None
     if plan is None:
         plan = make_plan([{arrays}], ({planned}))
         if len(plans) >= {max_plans}:
             plans.clear()
-        plans[emulator(), {planned} {layouts}] = plan
+        plans[emulator(), {keys} {layouts}] = plan
     {addresses}
     {limits} = plan.limits
     if {suspect}:
         plan.check_addresses(({pointers}))
-    handle = plan.current_stream() if stream is None else plan.given_stream(stream)
+    handle = plan.current_stream() if stream is None else plan.site.given_stream(stream)
     {allocations}
 """
 
 RETURN_CHECKS = """
     if views:
         arrays = [array if view is None else view for array, view in zip(arrays, views)]
-    return Checked(plan, arrays, ({pointers} {passed}), handle)
+    return Checked(plan, arrays, ({pointers} {passed}))
 """
 """An ending: return a `Checked`."""
 
@@ -58,8 +59,9 @@ LAUNCH = """
     arguments = packing.own.arguments
     packing.pack(arguments.values, 0, {pointers} {passed} *values)
     launch(arguments, handle)
-    if type(stream) is Recorder:
-        stream.note(launch, packing, arguments.values[:], len(arrays))
+    {raise_versions}
+    if captures or stream is not None:
+        plan.site.keep([*arrays, *(views or ())], ({written_tensors}), handle)
     return {outputs}
 """
 """An ending: launch a kernel, and return its outputs."""
@@ -87,12 +89,16 @@ def write_fast_path(
         for i, j in itertools.combinations(given, 2)
         if buffers[i].role != "in" or buffers[j].role != "in"
     ]
+    written = _items(
+        f"a{i}" for i, library in given.items() if library is TORCH and buffers[i].role != "in"
+    )
     text = (_CHECKS + ending).format(
         arrays=_items(f"a{i}" for i in indices),
         other_types=" or ".join(f"type(a{i}) is not type{i}" for i in indices),
         numbers=f"({_items(f'n{i}' for i in range(len(declared)))})",
         conversions="\n    ".join(itertools.starmap(_conversion, enumerate(declared))),
         planned=_items(f"n{i}" for i, scalar in enumerate(declared) if scalar.planned),
+        keys=_items(_key(i, scalar) for i, scalar in enumerate(declared) if scalar.planned),
         passed=_items(f"n{i}" for i, scalar in enumerate(declared) if not scalar.optional),
         layouts=_items(
             library.layout_code(f"a{i}", strided=buffers[i].strided > 0)
@@ -109,18 +115,27 @@ def write_fast_path(
         allocations="; ".join(
             f"p{i} = plan.allocate(arrays, {i}, handle)" for i in indices if i not in given
         ),
+        written_tensors=written,
+        raise_versions=f"raise_versions(({written}))" * bool(written),
         outputs=", ".join(f"arrays[{i}]" for i in indices if buffers[i].role == "out"),
     )
     scope: dict[str, Any] = names | {
         "emulator": EMULATOR.get,
         "plans": {},
         "Checked": Checked,
-        "Recorder": Recorder,
+        "tracing": TRACE.get,
+        "captures": CAPTURES,
+        "raise_versions": written and version_raiser(),
     }
     scope |= {f"type{i}": type_ for i, type_ in enumerate(types)}
     exec(compile(text, "<mirgen fast path>", "exec"), scope)
     path: FastPath = scope["fast_path"]
     return path
+
+
+def _key(index: int, scalar: Scalar) -> str:
+    """The two zeros of a float are equal, but not the same."""
+    return f"n{index} or repr(n{index})" if scalars.is_float(scalar.kind) else f"n{index}"
 
 
 def _conversion(index: int, scalar: Scalar) -> str:

@@ -4,24 +4,23 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias
 
 from mirgen.errors import ArgumentError
 from mirgen.runtime.call import scalars
+from mirgen.runtime.call.bound import Bound
 from mirgen.runtime.call.checker import Checker, refuse_missing_arguments
 from mirgen.runtime.call.family import Family, FamilyT
 from mirgen.runtime.call.fast_path import LAUNCH, FastPath
-from mirgen.runtime.call.plan import Plan
 from mirgen.runtime.call.shapes import Call
-from mirgen.runtime.device import libraries
 from mirgen.runtime.device.arguments import Arguments, Packing, packing_of
+from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.backend import Backend, Function, Launcher
 from mirgen.runtime.device.launch import Launch
 from mirgen.runtime.device.signature import Buffer, Scalar
 from mirgen.runtime.device.streams import Stream
+from mirgen.runtime.device.tracing import Tracer, refuse_in_program
 from mirgen.runtime.jit.source import Adopted, Unit
-
-ResultT_co = TypeVar("ResultT_co", covariant=True)
 
 Bounds: TypeAlias = tuple[tuple[int, int, int], int]
 
@@ -32,32 +31,6 @@ class _Work(NamedTuple):
     packing: Packing
     values: list[float]
     launch: Launcher
-
-
-class Bound(Generic[ResultT_co]):
-    """A checked call, ready to launch any number of times. It keeps its arrays alive."""
-
-    def __init__(
-        self,
-        plan: Plan[_Work],
-        values: Sequence[float],
-        storage: object,
-        result: ResultT_co,
-        stream: Stream | None,
-    ) -> None:
-        self._arguments = Arguments(plan.work.packing)
-        plan.work.packing.pack(self._arguments.values, 0, *values)
-        self._launch = plan.work.launch
-        self._plan, self._storage, self._result, self._stream = plan, storage, result, stream
-
-    def __call__(self, *, stream: Stream | None = None) -> ResultT_co:
-        """Launch on `stream`, else on the one given to `bind`, else on the current one."""
-        if stream is None:
-            stream = self._stream
-        plan = self._plan
-        handle = plan.current_stream() if stream is None else plan.given_stream(stream)
-        self._launch(self._arguments, handle)
-        return self._result
 
 
 class Kernel(Generic[FamilyT]):
@@ -76,57 +49,109 @@ class Kernel(Generic[FamilyT]):
     def __init__(self, family: FamilyT) -> None:
         self._family = family
         self._owner = f"{family._name}.{self._name}"
-        self._checker = Checker(self._owner, self._buffers, self._scalars, self._work)
+        self._checker = Checker(self._owner, self._buffers, self._scalars, self._work, self._traced)
+        self._by_name = {buffer.name: buffer for buffer in self._buffers}
+        self._packing: Packing | None = None
         self._run: FastPath = self._checker.dispatcher(LAUNCH, self, "_run")
         self._functions: dict[tuple[Backend, tuple[str, ...]], Function] = {}
-        self._tuned: dict[str, FamilyT | None] = {}
+        self._tuned: dict[str, tuple[Any, ...]] = {}
         self._choices = [
             b for b in self._buffers if isinstance(b.dtypes, tuple) and len(b.dtypes) > 1
         ]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return getattr, (self._family, self._name)
+
     def __repr__(self) -> str:
         return f"{self._family!r}.{self._name}"
 
+    def _traced(self, trace: Tracer, *call: Any) -> Any:
+        return trace.record(self, *call)
+
     def _bind(self, arrays: list[Any], numbers: Sequence[Any], stream: Stream | None) -> Bound[Any]:
-        plan, _, values, _ = self._checker.check(arrays, numbers, stream)
-        storage = [
-            library.storage(array) if (library := libraries.library_of(array)) else array
-            for array in arrays
-        ]
+        refuse_in_program("`bind`", "Call the kernel itself")
+        plan, usable, values = self._checker.check(arrays, numbers, stream)
+        packing, derived, launch = plan.work
+        arguments = Arguments(packing)
+        packing.pack(arguments.values, 0, *values, *derived)
+        written = [a for a, b in zip(usable, self._buffers, strict=True) if b.role != "in"]
+        return Bound(
+            launch,
+            arguments,
+            self._result(arrays),
+            site=plan.site,
+            arrays=usable,
+            written=written,
+            stream=stream,
+        )
+
+    def _result(self, arrays: Sequence[Any]) -> Any:
         outputs = [array for array, b in zip(arrays, self._buffers, strict=True) if b.role == "out"]
-        result = tuple(outputs) if len(outputs) > 1 else next(iter(outputs), None)
-        return Bound(plan, (*values, *plan.work.values), storage, result, stream)
+        return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+
+    def _variants(self, card: str) -> tuple[Self, ...]:
+        """Return the kernels to try in turn: a call that the tuned one refuses has the default."""
+        if card not in self._tuned:
+            tuned = self._family._tuned(self._owner, card)
+            self._tuned[card] = (getattr(tuned, self._name), self) if tuned else (self,)
+        return self._tuned[card]
 
     def _work(self, call: Call, *planned: float | None) -> _Work:
-        owner, backend = self._owner, call.backend
-        if backend.card not in self._tuned:
-            self._tuned[backend.card] = self._family._tuned(owner, backend.card)
-        if tuned := self._tuned[backend.card]:
-            # A call that the tuned values cannot serve still has the defaults.
+        def work_of(kernel: Self) -> _Work:
+            launch = kernel._describe(call, planned)
+            values = [scalars.converter(self._owner, n, kind)(v) for n, kind, v in launch.values]
+            function = kernel._function(call.backend, kernel._dtypes(call))
+            buffers = [(buffer, call.checked.get(buffer.name)) for buffer in self._buffers]
+            launcher = kernel._launcher(function, call.backend, launch, buffers)
+            return _Work(kernel._packing_of(launch), values, launcher)
+
+        *tuned, default = self._variants(call.backend.card)
+        for kernel in tuned:
             with contextlib.suppress(ArgumentError):
-                work: _Work = getattr(tuned, self._name)._work(call, *planned)
-                return work
-        launch = self._plan(self._family, call, *planned)
-        launch.check_geometry(owner)
-        values = [scalars.converter(owner, name, kind)(v) for name, kind, v in launch.values]
+                return work_of(kernel)
+        return work_of(default)
 
-        dtypes = tuple(call.dtype_of(buffer.name) for buffer in self._choices)
-        if (backend, dtypes) not in self._functions:
-            self._functions[backend, dtypes] = backend.load(self._unit(dtypes))
-        function = self._functions[backend, dtypes]
+    def _describe(self, call: Call, planned: Sequence[Any]) -> Launch:
+        """Run the spec's rules, shapes and launch."""
+        try:
+            launch = self._plan(self._family, call, *planned)
+        except ArithmeticError as error:
+            raise ArgumentError(
+                f"{self._owner}: the spec fails on these arguments: {error}"
+            ) from error
+        launch.check_geometry(self._owner)
+        return launch
+
+    def _dtypes(self, call: Call) -> tuple[str, ...]:
+        return tuple([call.dtype_of(buffer.name) for buffer in self._choices])
+
+    def _function(self, backend: Backend, dtypes: tuple[str, ...]) -> Function:
+        """Compile and load one variant, once."""
+        if (function := self._functions.get((backend, dtypes))) is None:
+            function = self._functions[backend, dtypes] = backend.load(self._unit(dtypes))
+        return function
+
+    def _launcher(
+        self,
+        function: Function,
+        backend: Backend,
+        launch: Launch,
+        buffers: Sequence[tuple[Buffer, View | None]],
+    ) -> Launcher:
         launch.check_resources(
-            owner, function.static_shared, backend.max_shared, function.max_threads
+            self._owner, function.static_shared, backend.max_shared, function.max_threads
         )
-
-        buffers = [(buffer, call.checked.get(buffer.name)) for buffer in self._buffers]
         launcher = function.launcher(launch, buffers)
-        if zeroed := [(i, view.span) for i, (b, view) in enumerate(buffers) if view and b.zeroed]:
-            launcher = _after_zeroing(launcher, zeroed, backend)
-        kinds = ["u64"] * len(buffers) + [s.kind for s in self._scalars if not s.optional]
-        kinds += [kind for _, kind, _ in launch.values]
-        return _Work(
-            packing_of(tuple(kinds), self._adopted.order if self._adopted else ()), values, launcher
-        )
+        if zeroed := zeroed_spans(buffers):
+            return _after_zeroing(launcher, zeroed, backend)
+        return launcher
+
+    def _packing_of(self, launch: Launch) -> Packing:
+        if self._packing is None:
+            kinds = ["u64"] * len(self._buffers) + [s.kind for s in self._scalars if not s.optional]
+            kinds += [kind for _, kind, _ in launch.values]
+            self._packing = packing_of(tuple(kinds), self._adopted.order if self._adopted else ())
+        return self._packing
 
     def _launch_bounds(self, spec: FamilyT) -> Bounds | None:
         """Return the block and the resident blocks to compile for, unless the call decides."""
@@ -148,6 +173,11 @@ class Kernel(Generic[FamilyT]):
 def kernels_of(family: Family) -> list[Kernel[Any]]:
     """Return a geometry's kernels."""
     return [getattr(family, name) for name in family._kernel_names]
+
+
+def zeroed_spans(buffers: Sequence[tuple[Buffer, View | None]]) -> list[tuple[int, int]]:
+    """Return the index and the bytes of each buffer that is cleared before the launch."""
+    return [(i, view.span) for i, (buffer, view) in enumerate(buffers) if buffer.zeroed and view]
 
 
 def _after_zeroing(launch: Launcher, zeroed: list[tuple[int, int]], backend: Backend) -> Launcher:

@@ -1,5 +1,6 @@
 """Checks and converts single values: a family's fields and a call's scalars."""
 
+import functools
 import math
 import numbers
 import operator
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from mirgen.errors import ArgumentError
+from mirgen.runtime.device.tracing import Symbol
 
 Converter: TypeAlias = Callable[[Any], Any]
 
@@ -38,6 +40,7 @@ class _Bf16(float):
         return int.from_bytes(struct.pack("<f", value)[2:], "little")
 
 
+@functools.lru_cache(4096)
 def converter(owner: str, name: str, kind: str) -> Converter:
     """Return a function that gives a plain Python value of `kind`, or refuses."""
     if kind in _INTEGER_RANGES:
@@ -51,6 +54,11 @@ def converter(owner: str, name: str, kind: str) -> Converter:
         raise ArgumentError(f"{owner}: {name} must be True or False, got {value!r}")
 
     return to_bool
+
+
+def is_float(kind: str) -> bool:
+    """Tell whether a kind of scalar has fractions."""
+    return kind in _FLOAT_RANGES
 
 
 def plain_code(name: str, kind: str) -> str:
@@ -73,7 +81,11 @@ def _integer_converter(owner: str, name: str, kind: str) -> Converter:
     low, high = _INTEGER_RANGES[kind]
     wanted = "a positive integer" if kind == "dim" else f"an integer from {low} to {high} ({kind})"
 
-    def to_int(value: Any) -> int:
+    def to_int(value: Any) -> Any:
+        if type(value) is int and low <= value <= high:
+            return value
+        if isinstance(value, Symbol):
+            return value.through(to_int)
         if _is_integer(value) and low <= (number := operator.index(value)) <= high:
             return number
         huge = kind == "dim" and _is_integer(value) and value > high
@@ -87,9 +99,11 @@ def _integer_converter(owner: str, name: str, kind: str) -> Converter:
 def _float_converter(owner: str, name: str, kind: str) -> Converter:
     low, high = _FLOAT_RANGES[kind]
 
-    def to_float(value: Any) -> float:
+    def to_float(value: Any) -> Any:
         if type(value) is not float:
-            if not _is_real(value):
+            if isinstance(value, Symbol):
+                return value.through(to_float)
+            if not is_real(value):
                 raise ArgumentError(f"{owner}: {name} must be a number, got {value!r}")
             value = operator.index(value) if _is_integer(value) else float(value)
         size = abs(value)
@@ -100,7 +114,8 @@ def _float_converter(owner: str, name: str, kind: str) -> Converter:
     return to_float
 
 
-def _is_real(value: object) -> bool:
+def is_real(value: object) -> bool:
+    """Tell whether something is a number of any library, and not a bool."""
     bf16 = getattr(sys.modules.get("ml_dtypes"), "bfloat16", float)
     return isinstance(value, (numbers.Real, bf16)) and not isinstance(value, bool)
 

@@ -1,7 +1,7 @@
 """Checks the arrays of one call against a kernel's declaration."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from mirgen import dtypes
 from mirgen.errors import ArgumentError
@@ -17,6 +17,11 @@ def broken_rule(owner: str, rule: str, expected: str, values: Mapping[str, objec
     return ArgumentError(f"{owner}: {rule} Expected {expected}{got}")
 
 
+def read_only(owner: str, name: str) -> Exception:
+    """Build the refusal of an array that must not be written."""
+    return ArgumentError(f"{owner}: {name} is written by the kernel, but is read-only")
+
+
 class Call:
     """One call's arrays. Generated code infers its dimensions, then states each buffer's shape.
 
@@ -29,7 +34,7 @@ class Call:
     def __init__(
         self,
         owner: str,
-        buffers: Sequence[Buffer],
+        buffers: Mapping[str, Buffer],
         views: Mapping[str, View],
         device: int,
         backend: Backend,
@@ -39,15 +44,16 @@ class Call:
         self.checked: dict[str, View] = {}
         self.omitted: dict[str, tuple[int, ...]] = {}
         self.owner = owner
-        self.buffers = {buffer.name: buffer for buffer in buffers}
+        self.buffers = buffers
         self._views = views
         self.device = device
         self._unbatched: set[str] = set()
 
     def dtype_of(self, name: str) -> str:
         """Return the dtype that a buffer has in this call."""
-        allowed = self._allowed(self.buffers[name])
-        view = self._views.get(name)
+        allowed, view = self.buffers[name].dtypes, self._views.get(name)
+        if isinstance(allowed, str):
+            return self.dtype_of(allowed)
         return view.dtype if view and view.dtype in allowed else allowed[0]
 
     def itemsize(self, name: str) -> int:
@@ -69,6 +75,9 @@ class Call:
         `shape` is the declared shape, with None for the extents that are not known yet.
         """
         buffer, view = self.buffers[name], self._views[name]
+        plain = factor == 1 and not offset and len(view.shape) == len(shape) > 1
+        if plain and view.shape[axis] > 0 and not buffer.any_shape:
+            return view.shape[axis]
         others = [extent for index, extent in enumerate(shape) if index != axis]
         known = [extent for extent in others if extent is not None]
         flat = self._is_flat(buffer, view)
@@ -104,17 +113,18 @@ class Call:
             return
         if min(shape, default=1) < 1:
             raise self._refusal(f"{name} would be {self._describe(buffer, shape)}, which is empty")
-        itemsize = self.itemsize(name)
+        dtype = self.dtype_of(name)
+        itemsize = dtypes.BY_NAME[dtype].itemsize
         strides = dense_strides(shape, itemsize)
         if view is None:
             if needed:
                 wanted = self._describe(buffer, shape)
                 raise self._refusal(f"{name} ({wanted}) must be given when {needed}")
             self.omitted[name] = self._shape_to_allocate(buffer, shape)
-        else:
+        elif view[:4] != (dtype, itemsize, shape, strides) or not view.writable or buffer.strided:
             self._check_shape(buffer, view, shape)
             strides = self._check_strides(buffer, view, shape, strides)
-        self.checked[name] = View(self.dtype_of(name), itemsize, shape, strides, self.device)
+        self.checked[name] = View(dtype, itemsize, shape, strides, self.device)
 
     def stride(self, name: str, axis: int) -> int:
         """Return the stride, in elements, of a checked buffer: 0 if the call does not have it."""
@@ -130,12 +140,14 @@ class Call:
             if leader.name in self._views and self._views[leader.name].dtype not in leader.dtypes:
                 raise self._mismatch(leader, (None,) * len(leader.axes))
             raise self._mismatch(buffer, shape, f"its dtype follows {leader.name}")
+        if view.shape == shape:
+            return
         size = math.prod(shape)
         if self._is_flat(buffer, view):
             if view.size < size or (view.size > size and not buffer.at_least):
                 least = "at least " * buffer.at_least
                 raise self._mismatch(buffer, shape, f"it needs {least}{size} elements")
-        elif view.shape != shape:
+        else:
             swapped = len(shape) > 1 and view.shape == (*shape[:-2], shape[-1], shape[-2])
             raise self._mismatch(buffer, shape, "its last two axes are swapped" * swapped)
 
@@ -144,11 +156,11 @@ class Call:
     ) -> tuple[int, ...]:
         """Return the strides of the declared axes."""
         free = buffer.strided if view.shape == shape else 0
-        if not view.dense_from(free):
+        if view.strides != dense and not view.dense_from(free):
             where = {0: "", 1: " after its first axis"}.get(free, f" after its first {free} axes")
             raise self._bad_strides(buffer, view, f"be contiguous{where}")
         if buffer.role != "in" and not view.writable:
-            raise self._refusal(f"{buffer.name} is written by the kernel, but is read-only")
+            raise read_only(self.owner, buffer.name)
         alignment = max(buffer.align, view.itemsize)
         strides = list(dense)
         for axis in range(buffer.strided):
@@ -159,7 +171,7 @@ class Call:
                 if strides[axis] % alignment:
                     wanted = f"have strides that are multiples of {alignment} bytes"
                     raise self._bad_strides(buffer, view, wanted)
-        if free and buffer.role != "in" and overlaps_itself(view):
+        if free and buffer.role != "in" and view.strides != dense and overlaps_itself(view):
             raise self._bad_strides(buffer, view, "not overlap itself, since it is written")
         return tuple(strides)
 

@@ -1,9 +1,8 @@
 """What the runtime knows of an array, whichever library made it."""
 
 import math
-from typing import Protocol, TypeVar
-
-import attrs
+import operator
+from typing import NamedTuple, Protocol, TypeVar
 
 HOST = -1
 """The device index of an array in host memory."""
@@ -20,11 +19,14 @@ ArrayT = TypeVar("ArrayT", bound=Array)
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     """Return the byte strides of a row-major array."""
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides: tuple[int, ...] = ()
+    for extent in shape[::-1]:
+        strides = (itemsize, *strides)
+        itemsize *= extent
+    return strides
 
 
-@attrs.frozen
-class View:
+class View(NamedTuple):
     """An array's layout: everything about it but its address. Strides are in bytes."""
 
     dtype: str
@@ -41,13 +43,13 @@ class View:
     @property
     def span(self) -> int:
         """The bytes from the first element to the end of the last."""
-        steps = zip(self.shape, self.strides, strict=True)
-        return self.itemsize + sum((extent - 1) * stride for extent, stride in steps)
+        strides = self.strides
+        return self.itemsize + sum(map(operator.mul, self.shape, strides)) - sum(strides)
 
     def dense_from(self, axis: int) -> bool:
         """Tell whether the axes from `axis` on are laid out row-major with no gaps."""
         dense = dense_strides(self.shape, self.itemsize)
-        return all(
+        return self.strides == dense or all(
             self.shape[i] == 1 or self.strides[i] == dense[i] for i in range(axis, len(self.shape))
         )
 

@@ -3,7 +3,7 @@
 import abc
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from mirgen import dtypes
@@ -11,7 +11,7 @@ from mirgen.errors import ArgumentError
 from mirgen.runtime.cuda import cupy
 from mirgen.runtime.device.arrays import HOST, View
 from mirgen.runtime.device.backend import EMULATOR
-from mirgen.runtime.device.graphs import keep_for_graph
+from mirgen.runtime.device.lifetimes import keep_if_captured
 from mirgen.runtime.device.streams import cupy_stream, torch_stream
 
 if TYPE_CHECKING:
@@ -27,7 +27,10 @@ def numpy_dtype(name: str) -> "np.dtype[Any]":
     return np.dtype(ml_dtypes.bfloat16 if name == "bf16" else dtypes.BY_NAME[name].array_name)
 
 
-def _short_name(array_name: str) -> str:
+@functools.cache
+def short_name(dtype: object) -> str:
+    """Return mirgen's name of a library's dtype, or else the library's."""
+    array_name = str(dtype).removeprefix("torch.")
     known = dtypes.BY_ARRAY_NAME.get(array_name)
     return known.name if known else array_name
 
@@ -35,7 +38,8 @@ def _short_name(array_name: str) -> str:
 class Library(abc.ABC):
     """How to read, make and reinterpret one library's arrays."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: str) -> None:
+        self.module = module
         self.address: Callable[[Any], int] = eval(f"lambda array: {self.address_code('array')}")
 
     @abc.abstractmethod
@@ -53,7 +57,7 @@ class Library(abc.ABC):
     def view(self, array: Any) -> View:
         """Describe the array."""
         return View(
-            _short_name(str(array.dtype)),
+            short_name(array.dtype),
             array.itemsize,
             array.shape,
             array.strides,
@@ -67,13 +71,9 @@ class Library(abc.ABC):
         """Return a function that gives the library's current stream on `device`."""
         return int
 
-    def reinterpret(self, array: Any, dtype: str) -> Any:
-        """View a contiguous array's bytes as another dtype."""
-        return array.view(numpy_dtype(dtype))
-
-    def storage(self, array: Any) -> object:
-        """Return an object that keeps the array's present memory alive."""
-        return array
+    def dtype(self, name: str) -> Any:
+        """Return the library's own dtype for one of mirgen's. It leaves other names as they are."""
+        return numpy_dtype(name) if name in dtypes.BY_NAME else name
 
 
 class _NumPy(Library):
@@ -108,7 +108,7 @@ class _CuPy(Library):
         else:
             with cupy_stream(stream, device):
                 array = cupy().empty(shape, numpy_dtype(dtype))
-        keep_for_graph(array, stream, pool_knows_graphs=False)
+        keep_if_captured(array, stream)
         return array
 
 
@@ -118,11 +118,15 @@ class _Torch(Library):
 
     def layout_code(self, array: str, *, strided: bool) -> str:
         strides = "stride" if strided else "is_contiguous"
-        return f"{array}.dtype, {array}.shape, {array}.{strides}(), {array}.device"
+        return (
+            f"{array}.dtype, {array}.shape, {array}.{strides}(), {array}.device, {array}.is_neg()"
+        )
 
     def view(self, array: Any) -> View:
-        if array.device.type not in ("cuda", "cpu"):
+        if not (array.is_cuda or array.is_cpu):
             raise ValueError(f"it is on the {array.device.type} device")
+        if array.is_neg():
+            raise ValueError("its memory holds its negative. Pass tensor.resolve_neg()")
         array.data_ptr()  # Raises for sparse, nested and fake tensors, which have no plain memory.
         return tensor_view(array)
 
@@ -135,42 +139,35 @@ class _Torch(Library):
     def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
         torch = sys.modules["torch"]
         if device == HOST:
-            return torch.empty(shape, dtype=self._dtype(dtype), device="cpu")
+            return torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu")
         if torch._C._cuda_getCurrentRawStream(device) == stream:
-            array = torch.empty(shape, dtype=self._dtype(dtype), device=device)
-        else:
-            with torch_stream(stream, device):
-                array = torch.empty(shape, dtype=self._dtype(dtype), device=device)
-        keep_for_graph(array, stream, pool_knows_graphs=True)
-        return array
+            return torch.empty(shape, dtype=_torch_dtype(dtype), device=device)
+        with torch_stream(stream, device):
+            return torch.empty(shape, dtype=_torch_dtype(dtype), device=device)
 
-    def reinterpret(self, array: Any, dtype: str) -> Any:
-        return array.view(self._dtype(dtype))
+    def dtype(self, name: str) -> Any:
+        return _torch_dtype(name) if name in dtypes.BY_NAME else name
 
-    def storage(self, array: Any) -> object:
-        return array.untyped_storage()
 
-    def _dtype(self, name: str) -> Any:
-        return getattr(sys.modules["torch"], dtypes.BY_NAME[name].array_name)
+@functools.cache
+def _torch_dtype(name: str) -> Any:
+    return getattr(sys.modules["torch"], dtypes.BY_NAME[name].array_name)
 
 
 def tensor_view(tensor: Any) -> View:
     """Describe a tensor, which need have no memory."""
     itemsize = tensor.element_size()
     return View(
-        _short_name(str(tensor.dtype).removeprefix("torch.")),
+        short_name(tensor.dtype),
         itemsize,
         tuple(tensor.shape),
-        tuple(stride * itemsize for stride in tensor.stride()),
-        tensor.device.index if tensor.is_cuda else HOST,
+        tuple([stride * itemsize for stride in tensor.stride()]),
+        tensor.get_device() if tensor.is_cuda else HOST,
     )
 
 
-_ARRAY_TYPES = (
-    ("torch", "Tensor", _Torch()),
-    ("cupy", "ndarray", _CuPy()),
-    ("numpy", "ndarray", _NumPy()),
-)
+TORCH, CUPY, NUMPY = _Torch("torch"), _CuPy("cupy"), _NumPy("numpy")
+_ARRAY_TYPES = (("torch", "Tensor", TORCH), ("cupy", "ndarray", CUPY), ("numpy", "ndarray", NUMPY))
 
 
 def library_of(array: object) -> Library | None:
@@ -181,11 +178,34 @@ def library_of(array: object) -> Library | None:
     return None
 
 
+def is_tensor(array: object) -> bool:
+    """Tell whether something is PyTorch's."""
+    return library_of(array) is TORCH
+
+
+def storage_of(array: Any) -> object:
+    """Return an object that keeps an array's present memory alive."""
+    return array.untyped_storage() if is_tensor(array) else array
+
+
+def version_raiser() -> Callable[[Iterable[Any]], None]:
+    """Return the function that tells autograd of tensors that were written in place.
+
+    `torch.autograd.graph.increment_version` wraps it, at twice the cost.
+    """
+    raiser: Callable[[Iterable[Any]], None] = sys.modules["torch"]._C._increment_version
+    return raiser
+
+
 def require_library(owner: str, name: str, array: object) -> Library:
     """Return the adapter for the argument `name`, or refuse it."""
     library = library_of(array)
     if library is None:
         kind = "None" if array is None else type(array).__name__
+        if kind == "Traced":
+            raise ArgumentError(
+                f"{owner}: {name} was kept from a program's trace, so has no memory"
+            )
         wanted = "a NumPy array" if EMULATOR.get() else "a CuPy array"
         raise ArgumentError(f"{owner}: {name} must be {wanted} or a PyTorch tensor, got {kind}")
     return library

@@ -9,7 +9,8 @@ from mirgen.errors import ArgumentError
 from mirgen.runtime.device.arrays import HOST
 from mirgen.runtime.device.backend import EMULATOR, Backend
 from mirgen.runtime.device.gpu import Gpu
-from mirgen.runtime.device.libraries import Library, numpy_dtype
+from mirgen.runtime.device.libraries import Library, inspect, numpy_dtype
+from mirgen.runtime.device.tracing import refuse_in_program
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -67,3 +68,11 @@ class Place:
         address = self.library.address(array)
         self.backend.copy(values.ctypes.data, address, values.nbytes, self.stream)
         return values
+
+
+def place_of(owner: str, array: Any, name: str = "weight") -> Place:
+    """Return where an array is, with its library's current stream, for work that waits."""
+    refuse_in_program(f"{owner}, which waits for the device,", "Do it before the call")
+    library, view = inspect(owner, name, array)
+    backend = backend_for(owner, name, view.device)
+    return Place(library, backend, view.device, library.stream_finder(view.device)())

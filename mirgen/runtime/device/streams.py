@@ -10,6 +10,9 @@ import attrs
 from mirgen.errors import ArgumentError
 from mirgen.runtime.cuda import cupy, on_device
 
+LEGACY_STREAM = 1
+"""Another handle of the default stream."""
+
 
 class _ProtocolStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
@@ -20,7 +23,12 @@ class _TorchStream(Protocol):
     def cuda_stream(self) -> int: ...
 
 
-Stream: TypeAlias = _ProtocolStream | _TorchStream | int
+class _AcceleratorStream(Protocol):
+    @property
+    def stream_id(self) -> int: ...
+
+
+Stream: TypeAlias = _ProtocolStream | _TorchStream | _AcceleratorStream | int
 """A CuPy or PyTorch stream, any object with `__cuda_stream__`, or a raw handle."""
 
 
@@ -28,6 +36,8 @@ def stream_handle(owner: str, stream: Any, device: int) -> int:
     """Return the raw handle of `stream`, which must be on `device`."""
     if type(stream) is int and 0 <= stream < 2**63:
         return stream
+    if type(stream) is getattr(torch := sys.modules.get("torch"), "Stream", None):
+        stream = _as_cuda_stream(torch, stream)
     if hasattr(stream, "cuda_stream"):
         handle, home = stream.cuda_stream, getattr(stream, "device_index", -1)
     elif hasattr(stream, "__cuda_stream__"):
@@ -39,6 +49,13 @@ def stream_handle(owner: str, stream: Any, device: int) -> int:
     if home not in (-1, device):
         raise ArgumentError(f"{owner}: stream is on GPU {home}, but the arrays are on GPU {device}")
     return int(handle)
+
+
+def _as_cuda_stream(torch: Any, stream: Any) -> Any:
+    if stream.device.type != "cuda":
+        return stream
+    names = ("stream_id", "device_index", "device_type")
+    return torch.cuda.Stream(**{name: getattr(stream, name) for name in names})
 
 
 @attrs.frozen
@@ -60,7 +77,8 @@ def cupy_stream(handle: int, device: int) -> Iterator[None]:
 def torch_stream(handle: int, device: int) -> Iterator[None]:
     """Make a device, and a stream of it, the current ones of PyTorch, which is imported."""
     cuda = sys.modules["torch"].cuda
+    default = handle in (0, LEGACY_STREAM)
     with cuda.stream(
-        cuda.ExternalStream(handle, device) if handle else cuda.default_stream(device)
+        cuda.default_stream(device) if default else cuda.ExternalStream(handle, device)
     ):
         yield

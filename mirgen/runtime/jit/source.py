@@ -22,12 +22,14 @@ class Source:
     name: str
     text: str = attrs.field(repr=False)
     options: tuple[str, ...] = ()
+    folder: Path = attrs.field(default=Path(), eq=False, repr=False)
 
     @classmethod
     def beside(cls, module_file: str, name: str, options: tuple[str, ...] = ()) -> "Source":
         """Read the file now, so that a rebuild cannot pair this wrapper with other CUDA text."""
         with os_errors("a generated package is incomplete", "Build or install it again"):
-            return cls(name, Path(module_file).with_name(name).read_text(encoding="utf-8"), options)
+            folder = Path(module_file).parent
+            return cls(name, (folder / name).read_text(encoding="utf-8"), options, folder)
 
     @functools.cached_property
     def digest(self) -> str:

@@ -3,7 +3,7 @@
 from typing import Generic, Literal
 
 from mirgen.errors import ArgumentError
-from mirgen.ops.moe_layer import ClampedSilu, Layer
+from mirgen.ops.moe.layer import ClampedSilu, Weights, layer_for
 from mirgen.runtime import ArrayT, Stream
 from mirgen.runtime.call import scalars
 from mirgen_kernels import GateUpLayout
@@ -50,13 +50,16 @@ class Moe(Generic[ArrayT]):
         transposed = scalars.converter("Moe", "transposed", "bool")(transposed)
         fused = {"gate_up": gate_up, "gate_up_bias": gate_up_bias}
         separate = {"gate": gate, "up": up, "gate_bias": gate_bias, "up_bias": up_bias}
-        used, unused = (separate, fused) if chosen == "separate" else (fused, separate)
-        for name, array in unused.items():
+        for name, array in (fused if chosen == "separate" else separate).items():
             if array is not None:
                 raise ArgumentError(f"Moe: the {chosen} layout has no {name}")
-        given = {"down": down, **used, "down_bias": down_bias}
-        self._held = {n: a for n, a in given.items() if a is not None or "bias" not in n}
-        self._layer = Layer(self._held, chosen, transposed, activation)
+        first = (
+            (gate, up, gate_bias, up_bias)
+            if chosen == "separate"
+            else (gate_up, None, gate_up_bias, None)
+        )
+        self._weights = Weights(down, *first, down_bias)
+        self._layer = layer_for(self._weights, chosen, transposed, activation)
 
     def __call__(
         self,
@@ -78,12 +81,18 @@ class Moe(Generic[ArrayT]):
             workspace: At least `workspace_elements(tokens, selected)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        result: ArrayT = self._layer.run(self._held, [x, ids, routing, output, workspace], stream)
+        arrays = x, ids, routing, output, *self._weights
+        result: ArrayT = self._layer.run(*arrays, workspace=workspace, stream=stream)
         return result
 
     def workspace_elements(self, tokens: int, selected: int) -> int:
         """Return the u32 elements of workspace that a call needs. It stops growing at 256 MiB."""
-        return self._layer.workspace_elements(tokens, selected)
+        owner = "Moe.workspace_elements"
+        selected = scalars.converter(owner, "selected", "dim")(selected)
+        tokens = scalars.converter(owner, "tokens", "dim")(tokens)
+        return self._layer.dry_run(owner, tokens, selected).workspace_elements
 
     def __repr__(self) -> str:
-        return f"<Moe of {self._layer}>"
+        general = self._layer.general
+        sizes = f"{general.input_features} -> {general.output_features}"
+        return f"<Moe of {general.expert_count} experts, {sizes}, {general.gate_up_layout}>"

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from mirgen.ops import references
+from mirgen.ops.head import bounded_model
+from mirgen.ops.head import references as head_references
+from mirgen.ops.references import Array
 from mirgen.runtime.device.libraries import numpy_dtype
-from mirgen.testing import Trial, assert_close, bounded_model, references
-from mirgen.testing.references import Array
+from mirgen.testing import Trial, assert_close
 from mirgen_kernels import BlockFp8Linear, DenseVector
 from mirgen_kernels._bounded_head import BoundedHead
 from mirgen_kernels._row_fp8_linear import RowFp8Linear
@@ -36,9 +39,9 @@ def _products(
         x = stands_for = _normal(random, tokens, family.input_features)
         inputs = {"input": x}
         if getattr(family, "rounds_input", False):
-            codes, inputs["input_scales"] = references.quantize_fp8(x)
+            codes, inputs["input_scales"] = head_references.quantize_fp8(x)
             inputs["input"] = references.e4m3(codes).astype(x.dtype)
-            stands_for = references.dequantize_fp8(codes, inputs["input_scales"])
+            stands_for = head_references.dequantize_fp8(codes, inputs["input_scales"])
         sums, terms = (_repeated(part.T, rows).T for part in references.product(stands_for, model))
         output = np.full((tokens, rows), np.nan, np.float32)
         check = functools.partial(assert_close, expected=sums, terms=terms)
@@ -51,15 +54,15 @@ def dense_vector(family: DenseVector, random: np.random.Generator) -> Iterator[T
 
 
 def block_fp8(family: BlockFp8Linear, random: np.random.Generator) -> Iterator[Trial]:
-    codes, scales = references.quantize_fp8(_normal(random, _PERIOD, family.input_features))
-    model = references.dequantize_fp8(codes, scales)
+    codes, scales = head_references.quantize_fp8(_normal(random, _PERIOD, family.input_features))
+    model = head_references.dequantize_fp8(codes, scales)
     return _products("project", family, {"weight": codes, "scales": scales}, model, random)
 
 
 def row_fp8(family: RowFp8Linear, random: np.random.Generator) -> Iterator[Trial]:
     weight = _normal(random, _PERIOD, family.input_features)
-    held = references.quantize_rows(weight, family.has_residual)
-    return _products("project", family, held, references.dequantize_rows(**held), random)
+    held = head_references.quantize_rows(weight, family.has_residual)
+    return _products("project", family, held, head_references.dequantize_rows(**held), random)
 
 
 def bounded(family: BoundedHead, random: np.random.Generator) -> Iterator[Trial]:

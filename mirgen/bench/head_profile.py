@@ -1,4 +1,4 @@
-"""Tunes everything that an output head of one shape uses."""
+"""What `mirgen tune` does for an output head of one shape."""
 
 from mirgen.bench.harness import Bench, checking
 from mirgen.bench.head import TOP_K, Heads
@@ -16,8 +16,9 @@ def families(columns: int, rows: int) -> list[Family]:
     return [family for family in engines.families(columns, rows) if family._tunables]
 
 
-def measure(bench: Bench, columns: int, rows: int) -> profile.Entry:
+def measure(columns: int, rows: int) -> profile.Entry:
     """Time the top 50 of one token in each execution that the planner chooses among."""
+    bench = Bench()
     heads, times = Heads(bench, columns, rows), {}
     for execution in _PLANNED:
         if not engines.misfit(execution, columns):

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mirgen.testing.references import Array, product
-
-_HEADER_WORDS = 32
+from mirgen.ops.references import Array, product
 
 
 def random_levels(random: np.random.Generator, shape: tuple[int, int], bits: int) -> Array:
@@ -51,14 +49,16 @@ def start_records(family: Any, inputs: Array, headers: Array) -> Array:
     words = inputs.astype(np.int8).view(np.uint32)
     records = np.zeros((len(inputs), family.record_words), np.uint32)
     records[:, :6] = headers.view(np.uint32)
-    records[:, _HEADER_WORDS : _HEADER_WORDS + words.shape[1]] = words
+    records[:, family.header_words : family.header_words + words.shape[1]] = words
     return records.ravel()
 
 
 def read_inputs(family: Any, records: Array) -> tuple[Array, Array]:
     """Undo `start_records`."""
     rows, size = records.reshape(-1, family.record_words), family.code_bytes // 2
-    inputs = rows[:, _HEADER_WORDS : _HEADER_WORDS + size].copy().view(np.int8).astype(int)
+    inputs = (
+        rows[:, family.header_words : family.header_words + size].copy().view(np.int8).astype(int)
+    )
     if family.bits == 8:
         inputs = (inputs.reshape(-1, 2, 8) * [[256], [1]]).sum(axis=1).reshape(len(rows), -1)
     return inputs, rows[:, :6].copy().view(np.float32)

@@ -1,0 +1,1 @@
+"""Programs: plain Python that is traced once into launches, which later calls repeat."""

@@ -1,0 +1,38 @@
+"""Traces with no arrays and no device, to learn what a call would need."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from mirgen.runtime.call.family import Family
+from mirgen.runtime.device.arrays import HOST
+from mirgen.runtime.device.libraries import NUMPY
+from mirgen.runtime.device.tracing import TRACE
+from mirgen.runtime.program import scratch
+from mirgen.runtime.program.results import Result
+from mirgen.runtime.program.trace import Trace
+
+# All that a spec can ask of a device.
+_NO_DEVICE: Any = SimpleNamespace(card="", multiprocessors=1)
+
+
+class DryRun:
+    """The trace of a function that makes its own inputs, by `mirgen.empty`, and returns them."""
+
+    def __init__(self, owner: str, function: Callable[[], Any]) -> None:
+        self._trace = Trace(owner, "", NUMPY, HOST, _NO_DEVICE)
+        token = TRACE.set(self._trace)
+        try:
+            self._result = Result(self._trace, function())
+        finally:
+            TRACE.reset(token)
+
+    @property
+    def workspace_elements(self) -> int:
+        """Enough u32 for all that it does not return, and for the same steps on smaller arrays."""
+        return scratch.most_bytes(self._result.scratch) // 4
+
+    @property
+    def families(self) -> list[Family]:
+        """The geometries that it launches: what there is to compile, and to tune."""
+        return list(dict.fromkeys(step.kernel._family for step in self._trace.steps))

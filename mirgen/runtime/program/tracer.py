@@ -1,0 +1,119 @@
+"""Runs a program's function on stand-ins for its arguments."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from mirgen.errors import ArgumentError, MirgenError
+from mirgen.runtime.call.site import Site, common_device
+from mirgen.runtime.device import libraries
+from mirgen.runtime.device.place import backend_for
+from mirgen.runtime.device.tracing import TRACE
+from mirgen.runtime.program import results, side_effects
+from mirgen.runtime.program.held import Held, base_of
+from mirgen.runtime.program.numbers import Number, Tape
+from mirgen.runtime.program.reader import Role
+from mirgen.runtime.program.results import Result, Structure
+from mirgen.runtime.program.trace import Trace
+from mirgen.runtime.program.watch import Watch
+
+
+class Arguments(NamedTuple):
+    """A call's arguments, taken apart. The last leaf is the workspace, or None.
+
+    Attributes:
+        keywords: The names of the last arguments.
+        structures: That of each argument, unless they are all leaves.
+        read_only: The positions of DLPack arrays that must not be written, if any came that way.
+    """
+
+    leaves: Sequence[Any]
+    roles: Sequence[Role]
+    keywords: tuple[str, ...]
+    structures: tuple[Structure, ...] | None
+    read_only: frozenset[int] | None
+
+
+class Function:
+    """A program's function, and what messages call it and its arguments."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.call, self.name = function, name
+        self.parameters = inspect.signature(function).parameters
+        self._positional = [
+            p.name for p in self.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD
+        ]
+
+    def leaf_names(self, arguments: Arguments) -> list[str]:
+        structures = arguments.structures
+        count = len(structures or arguments.leaves[1:]) - len(arguments.keywords)
+        unnamed = (f"argument {n + 1}" for n in range(len(self._positional), count))
+        names = [*self._positional[:count], *unnamed, *arguments.keywords]
+        if structures:
+            names = [*itertools.chain(*map(results.leaf_names, names, structures))]
+        return [*names, "workspace"]
+
+
+def start(function: Function, arguments: Arguments, watch: Watch) -> tuple[Trace, Site, list[Any]]:
+    """Return a new trace, where it runs, and the stand-in for each leaf."""
+    owner, names = function.name, function.leaf_names(arguments)
+    leaves, roles = list(arguments.leaves), arguments.roles
+    if leaves[-1] is not None:
+        libraries.require_library(owner, "workspace", leaves[-1])
+    positions = [i for i, role in enumerate(roles) if isinstance(role, libraries.Library)]
+    found = {names[i]: libraries.inspect(owner, names[i], leaves[i]) for i in positions}
+    if not found and watch.reach.arrays:
+        # A small table on the host says nothing of where the kernels run.
+        largest = max(watch.reach.arrays, key=lambda array: array.nbytes)
+        found["an array that it holds"] = libraries.inspect(owner, "an array", largest)
+    device = common_device(owner, {name: view for name, (_, view) in found.items()})
+    first, (library, _) = next(iter(found.items()))
+    uniform = arguments.read_only is None and all(other is library for other, _ in found.values())
+    trace = Trace(owner, first, library, device, backend_for(owner, first, device))
+    trace.held, trace.adopted = Held(watch.reach.arrays), arguments.read_only is not None
+    for i, (_, view) in zip(positions, found.values(), strict=False):
+        locked = i in (arguments.read_only or ())
+        leaves[i] = trace.argument(names[i], view._replace(writable=False) if locked else view)
+    numbers = [i for i, role in enumerate(roles) if role == "number"]
+    trace.tape = Tape([leaves[i] for i in numbers])
+    for index, i in enumerate(numbers):
+        leaves[i] = Number(trace.tape, index)
+    return trace, Site(owner, library, device, uniform=uniform), leaves
+
+
+def run(
+    function: Function, arguments: Arguments, leaves: list[Any], trace: Trace, watch: Watch
+) -> Result:
+    """Run the function on the stand-ins that `start` gave."""
+    values = leaves[:-1]
+    if arguments.structures:
+        each = iter(values)
+        values = [results.put_together(structure, each) for structure in arguments.structures]
+    count = len(values) - len(arguments.keywords)
+    keywords = dict(zip(arguments.keywords, values[count:], strict=True))
+    token = TRACE.set(trace)
+    try:
+        if watch.exposed.libraries:
+            with side_effects.forbidden(trace, watch.exposed):
+                result = Result(trace, function.call(*values[:count], **keywords))
+        else:
+            result = Result(trace, function.call(*values[:count], **keywords))
+        if name := trace.held.made_inside():
+            trace.refuse(f"making the array {name}", side_effects.ADVICE)
+    except MirgenError as error:
+        if not str(error).startswith(f"{function.name}:"):
+            error.args = (f"{function.name}: {error}",)
+        raise
+    except TypeError as error:
+        # How a library says that it does not take a stand-in.
+        if "Traced" not in str(error):
+            raise
+        raise ArgumentError(
+            f"{function.name}: an operation of another library cannot be recorded in a program: "
+            f"{error}"
+        ) from error
+    finally:
+        TRACE.reset(token)
+        watch.after_trace(lambda array: id(base_of(array)) in trace.held.storage)
+    return result
