@@ -62,5 +62,5 @@ def test_links(page):
         headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
         assert anchor in [
             "",
-            *(re.sub("[.']", "", heading).lower().replace(" ", "-") for heading in headings),
+            *(re.sub("[.,']", "", heading).lower().replace(" ", "-") for heading in headings),
         ]

@@ -62,7 +62,9 @@ class Placement:
         return False
 
     def _check_overlaps(self, addresses: tuple[int, ...]) -> None:
-        whole = {r: Access(r.name, addresses[r.index], r.view, r.written) for r in self._used}
+        # Of two written arrays, the later is blamed, and that should not be the workspace.
+        roots = sorted(self._used, key=lambda root: root.name != "workspace")
+        whole = {r: Access(r.name, addresses[r.index], r.view, r.written) for r in roots}
         touched = [step.accesses(addresses) for step in self._steps]
         held = [access for each in touched for root, access in each if root.kind == "held"]
         aliases = {(a.name, a.may_alias) for each in touched for _, a in each if a.may_alias}

@@ -239,7 +239,10 @@ class Program(Generic[P, R_co]):
         if isinstance(call, MethodType):
             if isinstance(getattr(type(call.__self__), call.__name__, None), Program):
                 return getattr, (call.__self__, call.__name__)
-        elif getattr(sys.modules.get(self.__module__), getattr(call, "__qualname__", ""), None) is self:
+        elif (
+            getattr(sys.modules.get(self.__module__), getattr(call, "__qualname__", ""), None)
+            is self
+        ):
             return call.__qualname__
         return Program, (call, self._function.name)
 
