@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -158,3 +159,67 @@ def test_other_refusals(emulator, tmp_path):
     ]:
         with pytest.raises(mirgen.FileError, match=message):
             call()
+
+
+@pytest.fixture
+def offline_hub(tmp_path, monkeypatch):
+    """The snapshot of `me/tiny` in an empty cache."""
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    model = tmp_path / "hub/models--me--tiny"
+    for folder in ("refs", f"snapshots/{'a' * 40}"):
+        (model / folder).mkdir(parents=True)
+    (model / "refs/main").write_text("a" * 40)
+    return model / "snapshots" / ("a" * 40)
+
+
+def test_shards_open_from_the_hub_s_cache(emulator, random, offline_hub):
+    table, head = normal(random, (2, ROWS, COLUMNS))
+    write(offline_hub, {f"{TABLE}.weight": table}, {f"{HEAD}.weight": head})
+    for revision in (None, "main", "a" * 40):
+        assert_same_bits(Checkpoint("me/tiny", revision=revision).weight(HEAD), head)
+
+    # All files come from one commit, though the branch moves.
+    checkpoint = Checkpoint("me/tiny")
+    write(shutil.copytree(offline_hub, offline_hub.with_name("b" * 40)), {}, {})
+    (offline_hub.parents[1] / "refs/main").write_text("b" * 40)
+    assert_same_bits(checkpoint.weight(TABLE), table)
+
+    # What the cache lacks may be on the hub, so it is not taken for absent.
+    for name in ("config.json", "1.safetensors", "model.safetensors.index.json"):
+        (offline_hub / name).unlink()
+        with pytest.raises(mirgen.FileError, match="cannot be downloaded"):
+            Checkpoint("me/tiny", revision="a" * 40).output_head()
+
+
+def shard(number, count):
+    return f"model-{number:05}-of-{count:05}.safetensors"
+
+
+@pytest.mark.parametrize("count", [5, 2])
+@pytest.mark.parametrize("on_the_hub", [False, True])
+def test_an_index_from_before_a_conversion(emulator, random, offline_hub, count, on_the_hub):
+    folder, table = offline_hub, quantized(random, TABLE, 4, 32)
+    model = "me/tiny" if on_the_hub else folder
+    save_file(table, folder / shard(1, 2))
+    save_file({"model.norm.weight": np.ones(COLUMNS)}, folder / shard(2, 2))
+    stale = {f"{TABLE}.weight": shard(count, count), "model.norm.weight": shard(1, count)}
+    index(json.dumps({"weight_map": stale}))(folder)
+    config(quantization={"bits": 4, "group_size": 32})(folder)
+    expected = references.affine_embedding(*table.values(), np.arange(ROWS), 4)
+    assert_same_bits(Checkpoint(model).weight(TABLE), expected)
+
+    (folder / shard(1, 2)).unlink()
+    with pytest.raises(mirgen.FileError, match=r"00001-of-00002|should hold"):
+        Checkpoint(model).weight(TABLE)
+
+
+def test_shards_of_an_older_save_do_not_stand_in_for_a_missing_one(emulator, random, tmp_path):
+    table = {f"{TABLE}.weight": normal(random, (ROWS, COLUMNS))}
+    save_file(table, tmp_path / shard(1, 1))
+    save_file({"x": np.ones(1)}, tmp_path / shard(2, 2))
+    names = {f"{TABLE}.weight": shard(1, 2), "x": shard(2, 2)}
+    index(json.dumps({"weight_map": names}))(tmp_path)
+    with pytest.raises(mirgen.FileError, match="lacks model-00001-of-00002"):
+        Checkpoint(tmp_path).weight(TABLE)
