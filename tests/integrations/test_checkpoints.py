@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 
@@ -181,7 +182,7 @@ def test_shards_open_from_the_hub_s_cache(emulator, random, offline_hub):
         assert_same_bits(Checkpoint("me/tiny", revision=revision).weight(HEAD), head)
 
     # All files come from one commit, though the branch moves.
-    checkpoint = Checkpoint("me/tiny")
+    checkpoint = copy.deepcopy(Checkpoint("me/tiny"))
     write(shutil.copytree(offline_hub, offline_hub.with_name("b" * 40)), {}, {})
     (offline_hub.parents[1] / "refs/main").write_text("b" * 40)
     assert_same_bits(checkpoint.weight(TABLE), table)

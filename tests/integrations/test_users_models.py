@@ -174,6 +174,13 @@ def test_a_class_derived_from_an_accelerated_one_is_kept(accelerate, generate, m
     assert generate(model) == expected and ks == [1] * 3
 
 
+def test_a_wrapped_embedding(torch, accelerate, generate, model, ks):
+    model.set_input_embeddings(torch.nn.Sequential(model.model.embed_tokens, torch.nn.Identity()))
+    expected = generate(model)
+    assert accelerate(model, forced()).head.changed
+    assert generate(model) == expected and ks == [1] * 3
+
+
 def test_the_trial_pass_leaves_no_trace(torch, accelerate, place):
     model = tiny("Llama", place, attention_dropout=0.5).train()
     model.model.norm.eval()
@@ -290,6 +297,17 @@ def test_activations_in_other_spellings(torch, transformers, accelerate, place, 
     expected = experts(x, chosen, routing)
     assert accelerate(model).experts.changed
     assert_close(experts(x, chosen, routing), expected, atol=2**-5 * expected.std().item())
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+def test_either_spelling_compiles_whole(torch, accelerate, compiled, place, as_module):
+    experts = (model := lfm2(place)).model.layers[0].feed_forward.experts.requires_grad_(False)
+    if as_module:
+        experts.act_fn = torch.nn.SiLU()
+    assert accelerate(model).experts.changed
+    routing, chosen = torch.randn(12, 4).bfloat16().softmax(1).topk(2)
+    inputs = torch.randn(12, 64).bfloat16(), chosen, routing
+    assert torch.equal(compiled(experts)(*inputs), experts(*inputs))
 
 
 def test_an_unknown_function_is_named(torch, accelerate, place):

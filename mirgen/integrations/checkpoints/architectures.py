@@ -1,6 +1,6 @@
 """Which keys of config.json each model's head reads, for where its code cannot be run.
 
-It holds no values. `python -m tests.integrations.sweep` holds it to the installed Transformers.
+It holds no defaults, and follows Transformers 5.27. `tests.integrations.sweep` checks it.
 """
 
 import re

@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 from mirgen.errors import FileError
 
@@ -25,13 +26,7 @@ class Hub:
     """A model on the hub. All its files come from the commit of the first."""
 
     def __init__(self, model: str, revision: str | None) -> None:
-        try:
-            import huggingface_hub
-        except ImportError:
-            raise FileError(
-                f"{model} is not a folder. To download a model, install mirgen with its `hub` extra"
-            ) from None
-        self._hub, self._model, self._revision = huggingface_hub, model, revision
+        self._model, self._revision = model, revision
         self._located: dict[str, Path | None] = {}
 
     def locate(self, name: str) -> Path | None:
@@ -47,6 +42,17 @@ class Hub:
         with contextlib.suppress(Exception):
             return set(self._hub.list_repo_files(self._model, revision=self._revision))
         return Folder(beside.parent).listing(beside)
+
+    @property
+    def _hub(self) -> Any:
+        try:
+            import huggingface_hub
+        except ImportError:
+            raise FileError(
+                f"{self._model} is not a folder. To download a model, install mirgen with its "
+                "`hub` extra"
+            ) from None
+        return huggingface_hub
 
     def _download(self, name: str) -> Path | None:
         # Offline, the cache knows which files the hub was found not to have.

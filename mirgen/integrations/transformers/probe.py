@@ -17,7 +17,7 @@ def probe(model: Any, shape: tuple[int, int]) -> torch.Tensor | str:
 
     Scaling and softcapping keep it. A mask, a slice or a bias after the head does not.
     """
-    head, table = model.get_output_embeddings(), model.get_input_embeddings().weight
+    head = model.get_output_embeddings()
     random, seen = torch.Generator().manual_seed(0), []
     rows = len(head.weight)
     # The second position is mostly -inf, as on the top-k path.
@@ -31,8 +31,11 @@ def probe(model: Any, shape: tuple[int, int]) -> torch.Tensor | str:
         output[0, -2:] = planted
         return output
 
-    ids = torch.randint(len(table), shape, generator=random, device="cpu").to(table.device)
     try:
+        # The embedding may be inside a module of the user's.
+        table = model.get_input_embeddings()
+        words, device = getattr(table, "num_embeddings", rows), next(table.parameters()).device
+        ids = torch.randint(words, shape, generator=random, device="cpu").to(device)
         with head.register_forward_hook(plant), _leaving_no_trace(model):
             logits = model(input_ids=ids, use_cache=False, return_dict=True).logits
     except Exception as error:
