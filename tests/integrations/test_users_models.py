@@ -115,7 +115,7 @@ def test_initializing_again_keeps_the_weights(torch, modules, accelerate, genera
 
 
 @pytest.mark.parametrize("where", ["model.layers.0", "model"])
-@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_hook_that_calls_the_head_gets_all_logits(
     torch, transformers, accelerate, generate, model, ks, where, compiles
 ):
@@ -299,6 +299,7 @@ def test_activations_in_other_spellings(torch, transformers, accelerate, place, 
     assert_close(experts(x, chosen, routing), expected, atol=2**-5 * expected.std().item())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_module", [False, True])
 def test_either_spelling_compiles_whole(torch, accelerate, compiled, place, as_module):
     experts = (model := lfm2(place)).model.layers[0].feed_forward.experts.requires_grad_(False)
