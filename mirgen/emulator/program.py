@@ -2,17 +2,17 @@
 
 import contextlib
 import ctypes
-import functools
 import math
-import threading
 from collections.abc import Sequence
-from pathlib import Path
 
 import attrs
 
-from mirgen.emulator import chain, reports, toolchain
-from mirgen.emulator.records import Outcome, Region, Request
-from mirgen.errors import CompileError, EmulationError
+from mirgen.arithmetic import ceil_div
+from mirgen.emulator import chain, reports
+from mirgen.emulator.loaded import Library
+from mirgen.emulator.ptx.step import MULTIPROCESSORS, RESERVED_SHARED_BYTES
+from mirgen.emulator.records import Outcome, Region, Regions, Request
+from mirgen.errors import ArgumentError, CompileError, EmulationError
 from mirgen.runtime.device.arguments import Arguments
 from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.backend import DEFAULT_SHARED_BYTES, Function, Launcher
@@ -20,8 +20,8 @@ from mirgen.runtime.device.launch import Launch
 from mirgen.runtime.device.signature import Buffer
 from mirgen.runtime.jit.source import Unit
 
-# The harness keeps the state of one launch.
-_RUNNING = threading.Lock()
+# An H100's multiprocessors, and the blocks, warps and shared memory that each can hold.
+_OF_THE_CARD = 132, 32, 64, 228 * 1024
 
 
 @attrs.frozen
@@ -31,21 +31,18 @@ class Emulator:
     check_races: bool
     card: str = "emulator"
     compute_capability: tuple[int, int] = (9, 0)
-    multiprocessors: int = 3
+    multiprocessors: int = MULTIPROCESSORS
     max_shared: int = 227 * 1024
 
     def load(self, unit: Unit) -> Function:
-        harness = _harness(toolchain.harness_library())
-        library = toolchain.kernel_library(unit)
-        with _RUNNING:
-            kernel = ctypes.cast(_open(library).mirgen_kernel, ctypes.c_void_p)
-            static = harness.mirgen_static_shared(kernel)
+        library = Library(unit, translated=False)
+        static = library.facts.static_shared
         if static > DEFAULT_SHARED_BYTES:
             raise CompileError(
                 f"{unit.kernel} has {static} bytes of static shared memory, and CUDA allows "
                 f"{DEFAULT_SHARED_BYTES}: use dynamic shared memory"
             )
-        return _Function(unit, library, harness, kernel, self.check_races, static)
+        return _Function(unit, library, self.check_races, static, library.facts.max_threads)
 
     def chain(self) -> contextlib.AbstractContextManager[None]:
         return chain.chain()
@@ -65,34 +62,25 @@ class Emulator:
         ctypes.memmove(target, source, size)
 
 
-def _open(path: Path) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise EmulationError(
-            f"the emulator cannot load its code ({error}). TMPDIR must allow executable files"
-        ) from None
-
-
-@functools.cache
-def _harness(path: Path) -> ctypes.CDLL:
-    harness = _open(path)
-    harness.mirgen_static_shared.restype = ctypes.c_size_t
-    harness.mirgen_run.restype = ctypes.c_uint64
-    return harness
-
-
-@attrs.frozen
+@attrs.define(eq=False)
 class _Function:
     unit: Unit
-    library: Path
-    harness: ctypes.CDLL
-    kernel: ctypes.c_void_p
+    library: Library
     check_races: bool
     static_shared: int
-    max_threads: int = 1024
+    max_threads: int
+    _translation: Library | None = None
+    _has_state: bool = False
+    """`library` has written its own variables, so no other can take its place."""
 
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
+        resident, blocks = self._resident(launch), math.prod(launch.grid)
+        if launch.cooperative and blocks > resident:
+            raise ArgumentError(
+                f"{self.unit.kernel}: a cooperative launch needs all its {blocks} blocks to run at "
+                f"once, but an H100 holds at most {resident} of them"
+            )
+
         def launcher(arguments: Arguments, stream: int) -> None:
             regions = [
                 Region.of(self.unit.kernel, buffer, view, arguments.values[index])
@@ -100,46 +88,53 @@ class _Function:
                 if view
             ]
             earlier = chain.in_flight() if launch.overlap else []
-            request = Request(
-                self.kernel,
-                ctypes.cast(arguments.table, ctypes.c_void_p),
-                (Region * len(regions))(*regions),
-                (Region * len(earlier))(*earlier),
-                len(regions),
-                len(earlier),
-                self.check_races,
-                launch.grid,
-                launch.block,
-                launch.shared,
-            )
-            fault, block = Outcome(), 0
-            with _RUNNING:
-                while block < math.prod(launch.grid) and not fault.text:
-                    block = self.harness.mirgen_run(
-                        ctypes.byref(request), ctypes.c_uint64(block), ctypes.byref(fault)
-                    )
-            if fault.text:
-                raise EmulationError(self._report(fault, launch))
-            chain.leave_in_flight(regions if fault.held_next else regions + earlier)
+
+            def run(library: Library) -> Outcome:
+                return self._run(library, launch, arguments, regions, earlier)
+
+            outcome = run(library := self.library)
+            if outcome.deferred and not self._has_state:
+                # If NVRTC refuses the text, the report of what C++ leaves undefined stands.
+                with contextlib.suppress(CompileError):
+                    self._translation = self._translation or Library(self.unit, translated=True)
+                    outcome = run(library := self._translation)
+            if outcome.wrote_variables:
+                self.library, self._has_state = library, True
+            if outcome.text:
+                raise EmulationError(reports.describe(self.unit, library, launch, outcome))
+            chain.leave_in_flight(regions if outcome.held_next else regions + earlier)
 
         return launcher
 
-    def _report(self, fault: Outcome, launch: Launch) -> str:
-        def thread(index: int, frames: Sequence[int]) -> str:
-            trace = reports.trace(self.unit, self.library, frames)
-            return f"thread {_coordinates(index, launch.block)}{trace}"
+    def _resident(self, launch: Launch) -> int:
+        """Return how many blocks the card runs at once, if registers are no limit."""
+        multiprocessors, blocks, warps, shared = _OF_THE_CARD
+        shared //= self.static_shared + launch.shared + RESERVED_SHARED_BYTES
+        return multiprocessors * min(blocks, warps // ceil_div(math.prod(launch.block), 32), shared)
 
-        text = f"{self.unit.kernel}: {fault.text.decode(errors='replace')}\n"
-        text += f"  in block {_coordinates(fault.block, launch.grid)}, "
-        text += thread(fault.thread, fault.frames)
-        if fault.other_thread >= 0:
-            text += "\n  the other is "
-            if fault.other_block != fault.block:
-                text += f"block {_coordinates(fault.other_block, launch.grid)}, "
-            text += thread(fault.other_thread, [fault.other_frame])
-        return text
-
-
-def _coordinates(index: int, extents: tuple[int, int, int]) -> tuple[int, int, int]:
-    x, y, _ = extents
-    return index % x, index // x % y, index // x // y
+    def _run(
+        self,
+        library: Library,
+        launch: Launch,
+        arguments: Arguments,
+        regions: list[Region],
+        earlier: list[Region],
+    ) -> Outcome:
+        workspace = ctypes.c_uint64()
+        barrier = Region(b"", b"the grid's barrier", ctypes.addressof(workspace), 8, True)
+        request = Request(
+            kernel=library.kernel,
+            arguments=ctypes.cast(arguments.table, ctypes.c_void_p),
+            buffers=Regions.of(regions + library.variables + [barrier] * launch.cooperative),
+            shared=Regions.of(library.shared(launch.shared)),
+            in_flight=Regions.of(earlier),
+            grid=launch.grid,
+            block=launch.block,
+            dynamic_shared=launch.shared,
+            resident=self._resident(launch),
+            grid_workspace=barrier.start if launch.cooperative else 0,
+            check_races=self.check_races,
+            translated=library.translated,
+            hand_written=bool(self.unit.adopted),
+        )
+        return library.run(request)

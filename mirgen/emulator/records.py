@@ -1,6 +1,7 @@
-"""What Python and the harness tell each other. Each record has a twin in harness/state.h."""
+"""What Python and the harness tell each other. Each record has a twin in harness/records.h."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Self
 
 from mirgen.runtime.device.arrays import View, overlaps_itself
@@ -39,18 +40,29 @@ class Region(ctypes.Structure):
         return region
 
 
+class Regions(ctypes.Structure):
+    _fields_ = (("first", ctypes.POINTER(Region)), ("count", ctypes.c_size_t))
+
+    @classmethod
+    def of(cls, regions: Sequence[Region]) -> Self:
+        return cls((Region * len(regions))(*regions), len(regions))
+
+
 class Request(ctypes.Structure):
     _fields_ = (
         ("kernel", ctypes.c_void_p),
         ("arguments", ctypes.c_void_p),
-        ("buffers", ctypes.POINTER(Region)),
-        ("in_flight", ctypes.POINTER(Region)),
-        ("buffer_count", ctypes.c_int),
-        ("in_flight_count", ctypes.c_int),
-        ("check_races", ctypes.c_int),
+        ("buffers", Regions),
+        ("shared", Regions),
+        ("in_flight", Regions),
         ("grid", _Triple),
         ("block", _Triple),
         ("dynamic_shared", ctypes.c_size_t),
+        ("resident", ctypes.c_size_t),
+        ("grid_workspace", ctypes.c_size_t),
+        ("check_races", ctypes.c_int),
+        ("translated", ctypes.c_int),
+        ("hand_written", ctypes.c_int),
     )
 
 
@@ -63,5 +75,7 @@ class Outcome(ctypes.Structure):
         ("other_thread", ctypes.c_int),
         ("frames", ctypes.c_size_t * _MAX_FRAMES),
         ("other_frame", ctypes.c_size_t),
+        ("deferred", ctypes.c_int),
         ("held_next", ctypes.c_int),
+        ("wrote_variables", ctypes.c_int),
     )

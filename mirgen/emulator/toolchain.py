@@ -1,9 +1,8 @@
-"""Compiles the harness and kernels with the host's C++ compiler, through the compile cache."""
+"""The host's C++ compiler, a folder for it to work in, and the harness that it builds."""
 
 import atexit
 import contextlib
 import functools
-import hashlib
 import os
 import platform
 import re
@@ -15,46 +14,18 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mirgen.emulator import reports
-from mirgen.emulator.translate import host_text
+import attrs
+
 from mirgen.errors import CompileError, os_errors
 from mirgen.runtime.jit import cache
-from mirgen.runtime.jit.headers import find_host_headers
-from mirgen.runtime.jit.reads import Reads, prerequisites, reads_of
-from mirgen.runtime.jit.source import Unit
 
-_HERE = Path(__file__).parent
-_COMMON = ["-std=c++17", "-fPIC", "-fno-exceptions", "-fno-rtti"]
-_KERNEL = [
-    *_COMMON,
-    "-O1",
-    # Older versions of addr2line misread the file names of DWARF 5.
-    "-gdwarf-4",
-    "-g1",
-    "-w",
-    # Else g++ makes all libraries use one copy of an inline function's shared variables.
-    "-fvisibility=hidden",
-    # With --gc-sections, the other kernels of a hand-written file add no shared memory.
-    "-ffunction-sections",
-    "-fdata-sections",
-    # As on a GPU: type punning works, integers wrap, and a*b+c is not fused behind one's back.
-    "-fno-strict-aliasing",
-    "-fwrapv",
-    "-fsigned-char",
-    "-ffp-contract=off",
-    "-fno-threadsafe-statics",
-    "-fstack-protector-strong",
-    "-U_FORTIFY_SOURCE",
-    # These call harness/memory.cpp. The sanitizers' own runtimes are never linked.
-    "-fsanitize=thread,alignment,bounds,object-size,integer-divide-by-zero",
-]
+HERE = Path(__file__).parent
+# As on a GPU, a*b+c is not fused behind one's back.
+LANGUAGE = ["-std=c++17", "-fno-exceptions", "-fno-rtti", "-ffp-contract=off"]
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File (size limit ex|too l)\\w+")
-_WRAPPED = ("memcpy", "memmove", "memset", "__stack_chk_fail")
-_LINK = [
-    "-shared",
-    "-Wl,-z,defs,-Bsymbolic,--gc-sections",
-    *(f"-Wl,--wrap={name}" for name in _WRAPPED),
-]
+_USES_BEFORE_PRECOMPILING = 3
+
+_header_uses: dict[tuple[object, ...], int] = {}
 
 
 @functools.cache
@@ -72,9 +43,17 @@ def _compiler(chosen: str) -> tuple[tuple[str, ...], str]:
     return command, _run([*command, "--version"]).stdout + platform.machine()
 
 
+def _chosen() -> tuple[tuple[str, ...], str]:
+    return _compiler(os.environ.get("CXX", ""))
+
+
 def compiler_version() -> str:
     """Name the host's compiler, or say why there is none."""
-    return _compiler(os.environ.get("CXX", ""))[1].partition("\n")[0]
+    return _chosen()[1].partition("\n")[0]
+
+
+def is_gcc() -> bool:
+    return "Free Software Foundation" in _chosen()[1]
 
 
 def _run(
@@ -90,7 +69,8 @@ def _run(
 
 
 @contextlib.contextmanager
-def _file_errors() -> Iterator[None]:
+def file_errors() -> Iterator[None]:
+    """Blame the temporary folder for what goes wrong with files."""
     with os_errors("the emulator needs a temporary folder", "Set TMPDIR to one"):
         folder = tempfile.gettempdir()
     with os_errors(f"the emulator cannot work in {folder}", "Make room there, or set TMPDIR"):
@@ -113,13 +93,33 @@ def _workshop() -> Path:
     return folder
 
 
-@functools.cache
-def _own_sources() -> str:
-    files = sorted([*_HERE.glob("harness/*"), *_HERE.glob("shim/*")])
-    return cache.digest(*(path.read_bytes() for path in files))
+@attrs.frozen
+class Workbench:
+    """A folder for one build."""
+
+    folder: Path
+
+    def failure(self, arguments: Sequence[str]) -> str:
+        """Run the compiler, and return its errors."""
+        result = _run(
+            [*_chosen()[0], f"-fdebug-prefix-map={self.folder}=.", *arguments], self.folder
+        )
+        return (result.stderr or "it was killed") if result.returncode else ""
+
+    def read(self, name: str) -> bytes:
+        return (self.folder / name).read_bytes()
 
 
-def _library(name: str, payload: bytes) -> Path:
+@contextlib.contextmanager
+def workbench(name: str, text: str) -> Iterator[Workbench]:
+    """Make a folder that holds one file, for a `with` block."""
+    with tempfile.TemporaryDirectory(dir=_workshop()) as folder:
+        Path(folder, name).write_text(text, encoding="utf-8")
+        yield Workbench(Path(folder))
+
+
+def library(name: str, payload: bytes) -> Path:
+    """Return a file to load compiled code from."""
     path = _workshop() / name
     if not path.exists():
         with tempfile.NamedTemporaryFile(dir=_workshop(), delete=False) as partial:
@@ -128,67 +128,48 @@ def _library(name: str, payload: bytes) -> Path:
     return path
 
 
-@_file_errors()
+def precompiled(header: Path, *options: str) -> Path:
+    """Return a header to include in place of another. After a few uses, it is precompiled."""
+    key = _chosen(), header, options, _workshop()
+    uses = _header_uses[key] = _header_uses.get(key, 0) + 1
+    if uses < _USES_BEFORE_PRECOMPILING or not is_gcc():
+        return header
+    stand_in = library(f"{cache.digest(key)}.h", f'#include "{header}"\n'.encode())
+    if uses == _USES_BEFORE_PRECOMPILING:
+        # It is large, and only saves time.
+        with contextlib.suppress(OSError), workbench("shim.h", stand_in.read_text()) as bench:
+            if not bench.failure([*options, "-xc++-header", "shim.h"]):
+                (bench.folder / "shim.h.gch").replace(f"{stand_in}.gch")
+    return stand_in
+
+
+@functools.cache
+def _own_sources() -> str:
+    """Stands for all of the emulator that has a say in compiled code."""
+    files = sorted(path for path in HERE.rglob("*") if path.suffix in (".h", ".cpp", ".py"))
+    return cache.digest(*(path.read_bytes() for path in files))
+
+
+@file_errors()
 def harness_library() -> Path:
-    """Return the scheduler and the memory checks, compiled."""
-    command, version = _compiler(os.environ.get("CXX", ""))
-    name = cache.entry_name(
-        "harness", cache.digest(_own_sources(), command, version, _COMMON), "emulator"
-    )
+    """Return the scheduler, the checks and the card's arithmetic, compiled."""
+    name = cache.entry_name("harness", cache.digest(_own_sources(), _chosen()), "emulator")
 
     def make() -> bytes:
-        with tempfile.TemporaryDirectory(dir=_workshop()) as folder:
-            output = Path(folder, name)
-            options = [*_COMMON, "-O2", "-shared", "-fvisibility=hidden", f"-Wl,-soname,{name}"]
-            result = _run([*command, *options, *_HERE.glob("harness/*.cpp"), "-o", output])
-            if result.returncode:
-                raise CompileError(f"{command[0]} cannot compile the emulator:\n{result.stderr}")
-            return output.read_bytes()
+        text = "".join(f'#include "{path.name}"\n' for path in sorted(HERE.glob("harness/*.cpp")))
+        options = [*LANGUAGE, "-O2", "-fno-strict-aliasing", "-fPIC", "-fvisibility=hidden"]
+        options += ["-shared", f"-Wl,-soname,{name},-Bsymbolic", f"-iquote{HERE / 'harness'}"]
+        with workbench("harness.cpp", text) as bench:
+            if log := bench.failure([*options, "harness.cpp", "-pthread", "-lrt", "-o", name]):
+                raise CompileError(f"{_chosen()[0][0]} cannot compile the emulator:\n{log}")
+            return bench.read(name)
 
-    return _library(name, cache.fetch(name, make, "the emulator"))
+    return library(name, cache.fetch(name, make, "the emulator"))
 
 
-@_file_errors()
-def kernel_library(unit: Unit) -> Path:
-    """Return a unit, compiled. Its function `mirgen_kernel` runs one thread."""
-    command, version = _compiler(os.environ.get("CXX", ""))
-    harness, headers = harness_library(), find_host_headers()
-    given = unit.options()
-    options = [*_KERNEL, *unit.defines(), *given.macros]
-    # The shim needs C++17.
-    options += [f"-std={given.standard}"] * (given.standard > "c++17")
-    if "Free Software Foundation" in version:
-        # g++ would place an error where the shim defines a macro, and not where it is used.
-        options.append("-ftrack-macro-expansion=0")
-    text = host_text(unit)
-    key = cache.digest(text, options, given.headers, _LINK, harness.name, headers.identity)
-
-    def make() -> tuple[bytes, Reads | None]:
-        # NVRTC looks in the current folder too.
-        includes = [f"-iquote{Path.cwd()}", *(f"-I{Path(f).absolute()}" for f in given.folders)]
-        includes += [f"-isystem{path}" for path in headers.search_path()]
-        for header in (_HERE / "shim/cuda_shim.h", *given.headers):
-            includes += ["-include", str(header)]
-        with tempfile.TemporaryDirectory(dir=_workshop()) as name:
-            folder = Path(name)
-            (folder / "kernel.cpp").write_text(text, encoding="utf-8")
-            relative = f"-fdebug-prefix-map={folder}=."
-            for step in (
-                [*options, *includes, relative, "-MD", "-c", "kernel.cpp"],
-                [*_LINK, "kernel.o", str(harness), "-o", "kernel.so"],
-            ):
-                result = _run([*command, *step], folder)
-                if result.returncode:
-                    raise reports.compile_failure(unit, result.stderr)
-            files = prerequisites((folder / "kernel.d").read_bytes())
-            tools = [_HERE, *headers.search_path(), *_system_folders(command)]
-            return (folder / "kernel.so").read_bytes(), reads_of(text, given, files, tools)
-
-    def name_of(key: str) -> str:
-        return cache.entry_name(unit.entry, key, "emulator")
-
-    code = cache.fetch_compiled(name_of, key, given.folders, make, unit.kernel).code
-    return _library(name_of(hashlib.sha256(code).hexdigest()[:40]), code)
+def folders() -> list[Path]:
+    """Return where the emulator's and the compiler's own headers are."""
+    return [HERE, _workshop(), *_system_folders(_chosen()[0])]
 
 
 @functools.cache

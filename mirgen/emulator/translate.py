@@ -35,11 +35,9 @@ def host_text(unit: Unit) -> str:
     text = _HIDDEN_CONTROL.sub(lambda match: f"#if 1\nmirgen_{_CONTROLS[match[1]]}();", text)
     # A spec's name, such as MAX_INPUT, may be a macro of the host's headers.
     names = re.findall(r"\b[A-Z]\w+", " ".join(map("".join, _DECLARED.findall(text))))
-    function = unit.entry
-    if unit.adopted:
-        # This is how hand-written text hides its host code.
-        text = text.replace("__CUDACC_RTC__", "MIRGEN_EMULATOR")
-        function = f"&{unit.adopted.function}"
+    # This is how hand-written text hides its host code.
+    text = text.replace("__CUDACC_RTC__", "MIRGEN_EMULATOR")
+    function = f"&{unit.adopted.function}" if unit.adopted else unit.entry
     return (
         "".join(f"#undef {name}\n" for name in names)
         + f'#line 1 "{unit.source.name}"\n{text}\n'
@@ -54,5 +52,5 @@ def _pointer(match: re.Match[str]) -> str:
     element = _ALIGNMENT.sub("", f"{match['before'] or ''} {match['type']}")
     name = match["name"]
     declaration = f"{element} (*const {name}){match['rest']}"
-    declaration += f" = (decltype({name}))mirgen_dynamic_shared;"
+    declaration += f" = (decltype({name}))mirgen_shared;"
     return " ".join(declaration.split()) + "\n" * match[0].count("\n")

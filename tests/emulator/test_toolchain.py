@@ -5,9 +5,9 @@ import pytest
 
 import mirgen
 from mirgen.testing import assert_same_bits
+from tests.projects import SCALE_SPEC, SCALE_TEMPLATE
 
 X = np.arange(4, dtype=np.float32)
-TWIN = "Put it in a function with a plain C++ twin, under `#ifdef MIRGEN_EMULATOR`"
 
 
 def run(sandbox, line, top=""):
@@ -15,35 +15,28 @@ def run(sandbox, line, top=""):
     return sandbox.scale(template=template).load().Scale().run(X)
 
 
-@pytest.mark.parametrize(
-    ("top", "line", "place", "construct"),
-    [
-        ("", 'asm volatile("exit;");', 3, f"inline PTX (`asm`). {TWIN}"),
-        ("", "y[0] = __activemask();", 3, "`__activemask()`, since its lanes do not run in step"),
-        ("", "y[0] = __vadd4(1, 2);", 3, f"`__vadd4`. {TWIN}"),
-        (
-            "#include <cooperative_groups.h>",
-            "cooperative_groups::this_grid();",
-            3,
-            "cooperative groups",
-        ),
-        ("", "y[0] = erfinvf(x[0]);", 3, f"`erfinvf`. {TWIN}"),
-        ("__global__ void f() {} void g() { f<<<1, 1>>>(); }", "", 1, "a launch. Host code goes"),
-        ("#include <algorithm>", "", 1, "the header algorithm"),
-        ("#include <mma.h>", "using namespace nvcuda;", 3, "the WMMA API of mma.h"),
-        ("#include <cuda/barrier>", "", 1, "the header cuda/barrier"),
-    ],
-)
-def test_what_cannot_run_is_named(sandbox, emulator, top, line, place, construct):
-    with pytest.raises(mirgen.EmulationError) as error:
-        run(sandbox, line, top)
-    start = f"Scale.run: templates/scale.cu.j2:{place}: the emulator cannot run {construct}"
-    assert str(error.value).startswith(start)
-
-
 def test_a_mistake_is_a_compile_error_with_the_template_s_line(sandbox, emulator):
-    with pytest.raises(mirgen.CompileError, match=r"templates/scale.cu.j2:3:\d+: error: .*widht"):
+    with pytest.raises(mirgen.CompileError, match=r"templates/scale.cu.j2:3: error: .*widht"):
         run(sandbox, "y[0] = widht;")
+
+
+@pytest.mark.parametrize(
+    "text", ["int broken = ;", "template <class T> int f(T t) { return t.x; }\nint a = f(1);"]
+)
+def test_a_mistake_in_a_header_has_the_header_s_own_line(sandbox, emulator, text):
+    sandbox.write("headers/v.h", f"#pragma once\n{text}\n")
+    spec = SCALE_SPEC.replace('.j2"', f'.j2", options=["-I{sandbox.root}/headers"]')
+    scale = sandbox.scale(spec, "#include <v.h>\n" + SCALE_TEMPLATE).load().Scale()
+    with pytest.raises(mirgen.CompileError, match=r"headers/v\.h:2: error: (expected|expr)"):
+        scale.run(X)
+
+
+def test_a_fault_in_a_header_has_the_header_s_own_line(sandbox, emulator):
+    sandbox.write("headers/v.h", "\n__device__ float last(const float* x) { return x[4]; }\n")
+    spec = SCALE_SPEC.replace('.j2"', f'.j2", options=["-I{sandbox.root}/headers"]')
+    template = "#include <v.h>\n" + SCALE_TEMPLATE.replace("x[i]", "last(x)")
+    with pytest.raises(mirgen.EmulationError, match=r"(?s)v\.h:2: __device__ float last.*j2:4: y"):
+        sandbox.scale(spec, template).load().Scale().run(X)
 
 
 def test_ptx_with_a_twin_runs(sandbox, device):

@@ -1,49 +1,45 @@
 // Asynchronous copies into shared memory. A copy spoils its target when it starts and fills it only
 // when it is waited for, so a missing wait shows as NaN or as a race.
-#include <cstring>
-#include <deque>
-
 #include "state.h"
 
 namespace {
 
-constexpr size_t BYTES = 16;
-
-struct Copy {
-    void* target;
-    char bytes[BYTES];
-    unsigned long group;
-    void* at;
-};
-
-std::deque<Copy> pending[MAX_THREADS];
-unsigned long open_group[MAX_THREADS];
+void start_copy(void* target, const void* source, unsigned size, unsigned valid, void* at) {
+    Copy copy = {target, at, {}, size, current->copy_group};
+    if ((uintptr_t(target) | (valid ? uintptr_t(source) : 0)) % size) {
+        fail(at, NOBODY, "a misaligned access: copy_async needs multiples of %u bytes", size);
+    }
+    if (valid > size) fail(at, NOBODY, "an asynchronous copy of %u bytes is told to read %u", size, valid);
+    if (valid) {
+        check_access(source, valid, MIRGEN_READ, at);
+        memcpy(copy.bytes, source, valid);
+    }
+    check_access(target, size, MIRGEN_WRITE, at);
+    memset(target, 0xFF, size);
+    current->copies.push_back(copy);
+}
 
 }  // namespace
 
-void forget_copies(int thread) { pending[thread].clear(); }
-
-EXPORT void mirgen_copy_async(void* target, const void* source) {
-    Copy copy = {target, {}, open_group[current->index], __builtin_return_address(0)};
-    if ((reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(source)) % BYTES) {
-        fail(copy.at, NOBODY, "a misaligned access: copy_async needs multiples of 16 bytes");
+void finish_copies(size_t count) {
+    std::vector<Copy>& copies = current->copies;
+    for (size_t i = 0; i < count; ++i) {
+        check_access(copies[i].target, copies[i].size, MIRGEN_WRITE, copies[i].at);
+        memcpy(copies[i].target, copies[i].bytes, copies[i].size);
     }
-    if (source) {
-        check_access(source, BYTES, MIRGEN_READ, copy.at);
-        memcpy(copy.bytes, source, BYTES);
-    }
-    check_access(target, BYTES, MIRGEN_WRITE, copy.at);
-    memset(target, 0xFF, BYTES);
-    pending[current->index].push_back(copy);
+    copies.erase(copies.begin(), copies.begin() + count);
 }
 
-EXPORT void mirgen_commit_copies() { ++open_group[current->index]; }
+EXPORT void mirgen_copy_bytes_async(void* target, const void* source, unsigned size, unsigned valid) {
+    start_copy(target, source, size, valid, CALLER);
+}
+
+EXPORT void mirgen_copy_async(void* target, const void* source) { start_copy(target, source, 16, source ? 16 : 0, CALLER); }
+
+EXPORT void mirgen_commit_copies() { ++current->copy_group; }
 
 EXPORT void mirgen_wait_for_copies(unsigned still_pending) {
-    std::deque<Copy>& copies = pending[current->index];
-    while (!copies.empty() && copies.front().group + still_pending < open_group[current->index]) {
-        check_access(copies.front().target, BYTES, MIRGEN_WRITE, copies.front().at);
-        memcpy(copies.front().target, copies.front().bytes, BYTES);
-        copies.pop_front();
-    }
+    size_t count = 0;
+    for (const Copy& copy : current->copies) count += current->copy_group - copy.group > still_pending;
+    finish_copies(count);
 }

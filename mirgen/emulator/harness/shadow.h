@@ -2,83 +2,95 @@
 // accesses allow, so a 16-byte access usually meets one record, and untouched pages cost nothing.
 #pragma once
 
-#include <cstdlib>
-
-#include "state.h"
-
 template <class Cell>
 class Shadow {
 public:
+    static constexpr size_t PAGE = 4096;
+
+    struct Page {
+        Cell* cells;
+        int shift;  // A cell stands for 1 << shift bytes.
+        uintptr_t address;
+        Page* next;
+    };
+
     // Calls `visit(cell)` for each record of some bytes. A new record is all zeros.
     template <class Visit>
-    void each(uintptr_t address, size_t size, Visit visit) {
-        while (size) {
-            const size_t offset = address % PAGE, part = size < PAGE - offset ? size : PAGE - offset;
-            Page& page = page_of(address);
-            const int shift = __builtin_ctzl(offset | part | WIDEST);
-            if (!page.cells || shift < page.shift) refine(page, shift);
-            for (size_t i = offset >> page.shift; i < (offset + part) >> page.shift; ++i) visit(page.cells[i]);
-            address += part;
-            size -= part;
+    void update(uintptr_t address, size_t size, Visit visit) {
+        for (size_t part; size; address += part, size -= part) {
+            part = LEAST(size, PAGE - address % PAGE);
+            Page* page = find(address);
+            const int shift = __builtin_ctzl(address | part | WIDEST);
+            if (!page || !page->cells || shift < page->shift) page = refine(address, shift);
+            visit_part(*page, address, part, visit);
         }
     }
 
-    void clear() {
-        for (; used_; used_ = used_->next) {
-            free(used_->cells);
-            used_->cells = nullptr;
+    // The same, but only for the records that there are.
+    template <class Visit>
+    void inspect(uintptr_t address, size_t size, Visit visit) {
+        for (size_t part; used_ && size; address += part, size -= part) {
+            part = LEAST(size, PAGE - address % PAGE);
+            Page* page = find(address);
+            if (page && page->cells) visit_part(*page, address, part, visit);
         }
-        while (tables_) {
-            Table* table = tables_;
-            tables_ = table->next;
-            *table->slot = nullptr;
-            free(table);
+    }
+
+    // The pages that have records, newest first.
+    const Page* pages() const { return used_; }
+
+    void clear() {
+        for (; used_; used_ = used_->next) free(used_->cells);
+        for (Table*& slot : slots_) {
+            while (Table* table = slot) {
+                slot = table->collides;
+                free(table);
+            }
         }
     }
 
 private:
-    static constexpr size_t PAGE = 4096, WIDEST = 16, PAGES = 1024, TABLES = 4096;
+    static constexpr size_t WIDEST = 16, PAGES = 256, SLOTS = 256;
 
-    struct Page {
-        Cell* cells;
-        int shift;
-        Page* next;
-    };
-
-    // The pages of 4 MiB. Tables whose numbers collide are chained.
     struct Table {
         uintptr_t number;
-        Table *collides, *next, **slot;
+        Table* collides;
         Page pages[PAGES];
     };
 
-    Page& page_of(uintptr_t address) {
-        const uintptr_t number = address / PAGE / PAGES;
-        Table** slot = &slots_[number % TABLES];
-        Table* table = *slot;
-        while (table && table->number != number) table = table->collides;
-        if (!table) {
-            table = allocate<Table>(1);
-            table->number = number;
-            table->collides = *slot;
-            table->next = tables_;
-            table->slot = slot;
-            tables_ = *slot = table;
-        }
-        return table->pages[address / PAGE % PAGES];
+    template <class Visit>
+    static void visit_part(Page& page, uintptr_t address, size_t size, Visit& visit) {
+        Cell* const last = page.cells + ((address % PAGE + size - 1) >> page.shift);
+        for (Cell* cell = page.cells + (address % PAGE >> page.shift); cell <= last; ++cell) visit(*cell);
     }
 
-    __attribute__((noinline)) void refine(Page& page, int shift) {
-        Cell* cells = allocate<Cell>(PAGE >> shift);
-        if (page.cells) {
-            for (size_t i = 0; i < PAGE >> shift; ++i) cells[i] = page.cells[i >> (page.shift - shift)];
-            free(page.cells);
-        } else {
-            page.next = used_;
-            used_ = &page;
+    Page* find(uintptr_t address) {
+        const uintptr_t number = address / PAGE / PAGES;
+        Table* table = slots_[number % SLOTS];
+        while (table && table->number != number) table = table->collides;
+        return table ? &table->pages[address / PAGE % PAGES] : nullptr;
+    }
+
+    __attribute__((noinline)) Page* refine(uintptr_t address, int shift) {
+        if (!find(address)) {
+            Table* table = allocate<Table>(1);
+            table->number = address / PAGE / PAGES;
+            table->collides = slots_[table->number % SLOTS];
+            slots_[table->number % SLOTS] = table;
         }
-        page.cells = cells;
-        page.shift = shift;
+        Page* page = find(address);
+        Cell* cells = allocate<Cell>(PAGE >> shift);
+        if (page->cells) {
+            for (size_t i = 0; i < PAGE >> shift; ++i) cells[i] = page->cells[i >> (page->shift - shift)];
+            free(page->cells);
+        } else {
+            page->address = address / PAGE * PAGE;
+            page->next = used_;
+            used_ = page;
+        }
+        page->cells = cells;
+        page->shift = shift;
+        return page;
     }
 
     template <class T>
@@ -88,6 +100,6 @@ private:
         return static_cast<T*>(memory);
     }
 
-    Table *slots_[TABLES] = {}, *tables_ = nullptr;
+    Table* slots_[SLOTS] = {};
     Page* used_ = nullptr;
 };

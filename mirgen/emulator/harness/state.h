@@ -1,64 +1,22 @@
-// The state of one launch, shared by the scheduler and the memory checks.
+// The state of one launch. The harness is compiled as one text, so all of its files see this one.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
 
-#include "../shim/harness.h"
+#include "../ptx/machine.h"
 #include "fiber.h"
+#include "records.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
+#define CALLER __builtin_return_address(0)
+#define EACH_LANE(lane, mask) for (unsigned rest = (mask), lane; rest && (lane = __builtin_ctz(rest), true); rest &= rest - 1)
 
-constexpr int MAX_THREADS = 1024, MAX_FRAMES = 16, MAX_STEPS = 8;
-constexpr size_t MAX_DYNAMIC_SHARED = 227 * 1024, MAX_STATIC_SHARED = 48 * 1024;
-
-// Region, Request and Outcome have twins in records.py.
-
-// Memory that the kernel may touch. A strided buffer has gaps: from its largest stride down, an
-// offset is taken modulo `stride`, and must then be inside `span`.
-struct Region {
-    const char *kernel, *name;
-    uintptr_t start;
-    size_t size;
-    int writable;
-    // The harness works these out: the kernel may write some of it, under any name, and a kernel
-    // in flight has some of it.
-    int changes, contested;
-    int steps;
-    size_t stride[MAX_STEPS], span[MAX_STEPS];
-
-    bool holds(uintptr_t address, size_t bytes) const {
-        return address - start < size && bytes <= size - (address - start);
-    }
-
-    bool in_gap(uintptr_t address, size_t bytes) const {
-        size_t offset = address - start;
-        for (int i = 0; i < steps; ++i) {
-            offset %= stride[i];
-            if (offset + bytes > span[i]) return true;
-        }
-        return false;
-    }
-};
-
-struct Request {
-    void (*kernel)(void**);
-    void** arguments;
-    Region* buffers;
-    const Region* in_flight;  // The buffers of earlier kernels that may still be running.
-    int buffer_count, in_flight_count, check_races;
-    unsigned grid[3], block[3];
-    size_t dynamic_shared;
-};
-
-struct Outcome {
-    char text[512];  // Empty unless there is a fault.
-    uint64_t block, other_block;
-    int thread, other_thread;  // The other is -1 unless two threads are involved.
-    // Return addresses, innermost first, as offsets into the kernel's library. 0 ends the list.
-    uintptr_t frames[MAX_FRAMES], other_frame;
-    int held_next;  // Some block let the next kernel start only after it had waited for the last.
-};
+constexpr int MAX_WARPS = 32, BARRIERS = 16;
 
 // The other side of a fault that involves two threads.
 struct Party {
@@ -68,64 +26,244 @@ struct Party {
 };
 constexpr Party NOBODY = {0, -1, nullptr};
 
-enum class Waiting { no, barrier, warp, exited };
+// Each ends the launch with a report about the running thread, at the return address `at`. `defer` is
+// for what C++ leaves undefined and the card does not, so that the launch is undone and run from PTX.
+[[noreturn]] void fail(void* at, Party other, const char* format, ...) __attribute__((format(printf, 3, 4)));
+[[noreturn]] void defer(void* at, const char* text);
+
+#include "shadow.h"
+
+inline bool writes(MirgenAccess kind) { return kind >= MIRGEN_WRITE; }
+inline bool coherent(MirgenAccess kind) { return kind == MIRGEN_POLL || kind > MIRGEN_WRITE; }
+inline const char* verb(MirgenAccess kind) {
+    return !writes(kind) ? "a read" : kind < MIRGEN_ATOMIC ? "a write" : "an atomic update";
+}
+
+struct Copy {
+    void *target, *at;
+    char bytes[16];
+    unsigned size, group;
+};
+
+// Finds out whether a thread reads one value over and over, among any others.
+struct Poll {
+    uintptr_t address;
+    uint64_t value, since, patience;
+    unsigned size, repeats;
+};
+
+struct Thread;
+struct Warp;
+using Completion = void (*)(Thread* lanes, unsigned partners);
 
 struct Thread {
     Fiber fiber;
-    Waiting waiting;
-    void* waits_at;
+    Warp* warp;
     int index;
-    unsigned coordinates[3];
-    bool waited;  // For the kernels in flight.
+    unsigned bit, coordinates[3];
+    bool waited;             // For the kernels in flight.
+    uint64_t wrote, fenced;  // When it last did.
+    void* waits_at;
+    const char* live_stack;  // While it waits, all of its state is above this. Null if that is unknown.
+    // Its time slice: the accesses that are left, and the sum of the addresses in it and in the last.
+    int slice_left;
+    uintptr_t slice, last_slice;
+    Poll poll;
     // At a barrier.
     const char* file;
-    int line;
+    int line, votes;
     // In a warp operation.
     const char* operation;
     unsigned mask, size, partners;
     int source;
     const void* value;
     void* result;
-    // The sum of the addresses that it touched in its last time slice.
-    uintptr_t last_slice;
+    Completion complete;
+
+    std::vector<Copy> copies;
+    unsigned copy_group;
 };
 
-// Orders events. An access is ordered after another if a barrier came between their times.
+// Each mask is of lanes. A live lane that is in none of the other masks waits at a barrier.
+struct Warp {
+    Thread* lanes;
+    unsigned live, ready;
+    unsigned yielded, stalled;  // They go on in the next round. The stalled wait for another thread.
+    unsigned arrived;           // At a warp operation.
+    unsigned converging;        // They wait for as many lanes as will come to the same instruction.
+    int operations_left, rounds_held;
+    uint64_t synced;  // When all of its lanes last synchronised.
+};
+
+struct Barrier {
+    unsigned came[MAX_WARPS], waits[MAX_WARPS];
+    unsigned whole_warps, threads;
+    int votes;
+};
+
+// For each thread of a block, the time before which its accesses are ordered before some event.
 struct Clock {
-    uint64_t now, barrier;
-    uint64_t warp_sync[MAX_THREADS][32];  // When a thread last synchronised with each lane.
+    uintptr_t key;
+    uint64_t time;
+    std::vector<uint64_t> seen;
+    bool waited;
 };
 
-extern Request request;
-extern Thread* current;
-extern uint64_t running_block;
-extern Clock order;
-extern uintptr_t library_base;
+struct Access {
+    uint64_t time;
+    uint32_t site;
+    uint16_t thread, kind;
+};
 
-// Ends the launch with a report about the running thread, at the return address `at`.
-[[noreturn]] void fail(void* at, Party other, const char* format, ...) __attribute__((format(printf, 3, 4)));
+// The history of a piece of shared memory. A write must be ordered after every reader, and two readers
+// that are as far apart as possible stand for them all. So it is with atomic updates.
+struct History {
+    Access write, reads[2], updates[2];
+};
 
-inline bool writes(MirgenAccess kind) { return kind != MIRGEN_READ && kind != MIRGEN_READ_ONLY; }
-inline const char* verb(MirgenAccess kind) {
-    return !writes(kind) ? "a read" : kind == MIRGEN_WRITE ? "a write" : "an atomic update";
+struct Block {
+    uint64_t index;
+    unsigned coordinates[3];
+    std::vector<Thread> threads;
+    Warp warps[MAX_WARPS];
+    unsigned live_warps;
+    Barrier barriers[BARRIERS];
+    bool allowed_early;  // It let the next kernel start before it had waited for the last.
+    std::vector<char> saved_shared;
+
+    // In shared.cpp.
+    uint64_t barrier_time;
+    uint64_t* seen;  // A row like a Clock's for each thread, once one is needed.
+    std::vector<Clock> clocks;
+    Shadow<History> histories;
+
+    // In global.cpp.
+    uint32_t era, last_era, last_fenced, acquired;
+
+    // In progress.cpp.
+    bool looked_outside, waits_outside, stuck;
+    uint64_t changes_seen, quiet_rounds, anchor;
+};
+
+// A write that has been checked and is about to be made. Whether it changes memory is known afterwards.
+// If it does not, it is no progress, and no race.
+struct PendingWrite {
+    const char* address;
+    size_t size;
+    uint64_t before[2];
+    void* at;
+    char race[320];
+    Party other;
+    bool ends_launch;
+};
+
+inline Request request;
+inline Outcome* outcome;
+inline int thread_count, warp_count;
+inline Block* block;
+inline Thread outsider;  // Stands for the host, which runs a library's initialisers.
+inline Thread* current = &outsider;
+inline Fiber scheduler;
+inline PendingWrite pending;
+inline uintptr_t library_base;
+inline uint64_t now;           // Advances at each synchronisation.
+inline uint64_t changes;       // Counts all that could end a wait.
+inline volatile bool host_due;  // Python should have a turn.
+
+inline uint32_t site_of(void* at) { return uintptr_t(at) - library_base; }
+inline void* address_of(uint32_t site) { return reinterpret_cast<void*>(library_base + site); }
+
+struct NoTailCall {
+    ~NoTailCall() { asm volatile(""); }
+};
+
+// PARKED ends an exported function that may wait. It runs its statements, which know the caller as `at`,
+// with all the kernel's registers on the stack.
+template <class Wait>
+__attribute__((noinline)) auto below_registers(Wait wait) {
+    current->live_stack = static_cast<const char*>(__builtin_dwarf_cfa());
+    return wait();
 }
+#define PARKED(...)          \
+    __builtin_unwind_init(); \
+    void* const at = CALLER; \
+    const NoTailCall stay;   \
+    return below_registers([=] { __VA_ARGS__; })
 
-// Lets other threads run. `addresses` tells whether this one is getting anywhere.
-void end_time_slice(uintptr_t addresses, void* at);
+// In launch.cpp.
+// Reports a fault at the end of the launch, unless another comes first. A block that runs past its own row races
+// with the next, but the last block's overrun says more.
+void suspect(void* at, Party other, const char* text);
+void let_host_run();
+[[noreturn]] void fail_in(Thread& thread, Party other, const char* text);
+
+// In block.cpp.
+void start_block(uint64_t index);
+bool take_turn();  // Returns whether the block has ended.
+void suspend(void* at);
+void yield(void* at);
+
+// In barriers.cpp.
+void leave_barriers(Warp& warp);
+[[noreturn]] void report_barrier();
+
+// In warps.cpp.
+void leave_warp(Warp& warp);
+void report_divergence(const Warp& warp);
+unsigned converge(void* at);
+bool release_converged(Warp& warp);
+unsigned meet(void* at, const char* operation, unsigned mask, unsigned size, Completion complete);
+void sync_warp(void* at, const char* operation, unsigned mask);
+
+// In progress.cpp.
+constexpr int SLICE = 5040;  // A thread's accesses. Any short loop's length divides it, so its slices look alike.
+void forget_progress();
+void end_slice(void* at);
+void stall(void* at, bool outside);
+void before_poll(uintptr_t address, void* at);
+void after_poll(uintptr_t address, size_t size);
+bool is_stuck();
+bool repeats_itself(const void* context);
+[[noreturn]] void report_endless_wait();
 
 // In memory.cpp.
+inline std::vector<Region> shared_regions, heap;
 size_t map_library(void (*kernel)(void**));  // Returns its bytes of static shared memory.
-void begin_launch();
-void begin_block();
-void settle_writes();
-void check_access(const void* address, size_t size, MirgenAccess kind, void* at);
+void map_launch();
+bool in_library(uintptr_t address);
+bool is_shared(uintptr_t address);
+void settle_write();
+void race(bool harmless, bool ends_launch, void* at, Party other, const char* format, ...) __attribute__((format(printf, 5, 6)));
+void check_access(const volatile void* address, size_t size, MirgenAccess kind, void* at);
+void check_alignment(uintptr_t address, size_t alignment, void* at);
+
+// In shared.cpp.
+void check_shared(uintptr_t address, size_t size, MirgenAccess kind, void* at);
+void order_lanes(Warp& warp, unsigned lanes);
+void release(const Thread& thread, uintptr_t key);
+void acquire(Thread& thread, uintptr_t key);
 
 // In global.cpp.
 void check_global(const Region& buffer, uintptr_t address, size_t size, MirgenAccess kind, void* at);
-void forget_global_accesses();
-
-// In crashes.cpp. Runs `work`, and returns false if it crashed.
-bool survives(void (*work)());
+void fence_device();
+void undo_writes();
+void forget_global_accesses(bool free_them);
 
 // In copies.cpp.
-void forget_copies(int thread);
+void finish_copies(size_t count);
+
+// In signals.cpp.
+void guarded(void (*work)());  // Runs it with the clock ticking, and reports a crash.
+void drop_handlers();
+
+// In libc.cpp.
+inline std::vector<char> printed;
+inline std::vector<void*> freed;
+inline bool asked_for_grid;
+void flush_printed();
+
+// In numbers.cpp.
+uint64_t combine(MirgenOperation operation, MirgenType type, uint64_t a, uint64_t b);
+int bits_of(MirgenType type);
+double decode(MirgenType type, uint64_t bits);
+uint64_t encode(MirgenType type, int mode, double value);

@@ -1,50 +1,50 @@
-// Atomics. Only one thread runs at a time, so each is a plain update that the race check knows of.
+// Atomics, for the types that CUDA has each for.
 #pragma once
 
 namespace mirgen::emulator {
 
 template <class T>
-MIRGEN_UNCHECKED T peek(T* address) { return *address; }
-template <class T>
-MIRGEN_UNCHECKED void poke(T* address, T value) { *address = value; }
+constexpr MirgenType type_of() {
+    if (std::is_same_v<T, __half> || std::is_same_v<T, __half2>) return MIRGEN_F16;
+    if (std::is_same_v<T, __nv_bfloat16> || std::is_same_v<T, __nv_bfloat162>) return MIRGEN_BF16;
+    if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? MIRGEN_F32 : MIRGEN_F64;
+    return MirgenType((std::is_signed_v<T> ? MIRGEN_S8 : MIRGEN_U8) + __builtin_ctz(sizeof(T)));
+}
 
-template <class T, class Update>
-MIRGEN_INLINE T atomic(T* address, Update update, MirgenAccess kind = MIRGEN_ATOMIC) {
-    if (reinterpret_cast<size_t>(address) % sizeof(T)) mirgen_fail("a misaligned atomic update");
-    mirgen_access(address, sizeof(T), kind);
-    const T old = peek(address);
-    poke(address, T(update(old)));
-    return old;
+template <class T>
+MIRGEN_INLINE T atomic(T* address, MirgenOperation operation, T value, const T* expected = nullptr) {
+    mirgen_atomic(address, operation, type_of<T>(), std::is_class_v<T> ? sizeof(T) / 2 : 1, &value, expected);
+    return value;
 }
 
 }  // namespace mirgen::emulator
 
-#define MIRGEN_ATOMIC_AT(name, update, ...)                                                       \
-    template <class T>                                                                            \
-    MIRGEN_INLINE T name(T* address, mirgen::emulator::OneOf<T, __VA_ARGS__> value) {             \
-        return mirgen::emulator::atomic(address, [&]([[maybe_unused]] T old) { return update; }); \
+#define MIRGEN_ATOMIC_AT(name, operation, ...)                                        \
+    template <class T>                                                                \
+    MIRGEN_INLINE T name(T* address, mirgen::emulator::OneOf<T, __VA_ARGS__> value) { \
+        return mirgen::emulator::atomic(address, operation, value);                   \
     }
 #define MIRGEN_ATOMICS(name, ...)                                                  \
     MIRGEN_ATOMIC_AT(name, __VA_ARGS__) MIRGEN_ATOMIC_AT(name##_block, __VA_ARGS__) \
     MIRGEN_ATOMIC_AT(name##_system, __VA_ARGS__)
 #define MIRGEN_WORDS int, unsigned, unsigned long long
-MIRGEN_ATOMICS(atomicAdd, old + value, MIRGEN_WORDS, float, double, __half, __half2, __nv_bfloat16, __nv_bfloat162)
-MIRGEN_ATOMICS(atomicSub, old - value, int, unsigned)
-MIRGEN_ATOMICS(atomicExch, value, MIRGEN_WORDS, float)
-MIRGEN_ATOMICS(atomicMin, min(old, value), MIRGEN_WORDS, long long)
-MIRGEN_ATOMICS(atomicMax, max(old, value), MIRGEN_WORDS, long long)
-MIRGEN_ATOMICS(atomicAnd, old & value, MIRGEN_WORDS, long long)
-MIRGEN_ATOMICS(atomicOr, old | value, MIRGEN_WORDS, long long)
-MIRGEN_ATOMICS(atomicXor, old ^ value, MIRGEN_WORDS, long long)
-MIRGEN_ATOMICS(atomicInc, old >= value ? 0 : old + 1, unsigned)
-MIRGEN_ATOMICS(atomicDec, old == 0 || old > value ? value : old - 1, unsigned)
+MIRGEN_ATOMICS(atomicAdd, MIRGEN_ADD, MIRGEN_WORDS, float, double, __half, __half2, __nv_bfloat16, __nv_bfloat162)
+MIRGEN_ATOMICS(atomicSub, MIRGEN_SUB, int, unsigned)
+MIRGEN_ATOMICS(atomicExch, MIRGEN_EXCH, MIRGEN_WORDS, float)
+MIRGEN_ATOMICS(atomicMin, MIRGEN_MIN, MIRGEN_WORDS, long long)
+MIRGEN_ATOMICS(atomicMax, MIRGEN_MAX, MIRGEN_WORDS, long long)
+MIRGEN_ATOMICS(atomicAnd, MIRGEN_AND, MIRGEN_WORDS, long long)
+MIRGEN_ATOMICS(atomicOr, MIRGEN_OR, MIRGEN_WORDS, long long)
+MIRGEN_ATOMICS(atomicXor, MIRGEN_XOR, MIRGEN_WORDS, long long)
+MIRGEN_ATOMICS(atomicInc, MIRGEN_INC, unsigned)
+MIRGEN_ATOMICS(atomicDec, MIRGEN_DEC, unsigned)
 #undef MIRGEN_ATOMICS
 #undef MIRGEN_ATOMIC_AT
 
 template <class T>
 MIRGEN_INLINE T atomicCAS(T* address, mirgen::emulator::OneOf<T, MIRGEN_WORDS, unsigned short> expected,
                           std::common_type_t<T> value) {
-    return mirgen::emulator::atomic(address, [&](T old) { return old == expected ? value : old; }, MIRGEN_SWAP);
+    return mirgen::emulator::atomic(address, MIRGEN_CAS, value, &expected);
 }
 #undef MIRGEN_WORDS
 #define atomicCAS_block atomicCAS

@@ -23,6 +23,7 @@
 
 // The paths that are tested are those of an H100.
 #define __CUDA_ARCH__ 900
+#define __CUDA_ARCH_LIST__ 900
 
 #undef __global__
 #undef __device__
@@ -32,7 +33,8 @@
 #undef __forceinline__
 #undef __launch_bounds__
 #undef __grid_constant__
-#define __global__
+// g++ does not check a struct that is passed to a function or returned from one, unless the call is inlined.
+#define __global__ __attribute__((flatten))
 #define __device__
 #define __host__
 #define __constant__
@@ -65,12 +67,12 @@ MIRGEN_INLINE int __syncthreads_and(int vote, const char* file = __builtin_FILE(
 MIRGEN_INLINE void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
     mirgen_barrier(file, line, 0);
 }
-MIRGEN_INLINE void __threadfence() { __asm__ volatile("" ::: "memory"); }
-MIRGEN_INLINE void __threadfence_block() { __threadfence(); }
-MIRGEN_INLINE void __threadfence_system() { __threadfence(); }
+MIRGEN_INLINE void __threadfence() { mirgen_fence(true); }
+MIRGEN_INLINE void __threadfence_block() { mirgen_fence(false); }
+MIRGEN_INLINE void __threadfence_system() { mirgen_fence(true); }
 MIRGEN_INLINE void cudaGridDependencySynchronize() { mirgen_wait_for_previous_kernel(); }
 MIRGEN_INLINE void cudaTriggerProgrammaticLaunchCompletion() { mirgen_allow_next_kernel(); }
-MIRGEN_INLINE void __nanosleep(unsigned) {}
+MIRGEN_INLINE void __nanosleep(unsigned time) { mirgen_sleep(time); }
 [[noreturn]] MIRGEN_INLINE void __trap() { mirgen_fail("the kernel called __trap()"); }
 #undef assert
 #define assert(condition) ((condition) ? void() : mirgen_fail("an assertion failed: " #condition))
@@ -98,6 +100,8 @@ MIRGEN_UNCHECKED void call(void (*kernel)(Parameters...), void** arguments) {
 // The compiler would otherwise expand the small ones in place, unchecked.
 #define memcpy __wrap_memcpy
 #define memset __wrap_memset
+#define __builtin_memcpy __wrap_memcpy
+#define __builtin_memset __wrap_memset
 
 // Names that libc takes and CUDA leaves free.
 #define div mirgen_div
@@ -109,5 +113,5 @@ MIRGEN_UNCHECKED void call(void (*kernel)(Parameters...), void** arguments) {
 #define remove mirgen_remove
 #define select mirgen_select
 
-// Each use of these is an error, which the emulator words for the user.
-#pragma GCC poison asm __asm __asm__ __activemask cooperative_groups nvcuda cudaTextureObject_t
+// Text that has any of these means something else to NVRTC, and so is left to it.
+#pragma GCC poison asm __asm __asm__ clock __CUDACC__ __CUDACC_RTC__ __NVCC__ __CUDACC_VER_MAJOR__ __CUDACC_VER_MINOR__

@@ -5,10 +5,17 @@
     inline One h##name(One half) { const float x = half; return One(value); }        \
     inline Two h2##name(Two pair) { return Two(h##name(pair.x), h##name(pair.y)); }
 
-// A double holds the product exactly, and the sum closely enough to round as a fused one does.
+template <class One>
+inline One mirgen_half_fma(One a, One b, One c, int mode) {
+    using mirgen::emulator::same_bits;
+    const auto bits = [](One half) { return same_bits<unsigned short>(half); };
+    const MirgenType type = std::is_same_v<One, __half> ? MIRGEN_F16 : MIRGEN_BF16;
+    return same_bits<One>(static_cast<unsigned short>(mirgen_float(MIRGEN_FMA, type, mode, bits(a), bits(b), bits(c))));
+}
+
 #define MIRGEN_HALF_MATH(One, Two)                                                                 \
-    inline One __hfma(One a, One b, One c) { return One(fma(double(float(a)), double(float(b)), double(float(c)))); } \
-    inline One __hfma_relu(One a, One b, One c) { return __hmax_nan(__hfma(a, b, c), One(0.0f)); } \
+    inline One __hfma(One a, One b, One c) { return mirgen_half_fma(a, b, c, 0); }                 \
+    inline One __hfma_relu(One a, One b, One c) { return mirgen_half_fma(a, b, c, MIRGEN_RELU); }  \
     inline Two __hfma2(Two a, Two b, Two c) { return Two(__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)); } \
     inline Two __hfma2_relu(Two a, Two b, Two c) {                                                 \
         return Two(__hfma_relu(a.x, b.x, c.x), __hfma_relu(a.y, b.y, c.y));                        \

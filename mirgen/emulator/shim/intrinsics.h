@@ -6,12 +6,23 @@ namespace mirgen::emulator {
 template <class To, class From>
 MIRGEN_INLINE To same_bits(From from) { return __builtin_bit_cast(To, from); }
 
-// CUDA's conversions saturate, and turn NaN into 0.
-template <class To>
-MIRGEN_INLINE To saturate(double whole) {
+// CUDA's conversions saturate. NaN gives 0 from a float to 32 bits, and otherwise only the highest bit.
+template <class To, class From>
+MIRGEN_INLINE To saturate(From whole) {
     constexpr To highest = To(~0ull >> (64 - 8 * sizeof(To) + std::is_signed_v<To>)), lowest = ~highest;
-    return whole != whole ? 0 : whole >= double(highest) ? highest : whole <= double(lowest) ? lowest : To(whole);
+    if (whole != whole) return sizeof(To) + sizeof(From) == 8 ? 0 : To(1ull << (8 * sizeof(To) - 1));
+    return whole >= From(highest) ? highest : whole <= From(lowest) ? lowest : To(whole);
 }
+
+template <class T>
+MIRGEN_INLINE T load(const T* address, MirgenAccess kind) {
+    T value;
+    mirgen_move(&value, address, sizeof(T), kind);
+    return value;
+}
+
+template <class T>
+MIRGEN_INLINE void store(T* address, T value, MirgenAccess kind) { mirgen_move(address, &value, sizeof(T), kind); }
 
 // Keeps a stand-in to the types that CUDA has it for.
 template <class T, class... Allowed>
@@ -30,11 +41,17 @@ using Number = std::enable_if_t<std::is_arithmetic_v<A> && std::is_arithmetic_v<
 
 }  // namespace mirgen::emulator
 
-// As in CUDA, a NaN loses to a number.
+// As in CUDA, a NaN loses to a number, and -0 is less than 0.
 template <class A, class B, class T = mirgen::emulator::Number<A, B>>
-constexpr T min(A a, B b) { return T(a) < T(b) || b != b ? T(a) : T(b); }
+constexpr T min(A a, B b) {
+    if constexpr (std::is_floating_point_v<T>) if (a == b) return __builtin_signbit(T(a)) ? a : b;
+    return T(a) < T(b) || b != b ? T(a) : T(b);
+}
 template <class A, class B, class T = mirgen::emulator::Number<A, B>>
-constexpr T max(A a, B b) { return T(a) > T(b) || b != b ? T(a) : T(b); }
+constexpr T max(A a, B b) {
+    if constexpr (std::is_floating_point_v<T>) if (a == b) return __builtin_signbit(T(a)) ? b : a;
+    return T(a) > T(b) || b != b ? T(a) : T(b);
+}
 inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
 inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
 
@@ -48,17 +65,17 @@ MIRGEN_BIT_CAST(__double_as_longlong, long long, double)
 MIRGEN_BIT_CAST(__longlong_as_double, double, long long)
 #undef MIRGEN_BIT_CAST
 
-#define MIRGEN_ROUNDINGS(name, To)                                                          \
-    inline To name##_rn(double x) { return mirgen::emulator::saturate<To>(nearbyint(x)); }  \
-    inline To name##_rz(double x) { return mirgen::emulator::saturate<To>(trunc(x)); }      \
-    inline To name##_rd(double x) { return mirgen::emulator::saturate<To>(floor(x)); }      \
-    inline To name##_ru(double x) { return mirgen::emulator::saturate<To>(ceil(x)); }
-MIRGEN_ROUNDINGS(__float2int, int)
-MIRGEN_ROUNDINGS(__float2uint, unsigned)
-MIRGEN_ROUNDINGS(__float2ll, long long)
-MIRGEN_ROUNDINGS(__float2ull, unsigned long long)
-MIRGEN_ROUNDINGS(__double2int, int)
-MIRGEN_ROUNDINGS(__double2ll, long long)
+#define MIRGEN_ROUNDINGS(name, To, From)                                                 \
+    inline To name##_rn(From x) { return mirgen::emulator::saturate<To>(nearbyint(x)); } \
+    inline To name##_rz(From x) { return mirgen::emulator::saturate<To>(trunc(x)); }     \
+    inline To name##_rd(From x) { return mirgen::emulator::saturate<To>(floor(x)); }     \
+    inline To name##_ru(From x) { return mirgen::emulator::saturate<To>(ceil(x)); }
+MIRGEN_ROUNDINGS(__float2int, int, float)
+MIRGEN_ROUNDINGS(__float2uint, unsigned, float)
+MIRGEN_ROUNDINGS(__float2ll, long long, float)
+MIRGEN_ROUNDINGS(__float2ull, unsigned long long, float)
+MIRGEN_ROUNDINGS(__double2int, int, double)
+MIRGEN_ROUNDINGS(__double2ll, long long, double)
 #undef MIRGEN_ROUNDINGS
 inline float __int2float_rn(int x) { return x; }
 inline float __uint2float_rn(unsigned x) { return x; }
@@ -126,7 +143,8 @@ inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
 inline float __frcp_rn(float x) { return 1.0f / x; }
 inline float __fsqrt_rn(float x) { return sqrtf(x); }
 inline float __frsqrt_rn(float x) { return 1.0 / sqrt(double(x)); }
-inline float __fdividef(float a, float b) { return a / b; }
+inline float __fdividef(float a, float b) { return fabsf(b) > 0x1p126f ? a * copysignf(0, b) : a / b; }
+inline float mirgen_fast_powf(float a, float b) { return exp2(b * log2(double(a))); }
 inline float fdividef(float a, float b) { return a / b; }
 inline float __saturatef(float x) { return min(max(x, 0.0f), 1.0f); }
 // Some versions of libc declare these names themselves.
@@ -152,24 +170,69 @@ inline float normcdff(float x) { return normcdf(x); }
 #define __logf logf
 #define __log2f log2f
 #define __log10f log10f
-#define __powf powf
+#define __powf mirgen_fast_powf
 #define __sinf sinf
 #define __cosf cosf
 #define __sincosf sincosf
 #define __tanf tanf
 #define __tanhf tanhf
 
-template <class T>
-MIRGEN_INLINE T __ldg(const T* address) {
-    mirgen_access(address, sizeof(T), MIRGEN_READ_ONLY);
-    return *address;
+// Where libc's function differs from CUDA's, or would write through a pointer unchecked.
+namespace mirgen::emulator {
+template <class A, class B>
+using Real = std::conditional_t<std::is_same_v<A, float> && std::is_same_v<B, float>, float, double>;
 }
+#define MIRGEN_OWN(name, result, ...)                                                \
+    template <class T> MIRGEN_INLINE auto mirgen_##name(T given, ##__VA_ARGS__) {    \
+        const mirgen::emulator::Real<T, T> x = given;                                \
+        result;                                                                      \
+    }                                                                                \
+    MIRGEN_INLINE auto mirgen_##name##f(float x, ##__VA_ARGS__) { result; }
+MIRGEN_OWN(lrint, return mirgen::emulator::saturate<long>(rint(x)))
+MIRGEN_OWN(llrint, return mirgen::emulator::saturate<long long>(rint(x)))
+MIRGEN_OWN(lround, return mirgen::emulator::saturate<long>(round(x)))
+MIRGEN_OWN(llround, return mirgen::emulator::saturate<long long>(round(x)))
+MIRGEN_OWN(frexp, int own; const auto rest = frexp(x, &own); *exponent = own; return rest, int* exponent)
+#undef MIRGEN_OWN
+template <class T> MIRGEN_INLINE T mirgen_modf(std::common_type_t<T> x, T* whole) { T own; x = modf(x, &own); return *whole = own, x; }
+template <class T> MIRGEN_INLINE void mirgen_sincos(std::common_type_t<T> x, T* sine, T* cosine) { *sine = sin(x), *cosine = cos(x); }
+template <class A, class B> MIRGEN_INLINE auto mirgen_fmin(A a, B b) { return min<mirgen::emulator::Real<A, B>, mirgen::emulator::Real<A, B>>(a, b); }
+template <class A, class B> MIRGEN_INLINE auto mirgen_fmax(A a, B b) { return max<mirgen::emulator::Real<A, B>, mirgen::emulator::Real<A, B>>(a, b); }
+MIRGEN_INLINE float mirgen_fminf(float a, float b) { return min(a, b); }
+MIRGEN_INLINE float mirgen_fmaxf(float a, float b) { return max(a, b); }
+#define lrint mirgen_lrint
+#define lrintf mirgen_lrintf
+#define llrint mirgen_llrint
+#define llrintf mirgen_llrintf
+#define lround mirgen_lround
+#define lroundf mirgen_lroundf
+#define llround mirgen_llround
+#define llroundf mirgen_llroundf
+#define frexp mirgen_frexp
+#define frexpf mirgen_frexpf
+#define modf mirgen_modf
+#define modff mirgen_modf
+#define sincos mirgen_sincos
+#define sincosf mirgen_sincos
+#define fmin mirgen_fmin
+#define fminf mirgen_fminf
+#define fmax mirgen_fmax
+#define fmaxf mirgen_fmaxf
 
-// Cache hints change nothing here.
-#define MIRGEN_LOAD(name) template <class T> MIRGEN_INLINE T name(const T* address) { return *address; }
-MIRGEN_LOAD(__ldca) MIRGEN_LOAD(__ldcg) MIRGEN_LOAD(__ldcs) MIRGEN_LOAD(__ldcv) MIRGEN_LOAD(__ldlu)
+// Most cache hints change nothing here.
+#define MIRGEN_LOAD(name, kind)                       \
+    template <class T>                                \
+    MIRGEN_INLINE T name(const T* address) {          \
+        return mirgen::emulator::load(address, kind); \
+    }
+#define MIRGEN_STORE(name, kind)                                       \
+    template <class T>                                                 \
+    MIRGEN_INLINE void name(T* address, std::common_type_t<T> value) { \
+        mirgen::emulator::store(address, value, kind);                 \
+    }
+MIRGEN_LOAD(__ldg, MIRGEN_READ_ONLY) MIRGEN_LOAD(__ldcg, MIRGEN_READ_L2) MIRGEN_LOAD(__ldcv, MIRGEN_POLL)
+MIRGEN_LOAD(__ldca, MIRGEN_READ) MIRGEN_LOAD(__ldcs, MIRGEN_READ) MIRGEN_LOAD(__ldlu, MIRGEN_READ)
+MIRGEN_STORE(__stwb, MIRGEN_WRITE) MIRGEN_STORE(__stcs, MIRGEN_WRITE)
+MIRGEN_STORE(__stcg, MIRGEN_SIGNAL) MIRGEN_STORE(__stwt, MIRGEN_SIGNAL)
 #undef MIRGEN_LOAD
-#define MIRGEN_STORE(name) \
-    template <class T> MIRGEN_INLINE void name(T* address, std::common_type_t<T> value) { *address = value; }
-MIRGEN_STORE(__stwb) MIRGEN_STORE(__stcg) MIRGEN_STORE(__stcs) MIRGEN_STORE(__stwt)
 #undef MIRGEN_STORE

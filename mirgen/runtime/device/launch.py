@@ -19,6 +19,8 @@ class Launch(NamedTuple):
     overlap: bool = False
     values: tuple[tuple[str, str, float], ...] = ()
     """Name, kind and value."""
+    cooperative: bool = False
+    """All blocks run at once, so that they can wait for each other."""
 
     def check_geometry(self, owner: str) -> None:
         """Refuse a grid or block that no GPU can launch."""

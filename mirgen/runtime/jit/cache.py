@@ -27,6 +27,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _memory: dict[str, bytes] = {}
 _making: dict[str, threading.Lock] = {}
 _unwritable: set[Path] = set()
+# A thread that was making an entry does not exist in a child.
+os.register_at_fork(after_in_child=_making.clear)
 
 
 def digest(*inputs: object) -> str:

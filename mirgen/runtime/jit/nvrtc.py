@@ -24,6 +24,7 @@ from mirgen.runtime.jit.source import Unit
 from mirgen.runtime.settings import allow_compile, cache_dir
 
 _OLDEST_ARCH = 80
+_EMULATOR = "the emulator"
 _LAST_HEADER = "__nv_name_map"
 _HOST_CODE = re.compile("cannot open source file|device-side kernel launch|host function")
 
@@ -135,8 +136,19 @@ def _runs_on(made_for: str, arch: str) -> bool:
 def compile_afresh(unit: Unit, arch: str) -> Cubin:
     """Run NVRTC, whatever the cache holds."""
     check_arch(arch)
+    return _compile(unit, arch, _options(unit, arch))
+
+
+def compile_to_ptx(unit: Unit) -> Cubin:
+    """Run NVRTC for the emulator. The image is then an H100's PTX, with its source lines."""
+    arch = unit.options().arch or "sm_90"
+    options = [option for option in _options(unit, arch) if not option.startswith("-arch=")]
+    return _compile(unit, _EMULATOR, [*options, "-lineinfo", f"-arch=compute_{arch[3:]}"])
+
+
+def _compile(unit: Unit, arch: str, options: list[str]) -> Cubin:
     toolkit, given = find_headers(version()).search_path(), unit.options()
-    options = _options(unit, arch) + [f"-I{path}" for path in (*given.folders, *toolkit)]
+    options = options + [f"-I{path}" for path in (*given.folders, *toolkit)]
     with contextlib.ExitStack() as stack:
         listing = None
         with contextlib.suppress(OSError):
@@ -177,7 +189,7 @@ def _run(unit: Unit, arch: str, options: list[str]) -> Cubin:
             nvrtc.addNameExpression(program, unit.adopted.function)
         nvrtc.compileProgram(program, options)
         try:
-            image = nvrtc.getCUBIN(program)
+            image = (nvrtc.getPTX if arch == _EMULATOR else nvrtc.getCUBIN)(program)
         except RuntimeError:
             raise CompileError(
                 f"{unit.kernel}: with the options {' '.join(unit.options().others)}, NVRTC makes "
