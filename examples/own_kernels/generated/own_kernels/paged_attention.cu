@@ -45,13 +45,14 @@ __device__ __forceinline__ T warp_sum(T value) {
     return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
 }
 
-// Gives every thread the block's result. The whole block must call it, and may have any shape.
-template <class T, class Combine>
+// Gives every thread the block's result. The whole block must call it, and may have any shape. One
+// that gives its Threads, which must all be along x, saves some instructions.
+template <int Threads, class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine) {
-    __shared__ T shares[32];
-    const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
-    const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-    if ((thread | 31) < threads) {
+    __shared__ T shares[Threads ? (Threads + 31) / 32 : 32];
+    const unsigned threads = Threads ? Threads : blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = Threads ? threadIdx.x : threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((Threads && Threads % 32 == 0) || (thread | 31) < threads) {
         value = warp_reduce(value, combine);
     } else {
         // The last warp lacks some lanes, and only its first gets the whole result.
@@ -69,6 +70,11 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     return value;
 }
 
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    return block_reduce<0>(value, combine);
+}
+
 template <class T>
 __device__ __forceinline__ T block_sum(T value) {
     return block_reduce(value, [](T a, T b) { return a + b; });
@@ -78,7 +84,7 @@ __device__ __forceinline__ T block_sum(T value) {
 
 #line 5 "templates/paged_attention.cu.j2"
 // A block owns one KV head of one sequence, and a warp one query head. The softmax is kept running.
-#line 82 "paged_attention.cu"
+#line 88 "paged_attention.cu"
 // Attend to the first `lengths[b]` tokens of `page_ids[starts[b] : starts[b + 1]]`.
 #if defined(MIRGEN_ENTRY_PagedAttention_decode_bf16)
 #define MIRGEN_ENTRY PagedAttention_decode_bf16
@@ -153,7 +159,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     for (int i = 0, index = threadIdx.x % 32; index < head_size; ++i, index += 32) {
         output[(sequence * heads + head) * head_size + index] = output_type(total == 0 ? 0 : sum[i] / total);
     }
-#line 157 "paged_attention.cu"
+#line 163 "paged_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -211,13 +211,14 @@ __device__ __forceinline__ T warp_sum(T value) {
     return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
 }
 
-// Gives every thread the block's result. The whole block must call it, and may have any shape.
-template <class T, class Combine>
+// Gives every thread the block's result. The whole block must call it, and may have any shape. One
+// that gives its Threads, which must all be along x, saves some instructions.
+template <int Threads, class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine) {
-    __shared__ T shares[32];
-    const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
-    const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-    if ((thread | 31) < threads) {
+    __shared__ T shares[Threads ? (Threads + 31) / 32 : 32];
+    const unsigned threads = Threads ? Threads : blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = Threads ? threadIdx.x : threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((Threads && Threads % 32 == 0) || (thread | 31) < threads) {
         value = warp_reduce(value, combine);
     } else {
         // The last warp lacks some lanes, and only its first gets the whole result.
@@ -235,6 +236,11 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     return value;
 }
 
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    return block_reduce<0>(value, combine);
+}
+
 template <class T>
 __device__ __forceinline__ T block_sum(T value) {
     return block_reduce(value, [](T a, T b) { return a + b; });
@@ -250,7 +256,7 @@ __device__ void stream_out(void* pointer, const Vector& value) {
 }
 
 // A block owns a row, and a thread OWN vectors of 16 bytes. Each byte is read or written once.
-#line 254 "rms_norm.cu"
+#line 260 "rms_norm.cu"
 // Add x to the residual, in place, and return the normalized sum times the weight.
 #if defined(MIRGEN_ENTRY_RmsNorm_execute_bf16)
 #define MIRGEN_ENTRY RmsNorm_execute_bf16
@@ -315,7 +321,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int j = 0; j < 8; ++j) result[j] = x_type(float(sum[i][j]) * scale * float(result[j]));
         stream_out(y + row + column(i), result);
     }
-#line 319 "rms_norm.cu"
+#line 325 "rms_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

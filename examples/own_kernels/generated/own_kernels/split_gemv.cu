@@ -143,13 +143,14 @@ __device__ __forceinline__ T warp_sum(T value) {
     return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
 }
 
-// Gives every thread the block's result. The whole block must call it, and may have any shape.
-template <class T, class Combine>
+// Gives every thread the block's result. The whole block must call it, and may have any shape. One
+// that gives its Threads, which must all be along x, saves some instructions.
+template <int Threads, class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine) {
-    __shared__ T shares[32];
-    const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
-    const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-    if ((thread | 31) < threads) {
+    __shared__ T shares[Threads ? (Threads + 31) / 32 : 32];
+    const unsigned threads = Threads ? Threads : blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = Threads ? threadIdx.x : threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((Threads && Threads % 32 == 0) || (thread | 31) < threads) {
         value = warp_reduce(value, combine);
     } else {
         // The last warp lacks some lanes, and only its first gets the whole result.
@@ -167,6 +168,11 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine) {
     return value;
 }
 
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    return block_reduce<0>(value, combine);
+}
+
 template <class T>
 __device__ __forceinline__ T block_sum(T value) {
     return block_reduce(value, [](T a, T b) { return a + b; });
@@ -176,7 +182,7 @@ __device__ __forceinline__ T block_sum(T value) {
 
 #line 4 "templates/split_gemv.cu.j2"
 // A warp owns `share` columns of a row. The last block of some rows to arrive adds up their splits, in order.
-#line 180 "split_gemv.cu"
+#line 186 "split_gemv.cu"
 // Return `matrix @ x`, with the same bits on every run.
 #if defined(MIRGEN_ENTRY_SplitGemv_execute_bf16)
 #define MIRGEN_ENTRY SplitGemv_execute_bf16
@@ -239,7 +245,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int split = 0; split < splits; ++split) total += __ldcg(partials + split * rows + row);
         y[row] = y_type(total);
     }
-#line 243 "split_gemv.cu"
+#line 249 "split_gemv.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
