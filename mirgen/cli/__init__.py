@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from mirgen import __version__
+from mirgen.cli.adopt import adopt
 from mirgen.cli.bench import bench
 from mirgen.cli.build import build
 from mirgen.cli.cache import cache as show_cache
@@ -26,6 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(init)
+app.command()(adopt)
 app.command()(build)
 app.command("compile")(compile_kernels)
 app.command()(tune)

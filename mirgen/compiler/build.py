@@ -42,10 +42,10 @@ def generate(project: Project) -> dict[str, str]:
         with problems.gathered():
             spec = project.display(family.location.path)
             cuda, python = f"{family.module}.cu", f"{family.module}.py"
-            files[cuda], constants = emit_cuda.emit_source(
+            files[cuda], whole, constants = emit_cuda.emit_source(
                 project, templates, family, banner(cuda, spec), problems
             )
-            files[python] = banner(python, spec) + emit_python.emit_family(family, constants)
+            files[python] = banner(python, spec) + emit_python.emit_family(whole, constants)
     if project.profile:
         with problems.gathered():
             files[_PROFILE] = banner(_PROFILE) + _profile_text(project.profile)

@@ -133,6 +133,11 @@ def _check_tunables(family: Family, problems: Problems) -> None:
                 )
 
 
+def is_reserved(name: str) -> bool:
+    """Tell whether a name is refused anywhere in a spec."""
+    return any(name in words for words in (_CUDA_WORDS, _PYTHON_WORDS, _CALL_WORDS, _FAMILY_WORDS))
+
+
 def _check_name(name: str, where: Location, taken: Iterable[str], problems: Problems) -> None:
     bare = device_name(name)
     if not (name.isascii() and bare.isidentifier()) or "__" in name:
@@ -167,7 +172,12 @@ def _check_kernel(family: Family, kernel: Kernel, problems: Problems) -> None:
             break
     if launch.resident.arguments() or (not launch.has_bounds and launch.resident.leaf != 0):
         problems.add(launch.location, "with `resident`, it and the block depend on fields only")
+    if launch.overlap and launch.cooperative:
+        problems.add(launch.location, "a cooperative launch cannot overlap the one before it")
     for buffer in kernel.buffers:
+        copied = buffer.name in [part.leaf for part in kernel.constants]
+        if buffer.table and (copied or not kernel.function):
+            problems.add(buffer.location, "a table is a pointer that a hand-written kernel takes")
         if fault := _buffer_fault(buffer, kernel.buffers):
             problems.add(buffer.location, f"`{buffer.name}`: {fault}")
 
@@ -214,6 +224,10 @@ def _buffer_fault(buffer: Buffer, every: Sequence[Buffer]) -> str:
         return f"may_alias must name an In buffer.{suggestion(buffer.may_alias, inputs)}"
     if buffer.align not in [1 << bits for bits in range(9)]:
         return f"align must be a power of two up to 256, not {buffer.align}"
+    if buffer.table and (len(buffer.shape) < 2 or buffer.strided or buffer.nullable):
+        return "a table has an axis for its arrays and then theirs, and is not strided or optional"
+    if buffer.may_alias in [other.name for other in every if other.table]:
+        return "may_alias cannot name a table"
     if buffer.any_shape and len(buffer.shape) != 1:
         return "any_shape needs one extent, the length"
     if buffer.strided and not 0 < buffer.strided <= len(buffer.shape):

@@ -2,6 +2,7 @@
 
 import textwrap
 
+from mirgen.compiler.model import Family
 from mirgen.compiler.python_text import comment
 
 TYPES = {
@@ -20,6 +21,14 @@ TYPES = {
     "f32": "float",
     "f64": "double",
 }
+_HEADERS = {"bf16": "cuda_bf16.h", "f16": "cuda_fp16.h"}
+
+
+def dtype_headers(family: Family) -> list[str]:
+    """Return the headers that declare the types of a family's buffers and numbers."""
+    dtypes = {d.name for k in family.kernels for _, all_ in k.variants() for d in all_.values()}
+    dtypes |= {a.kind for kernel in family.kernels for a in family.device_arguments(kernel)}
+    return [header for name, header in _HEADERS.items() if name in dtypes]
 
 
 def doc_lines(doc: str) -> list[str]:

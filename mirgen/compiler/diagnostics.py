@@ -1,5 +1,6 @@
 """Errors that point at a line of a user's file."""
 
+import codecs
 import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
@@ -37,6 +38,16 @@ def read_text(path: Path) -> str:
         raise Problem(Location(path, line), "this file is not UTF-8: save it as UTF-8") from None
     except OSError as error:
         raise Problem(Location(path), f"cannot read this file: {error.strerror}") from None
+
+
+def read_source(path: Path) -> str:
+    """Read hand-written CUDA, whose comments may be in any encoding."""
+    try:
+        wide = path.read_bytes()[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        text = path.read_text(encoding="utf-16" if wide else "utf-8-sig", errors="replace")
+    except OSError as error:
+        raise Problem(Location(path), f"cannot read this file: {error.strerror}") from None
+    return text.replace("\0", " ")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -83,5 +94,5 @@ class Problems:
             return f"{shown}: {message}"
         text = f"{shown}:{location.line}: {message}"
         with contextlib.suppress(Problem, IndexError):
-            text += "\n    " + read_text(path).split("\n")[location.line - 1].strip()[:200]
+            text += "\n    " + read_source(path).split("\n")[location.line - 1].strip()[:200]
         return text

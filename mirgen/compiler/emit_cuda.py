@@ -1,32 +1,32 @@
 """Writes a family's self-contained `.cu` file."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from mirgen.compiler.adoption.family import adopt
 from mirgen.compiler.check_text import check_bodies, check_conditions, words_in
-from mirgen.compiler.cuda_text import TYPES, doc_lines
+from mirgen.compiler.cuda_text import TYPES, doc_lines, dtype_headers
 from mirgen.compiler.diagnostics import Location, Problem, Problems, suggestion
-from mirgen.compiler.emit_adopted import adopted_lines
 from mirgen.compiler.expressions import EnumType, Expr
-from mirgen.compiler.includes import SHARED_HEADERS, Line
+from mirgen.compiler.includes import SHARED_HEADERS, Line, ends_in_comment
 from mirgen.compiler.model import Family, Kernel, device_name
 from mirgen.compiler.project import Project
 from mirgen.compiler.python_text import comment
 from mirgen.compiler.templating import OWN_TEMPLATES, Templates
 from mirgen.dtypes import BY_NAME
 
-_HEADERS = {"bf16": "cuda_bf16.h", "f16": "cuda_fp16.h"}
 # After these, a `#line` in a branch that was skipped has had no effect.
 _BRANCH_END = re.compile(r"\s*#\s*(endif|else|elif)")
 
 
 def emit_source(
     project: Project, templates: Templates, family: Family, banner: str, problems: Problems
-) -> tuple[str, list[Expr]]:
-    """Return the CUDA text, and the members that it takes as compile-time constants."""
+) -> tuple[str, Family, list[Expr]]:
+    """Return the CUDA text, the family as that text completes it, and the members that it uses."""
     if family.source:
         # The spec's names come after hand-written text, which knows nothing of them.
-        before, lines = adopted_lines(project, templates, family, problems)
+        family, before, lines = adopt(project, family, problems)
         words = set(
             re.findall(r"\w+", " ".join(k.function.partition("<")[2] for k in family.kernels))
         )
@@ -43,15 +43,17 @@ def emit_source(
     members = [m for m in family.members() if m.type != "float" and device_name(m.name) in words]
     constants = [(n, _type(v), str(v.leaf).lower()) for n, v in family.constants if n in words]
     constants += [(device_name(m.name), _type(m), _bound(m)) for m in members]
-    dtypes = {d.name for k in family.kernels for _, all_ in k.variants() for d in all_.values()}
-    dtypes |= {a.kind for kernel in family.kernels for a in family.device_arguments(kernel)}
     preamble = OWN_TEMPLATES.get_template("source.cu.j2").render(
         enums=[e for e in family.enums if not family.source or e in [m.type for m in members]],
-        headers=[header for name, header in _HEADERS.items() if name in dtypes],
+        headers=dtype_headers(family),
         constants=constants,
     )
     first, start = ([Line(line) for line in text.splitlines()] for text in (banner, preamble))
-    return _numbered(first + before + start + lines, project, f"{family.module}.cu"), members
+    return (
+        _numbered(first + before + start + lines, project, f"{family.module}.cu"),
+        family,
+        members,
+    )
 
 
 def _rendered(
@@ -146,14 +148,16 @@ def _numbered(lines: Sequence[Line], project: Project, own_name: str) -> str:
     """Join lines, with a `#line` wherever the next one is not where the compiler would think."""
     output: list[str] = []
     file, number, sure = own_name, 1, True
+    in_comment = False
     for line in lines:
-        if not line.text and output and not output[-1]:
+        if not line.text and output and not output[-1] and not in_comment:
             continue
-        continued = bool(output) and output[-1].endswith("\\")
+        continued = in_comment or (bool(output) and output[-1].endswith("\\"))
+        in_comment = ends_in_comment("/*" * in_comment + " " + line.text)
         if line.text and not continued and not _BRANCH_END.match(line.text):
             wanted = (own_name, len(output) + 1)
             if line.origin:
-                wanted = (_file_name(line.origin, project), line.origin.line)
+                wanted = (_file_name(line.origin, project, own_name), line.origin.line)
             if wanted != (file, number) or (line.origin and not sure):
                 file, number, sure = wanted[0], wanted[1] + (line.origin is None), True
                 output.append(f'#line {number} "{file}"')
@@ -163,7 +167,11 @@ def _numbered(lines: Sequence[Line], project: Project, own_name: str) -> str:
     return "\n".join(output).rstrip() + "\n"
 
 
-def _file_name(origin: Location, project: Project) -> str:
+def _file_name(origin: Location, project: Project, own_name: str) -> str:
     if _is_shared(origin):
         return origin.path.relative_to(SHARED_HEADERS).as_posix()
-    return comment(project.display(origin.path)).replace('"', '\\"')
+    name = project.display(origin.path)
+    if name.startswith(own_name):
+        # An adopted file in the project's root must not be taken for the generated one.
+        name = os.path.relpath(origin.path, project.package_folder)
+    return comment(name).replace('"', '\\"')

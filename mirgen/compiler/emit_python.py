@@ -7,14 +7,21 @@ import attrs
 
 from mirgen.compiler import python_text
 from mirgen.compiler.expressions import FALSE, ONE, ZERO, EnumType, Expr
-from mirgen.compiler.model import Argument, Buffer, Family, Inference, Kernel, Rule, Value
+from mirgen.compiler.layout import placed
+from mirgen.compiler.model import Argument, Buffer, Family, Inference, Kernel, Part, Rule, Value
 from mirgen.compiler.python_text import code, prose, string
 from mirgen.compiler.templating import OWN_TEMPLATES
 
-INTERFACE = 1
-"""The version of `mirgen.runtime` that this emitter writes for."""
-
-_BUFFER_OPTIONS = ("align", "any_shape", "at_least", "strided", "optional", "may_alias", "zeroed")
+_BUFFER_OPTIONS = (
+    "align",
+    "any_shape",
+    "at_least",
+    "strided",
+    "optional",
+    "may_alias",
+    "zeroed",
+    "table",
+)
 
 
 def emit_family(family: Family, constants: Sequence[Expr]) -> str:
@@ -26,7 +33,7 @@ def emit_family(family: Family, constants: Sequence[Expr]) -> str:
     header = OWN_TEMPLATES.get_template("imports.py.j2")
     imports = header.render(
         family=family,
-        interface=INTERFACE,
+        interface=_interface(family),
         uses=lambda name: re.search(rf"(?<![\w.]){name}\b", uses) is not None,
     )
     return python_text.fold_module(imports + body)
@@ -47,6 +54,41 @@ def emit_package(families: Sequence[Family], enums: Sequence[EnumType]) -> str:
     return python_text.fold_module(
         template.render(modules=sorted(modules.items()), exported=exported, families=families)
     )
+
+
+def _interface(family: Family) -> int:
+    """Return the oldest version of `mirgen.runtime` that has all that a family needs."""
+    for kernel in family.kernels:
+        has_structs = not all(part.leaf for part in kernel.passed)
+        has_tables = any(buffer.table for buffer in kernel.buffers)
+        if has_structs or has_tables or kernel.constants or kernel.launch.cooperative:
+            return 2
+    return 1
+
+
+def _adopted(kernel: Kernel, family: Family) -> str:
+    """Print the arguments of `rt.Adopted`."""
+    places = family.places(kernel)
+    first_struct = len(kernel.buffers) + len(family.device_arguments(kernel))
+    structs: list[str] = []
+
+    def place(part: Part) -> int:
+        if part.leaf:
+            return places[part.leaf]
+        whole, *inside = placed(kernel, part)
+        members = (
+            _tuple((places[each.part.leaf], each.offset)) for each in inside if each.part.leaf
+        )
+        structs.append(_tuple((whole.size, _tuple(members))))
+        return first_struct + len(structs) - 1
+
+    function = kernel.function
+    if kernel.overloaded:
+        function = f"*static_cast<mirgen_overload>(&{function})"
+    words = [string(function), _tuple(map(place, kernel.passed))]
+    constants = [_tuple((string(part.label), place(part))) for part in kernel.constants]
+    named = {"structs": structs, "constants": constants}
+    return ", ".join(words + [f"{name}={_tuple(items)}" for name, items in named.items() if items])
 
 
 def _tuple(items: Iterable[object]) -> str:
@@ -126,7 +168,9 @@ def _call_order(kernel: Kernel) -> list[Buffer]:
 
 def _signature(kernel: Kernel) -> str:
     arrays = [
-        f"{b.name}: rt.ArrayT" + " | None = None" * (not b.required) for b in _call_order(kernel)
+        f"{b.name}: {'rt.Arrays[rt.ArrayT]' if b.table else 'rt.ArrayT'}"
+        + " | None = None" * (not b.required)
+        for b in _call_order(kernel)
     ]
     scalars = [_parameter(p) for p in kernel.parameters if p.is_passed]
     return ", ".join(["self", *arrays, "*", *scalars, "stream: rt.Stream | None = None"])
@@ -168,6 +212,8 @@ def _launch(family: Family, kernel: Kernel) -> str:
         words.append(f"shared={code(launch.shared, 'spec')}")
     if launch.overlap:
         words.append("overlap=True")
+    if launch.cooperative:
+        words.append("cooperative=True")
     if values := [_value(a) for a in family.device_arguments(kernel) if a.value]:
         words.append(f"values={_tuple(values)}")
     return ", ".join(words)
@@ -203,6 +249,7 @@ def _buffer_doc(buffer: Buffer) -> str:
     else:
         notes = ["|".join(dtype.name for dtype in buffer.dtypes) + shape]
     facts = {
+        "as a list of arrays along the first axis": buffer.table,
         "any shape": buffer.any_shape,
         "or longer": buffer.at_least,
         f"aligned to {buffer.align} bytes": buffer.align > 1,
@@ -222,6 +269,7 @@ def _class_name(kernel: Kernel, family: Family) -> str:
 
 
 OWN_TEMPLATES.filters.update(
+    adopted=_adopted,
     class_name=_class_name,
     code=code,
     conversion=_conversion,

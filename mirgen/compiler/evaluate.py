@@ -25,6 +25,7 @@ from mirgen.dtypes import DType, DTypeChoice
 
 _MAX_STEPS = 50_000
 _MAX_NESTING = 100
+_MAX_ITEMS = 512
 _RECORDS = (
     dsl.In,
     dsl.InOut,
@@ -32,6 +33,8 @@ _RECORDS = (
     dsl.Workspace,
     dsl.Scalar,
     dsl.Stride,
+    dsl.Struct,
+    dsl.Constant,
     dsl.Launch,
     dsl.Kernel,
 )
@@ -371,6 +374,14 @@ def _binary(op: str, left: Symbol, right: Symbol) -> Symbol:
         first, second = left.value, right.value
         if isinstance(first, DType | DTypeChoice) and isinstance(second, DType | DTypeChoice):
             return Static(first | second)
+    if op == "*" and isinstance(left, tuple) and isinstance(right, Expr):
+        if (
+            right.op != "constant"
+            or right.type != "int"
+            or len(left) * int(right.leaf) > _MAX_ITEMS
+        ):
+            raise Unsupported(f"a tuple is repeated by a constant, up to {_MAX_ITEMS} items")
+        return left * int(right.leaf)
     return apply(op, *(as_expr(side, f"an operand of `{op}`") for side in (left, right)))
 
 

@@ -40,7 +40,7 @@ class Inliner:
         in_comment = False
         for line in lines:
             code = "" if in_comment else line.text
-            in_comment = _ends_in_comment("/*" * in_comment + " " + line.text)
+            in_comment = ends_in_comment("/*" * in_comment + " " + line.text)
             if directive := _DIRECTIVE.match(code):
                 self._conditions += {"if": 1, "endif": -1}.get(directive[1], 0)
                 if directive[1].startswith("pragma"):
@@ -85,5 +85,6 @@ class Inliner:
             yield Line("#endif")
 
 
-def _ends_in_comment(text: str) -> bool:
+def ends_in_comment(text: str) -> bool:
+    """Tell whether a line opens a block comment that it does not close."""
     return "/*" in text and any(match[1] for match in _COMMENT_START.finditer(text))

@@ -98,6 +98,7 @@ class _Lifter:
             module="_" * options.internal + snake.lower(),
             template=options.template,
             source=options.source,
+            include_paths=options.include_paths,
             options=options.options,
             internal=options.internal,
             trials=options.trials,

@@ -36,6 +36,10 @@ def loaded_specs(project: Project, problems: Problems) -> Iterator[list[ModuleTy
         modules = []
         for path in project.spec_files():
             with problems.gathered():
+                if marks := list(_marks(path)):
+                    for where, what in marks:
+                        problems.add(where, f"a todo is left: {what}")
+                    continue
                 module = _import(package, project.specs, path)
                 _module(path)
                 modules.append(module)
@@ -46,6 +50,20 @@ def loaded_specs(project: Project, problems: Problems) -> Iterator[list[ModuleTy
         _module.cache_clear()
         for name in [name for name in sys.modules if name.startswith(package)]:
             del sys.modules[name]
+
+
+def _marks(path: Path) -> Iterator[tuple[Location, str]]:
+    """Yield each `todo(...)` of a file, without running it, which would stop at the first."""
+    try:
+        nodes = list(ast.walk(_module(path))) if "todo" in read_text(path) else []
+    except (SyntaxError, ValueError):
+        return
+    imports = (n for n in nodes if isinstance(n, ast.ImportFrom) and n.module == dsl.__name__)
+    if any(alias.name == "todo" for node in imports for alias in node.names):
+        for node in nodes:
+            match node:
+                case ast.Call(func=ast.Name(id="todo"), args=[ast.Constant(value=what)]):
+                    yield Location(path, node.lineno), str(what)
 
 
 def _import(package: str, specs: Path, path: Path) -> ModuleType:

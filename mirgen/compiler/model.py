@@ -1,6 +1,7 @@
 """What the compiler knows of a family once its spec is lifted. It holds no CUDA or Python text."""
 
 import itertools
+import keyword
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
@@ -96,6 +97,7 @@ class Buffer:
     read: Expr = FALSE
     may_alias: str | None = None
     zeroed: bool = False
+    table: bool = False
 
     @property
     def conditional(self) -> bool:
@@ -121,6 +123,30 @@ class Scalar:
     value: Expr | tuple[str, int]
     """An expression, or the stride of (buffer, axis)."""
     location: Location
+    is_null: bool = False
+    """It stands for a null pointer."""
+
+
+@attrs.frozen(kw_only=True)
+class Part:
+    """A parameter of a hand-written function, a variable that a call fills, or a piece of one."""
+
+    label: str
+    """Its name in the spec. An item of an array has none."""
+    location: Location
+    leaf: str = ""
+    """The buffer or the number that it is, unless it is a struct or an array."""
+    items: tuple["Part", ...] = ()
+    align: int = 1
+
+    @property
+    def cuda_label(self) -> str:
+        """`in_` stands for `in`, which Python does not allow."""
+        return (
+            self.label[:-1]
+            if keyword.iskeyword(self.label[:-1]) and self.label[-1] == "_"
+            else self.label
+        )
 
 
 @attrs.frozen(kw_only=True)
@@ -132,6 +158,7 @@ class Launch:
     shared: Expr
     resident: Expr
     overlap: bool
+    cooperative: bool
     location: Location
 
     @property
@@ -162,13 +189,22 @@ class Kernel:
     location: Location
     parameters: tuple[Value, ...]
     signature: tuple[Buffer | Scalar, ...]
-    """What `Kernel(...)` lists."""
+    """What `Kernel(...)` lists, with its structs and arrays taken apart."""
+    passed: tuple[Part, ...]
+    """The same, as a hand-written function takes it."""
+    constants: tuple[Part, ...]
+    """The variables that a call fills."""
     function: str
     """The hand-written function that it launches, if its family adopts a source."""
     rules: tuple[Rule, ...]
     launch: Launch
     steps: tuple[Inference | Value, ...]
     """How each dimension and optional parameter gets its value, in a workable order."""
+    overloaded: bool = False
+    """Its file has several functions of that name."""
+
+    def leaf(self, part: Part) -> Buffer | Scalar:
+        return next(each for each in self.signature if each.name == part.leaf)
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -229,6 +265,7 @@ class Family:
     """The name of its generated files."""
     template: str
     source: str
+    include_paths: tuple[str, ...]
     options: tuple[str, ...]
     internal: bool
     trials: str
@@ -262,8 +299,8 @@ class Family:
         """Name one variant of a kernel."""
         return "_".join([self.name, kernel.name, *(dtype.name for dtype in chosen)])
 
-    def order(self, kernel: Kernel) -> list[int]:
-        """Return where, among the packed arguments, each parameter of an adopted function is."""
+    def places(self, kernel: Kernel) -> dict[str, int]:
+        """Return where, among the packed arguments, each of an adopted kernel's leaves is."""
         arguments, first = self.device_arguments(kernel), len(kernel.buffers)
         places = [(argument.name, argument.value is None) for argument in arguments]
 
@@ -274,7 +311,7 @@ class Family:
                 return first + places.index((each.value.name, True))
             return first + places.index((each.name, False))
 
-        return [place(each) for each in kernel.signature]
+        return {each.name: place(each) for each in kernel.signature}
 
     def device_arguments(self, kernel: Kernel) -> list["Argument"]:
         """Return what is packed after the pointers. A template's kernel gets it all."""

@@ -127,10 +127,6 @@ class Templates:
             raise Problem(where, _undefined(str(error), where, family)) from None
         return list(Inliner(self._folder).expand(map(_unmark, text.rstrip().split("\n"))))
 
-    def inline(self, path: Path) -> list[Line]:
-        """Read hand-written CUDA, which jinja2 never sees, and inline its headers likewise."""
-        return list(Inliner(self._folder).file(path.resolve()))
-
     def _place(self, error: Exception, place: Location) -> Location:
         if isinstance(error, jinja2.TemplateSyntaxError) and error.filename:
             return Location(Path(error.filename), error.lineno)

@@ -1,9 +1,10 @@
 """The spec language: everything that a file in `specs/` imports."""
 
 from mirgen.arithmetic import ceil_div, round_up
+from mirgen.dsl.aggregates import Constant, Struct
 from mirgen.dsl.buffers import In, InOut, Out, SameAs, Workspace
 from mirgen.dsl.kernels import Kernel, Launch
-from mirgen.dsl.markers import family, kernel, require, rule
+from mirgen.dsl.markers import family, kernel, require, rule, todo
 from mirgen.dsl.scalars import Scalar, Stride
 from mirgen.dsl.tunables import tunable
 from mirgen.dsl.values import (
@@ -38,6 +39,7 @@ __all__ = [
     "U16",
     "U32",
     "U64",
+    "Constant",
     "Dim",
     "In",
     "InOut",
@@ -49,6 +51,7 @@ __all__ = [
     "Scalar",
     "SizeOf",
     "Stride",
+    "Struct",
     "Workspace",
     "bf16",
     "bool_",
@@ -65,6 +68,7 @@ __all__ = [
     "require",
     "round_up",
     "rule",
+    "todo",
     "tunable",
     "u8",
     "u16",

@@ -31,6 +31,8 @@ class Buffer:
         read: The kernel reads this output too when this holds, so the caller must then give it.
         may_alias: The input that this output may be the very same array as.
         zeroed: It is filled with zeros before every launch.
+        table: The caller gives a list of arrays, one for each index of the first axis, and a
+            hand-written kernel gets a table of their addresses.
     """
 
     dtype: Element
@@ -44,6 +46,7 @@ class Buffer:
     read: bool = False
     may_alias: str | None = None
     zeroed: bool = False
+    table: bool = False
 
 
 class _Given(Buffer):
@@ -59,8 +62,11 @@ class _Given(Buffer):
         strided: int = 0,
         optional: bool = False,
         when: bool = True,
+        table: bool = False,
     ) -> None:
-        super().__init__(dtype, shape, align, any_shape, at_least, strided, optional, when)
+        super().__init__(
+            dtype, shape, align, any_shape, at_least, strided, optional, when, table=table
+        )
 
 
 class In(_Given):

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import attrs
 
 from mirgen.arithmetic import ceil_div
+from mirgen.dsl.aggregates import Constant, Part
 from mirgen.dsl.buffers import Buffer
-from mirgen.dsl.scalars import Scalar, Stride
 
 Extent: TypeAlias = int | tuple[int] | tuple[int, int] | tuple[int, int, int]
 
@@ -30,6 +30,8 @@ class Launch:
             0 leaves the choice to the CUDA compiler.
         overlap: From sm_90 on, it may start before the previous kernel on its stream has ended.
             Its body must then call `mirgen::wait_for_previous_kernel()`.
+        cooperative: All of its blocks run at once, so it may synchronize the grid. A call whose
+            grid the device cannot hold is refused.
     """
 
     grid: tuple[int, ...] = attrs.field(converter=_three_axes)
@@ -37,6 +39,7 @@ class Launch:
     shared: int = 0
     resident: int = 0
     overlap: bool = False
+    cooperative: bool = False
 
     @staticmethod
     def for_elements(count: int, *, block: int) -> Launch:
@@ -51,7 +54,7 @@ class Kernel:
     launch: Launch
     buffers: dict[str, Buffer]
 
-    def __init__(self, *, launch: Launch, **parameters: Buffer | Scalar | Stride) -> None:
+    def __init__(self, *, launch: Launch, **parameters: Part | Constant) -> None:
         buffers = {name: each for name, each in parameters.items() if isinstance(each, Buffer)}
         object.__setattr__(self, "launch", launch)
         object.__setattr__(self, "buffers", buffers)

@@ -8,7 +8,7 @@ import attrs
 
 from mirgen.dsl.kernels import Kernel
 from mirgen.dsl.tunables import default_by_rules
-from mirgen.errors import ArgumentError
+from mirgen.errors import ArgumentError, SpecError
 from mirgen.options import checked_options
 
 FAMILY_MARK = "__mirgen_family__"
@@ -26,6 +26,7 @@ class FamilyOptions:
 
     template: str
     source: str
+    include_paths: tuple[str, ...]
     options: tuple[str, ...]
     internal: bool
     trials: str
@@ -35,6 +36,7 @@ def family(
     *,
     template: str = "",
     source: str = "",
+    include_paths: Sequence[str] = (),
     options: Sequence[str] = (),
     internal: bool = False,
     trials: str = "",
@@ -44,12 +46,17 @@ def family(
     Args:
         template: The file, in the templates folder, that holds the kernels' bodies.
         source: In place of a template: a hand-written `.cu` file, from the project's root.
+        include_paths: With `source`: the folders, from the project's root, of its own headers.
         options: NVRTC options for this family, such as `--use_fast_math`.
         internal: Generate a private module, and leave the class out of the package's exports.
         trials: The function, as `module:name`, that gives `mirgen tune` its inputs and references.
     """
     if bool(template) == bool(source) or not isinstance(template or source, str):
         raise TypeError('a family needs either template="name.cu.j2" or source="path/name.cu"')
+    if isinstance(include_paths, str) or not all(isinstance(p, str) for p in include_paths):
+        raise TypeError(f"include_paths must be a list of strings, got {include_paths!r}")
+    if include_paths and template:
+        raise TypeError("include_paths goes with source=. A template's headers are in its folder")
     try:
         checked = checked_options("options", options)
     except ArgumentError as error:
@@ -60,7 +67,11 @@ def family(
     def mark(cls: _Class) -> _Class:
         if "__attrs_attrs__" not in vars(cls):
             raise TypeError("a family needs @attrs.frozen(kw_only=True), below @family")
-        setattr(cls, FAMILY_MARK, FamilyOptions(template, source, checked, internal, trials))
+        setattr(
+            cls,
+            FAMILY_MARK,
+            FamilyOptions(template, source, tuple(include_paths), checked, internal, trials),
+        )
         members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
         default_by_rules(cls, [m for m in members.values() if getattr(m, ROLE_MARK, "") == "rule"])
         return cls
@@ -85,7 +96,11 @@ def kernel(method: Any = None, /, *, function: str = "") -> Any:
         function: With a hand-written source, the `__global__` function, if it does not have the
             method's name. Template arguments may name fields and types: `scale<x_type, width>`.
     """
-    if function and not re.fullmatch(r"\w+(::\w+)*(<[\w:<>, -]+>)?", function, re.ASCII):
+    if "//" in function or "/*" in function:
+        raise TypeError(f"function cannot hold a comment, got {function!r}")
+    if function and not re.fullmatch(
+        r"\w+(::\w+)*(<[\w:<>, ()*/%+&|.!=?-]*>)?", function, re.ASCII
+    ):
         raise TypeError(f'function must be like "scale" or "scale<x_type, 4>", got {function!r}')
 
     def mark(method: _Kernel) -> _Kernel:
@@ -100,3 +115,8 @@ def require(condition: bool, message: str) -> None:
     """Inside a `@kernel` method: refuse a call for which `condition` does not hold."""
     if not condition:
         raise ArgumentError(message)
+
+
+def todo(what: str) -> Any:
+    """Mark what `mirgen adopt` cannot know. A build refuses each mark that is left."""
+    raise SpecError(f"a todo is left: {what}")

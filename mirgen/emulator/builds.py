@@ -69,6 +69,8 @@ def kernel_library(unit: Unit, *, translated: bool) -> Path:
     """
     # Only PTX tells which results are flushed to zero.
     translated |= any(map(_FLUSHES.fullmatch, unit.options().others))
+    # A call fills the variables of one library, so no other may take its place.
+    translated |= bool(unit.adopted and unit.adopted.constants)
     return _cached(
         unit, translated, lambda: (not translated and _from_text(unit)) or _from_ptx(unit)
     )
@@ -80,14 +82,14 @@ def _cached(unit: Unit, translated: bool, make: Callable[[], _Built]) -> Path:
         return cache.entry_name(unit.entry, key, "emulator")
 
     given = unit.options()
-    function = unit.adopted and unit.adopted.function
+    symbols = unit.adopted and unit.adopted.symbols
     options = unit.defines(), given.macros, given.headers, given.standard, given.others
     tools = (
         toolchain.harness_library().name,
         find_host_headers().identity,
         standard_headers.digest(),
     )
-    key = cache.digest(unit.source.text, function, options, translated, tools)
+    key = cache.digest(unit.source.text, symbols, options, translated, tools)
     code = cache.fetch_compiled(name_of, key, given.folders, make, unit.kernel).code
     return toolchain.library(name_of(hashlib.sha256(code).hexdigest()[:40]), code)
 
@@ -117,7 +119,9 @@ def _from_text(unit: Unit) -> _Built | None:
 
 def _from_ptx(unit: Unit) -> _Built:
     ptx = nvrtc.compile_to_ptx(unit)
-    text = emit(ptx.image.rstrip(b"\0").decode(errors="replace"), ptx.symbol, Path.cwd())
+    text = emit(
+        ptx.image.rstrip(b"\0").decode(errors="replace"), ptx.symbol, Path.cwd(), ptx.filled
+    )
     # NVRTC has optimized it, and the host's compiler would take long over so large a function.
     options = [*_BOTH, "-O0", "-w", "-include", str(toolchain.HERE / "ptx/machine.h"), *_LINK]
     with toolchain.workbench("kernel.c", text) as bench:

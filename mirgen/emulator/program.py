@@ -51,6 +51,13 @@ class Emulator:
         self.synchronize(stream)
         ctypes.memset(pointer, 0, size)
 
+    def upload(self, target: int, data: bytes, stream: int) -> None:
+        self.synchronize(stream)
+        ctypes.memmove(target, data, len(data))
+
+    def move(self, target: int, source: int, size: int, stream: int) -> None:
+        self.copy(target, source, size, stream)
+
     def capturing(self, stream: int) -> bool:
         return False
 
@@ -72,6 +79,11 @@ class _Function:
     _translation: Library | None = None
     _has_state: bool = False
     """`library` has written its own variables, so no other can take its place."""
+
+    @property
+    def filled(self) -> Sequence[tuple[int, int]]:
+        regions = (self.library.variables[index] for index in self.library.facts.filled)
+        return [(region.start, region.size) for region in regions]
 
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
         resident, blocks = self._resident(launch), math.prod(launch.grid)

@@ -11,6 +11,7 @@ from mirgen.runtime.call.bound import Bound
 from mirgen.runtime.call.family import Constants, Family
 from mirgen.runtime.call.kernel import Bounds, Kernel
 from mirgen.runtime.call.shapes import Call
+from mirgen.runtime.call.tables import Arrays, KernelWithTables
 from mirgen.runtime.device.arrays import Array, ArrayT
 from mirgen.runtime.device.launch import Launch
 from mirgen.runtime.device.signature import Buffer, Scalar
@@ -21,6 +22,7 @@ __all__ = [
     "Adopted",
     "Array",
     "ArrayT",
+    "Arrays",
     "Bound",
     "Bounds",
     "Buffer",
@@ -28,6 +30,7 @@ __all__ = [
     "Constants",
     "Family",
     "Kernel",
+    "KernelWithTables",
     "Launch",
     "Scalar",
     "Source",
@@ -37,7 +40,7 @@ __all__ = [
     "round_up",
 ]
 
-INTERFACE = 1
+INTERFACE = 2
 
 
 def require_interface(version: int, module: str) -> None:

@@ -9,6 +9,8 @@ from mirgen.runtime.jit import nvrtc
 from mirgen.testing import assert_close, assert_same_bits
 from tests.projects import PRELUDE
 
+pytest.importorskip("tree_sitter_cpp")
+
 SOURCE = """\
 #include <assert.h>
 #include <cfloat>
@@ -105,7 +107,12 @@ def test_the_report_is_of_the_one_function(sandbox):
             "parameter 1 of axpy must be int, for n, but is declared as unsigned n",
         ),
         ("float a,", "double a,", 11, "parameter 2 of axpy must be float, for a"),
-        ("const float* __r", "float* __r", 12, r"parameter 3 of axpy must be const float\*, for x"),
+        (
+            "float* y) {\n ",
+            "const float* y) {\n ",
+            14,
+            r"parameter 5 of axpy must be float\*, for y",
+        ),
         ("const float* __r", "const int* __r", 12, "parameter 3 of axpy must be const float"),
         ("int64_t step", "int step", 13, "parameter 4 of axpy must be long long, for step"),
     ],
@@ -151,10 +158,8 @@ def test_includes_and_macros_mean_what_they_do_to_a_compiler(sandbox, device):
             add(y)
 
 
-def test_host_code_gets_a_hint(sandbox):
-    blas = project(sandbox, source=SOURCE.replace("__CUDACC_RTC__", "NEVER")).load().Blas()
-    with pytest.raises(mirgen.CompileError, match="go under `#ifndef __CUDACC_RTC__`"):
-        nvrtc.compile_unit(next(blas.axpy._units()), "sm_90")
+def test_a_file_with_no_host_code_keeps_the_digest_that_profiles_hold(sandbox):
+    assert project(sandbox).load().Blas._source.digest == "deb0c32fc81b0ac0"
 
 
 SWAPPED = "x=In(f32, n, strided=1),", "y=InOut(f32, n),"

@@ -34,7 +34,7 @@ def project(sandbox, top="", block="1", body="y[0] = blockDim.x;", text="", **pa
 def threads(package, *scalars):
     """Plan a call, which compiles nothing."""
     kernel = package.K().run
-    call = Call("K.run", kernel._buffers, dict[str, View](), HOST, Emulator(check_races=True))
+    call = Call("K.run", kernel._by_name, dict[str, View](), HOST, Emulator(check_races=True))
     return kernel._plan(package.K(), call, *scalars).block[0]
 
 

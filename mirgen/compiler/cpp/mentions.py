@@ -4,17 +4,14 @@ It errs one way: it may take a name for used that is not.
 """
 
 import collections
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from mirgen.compiler.cpp.outline import ATTRIBUTES, Outline, Span, Unbalanced
+from mirgen.compiler.cpp.outline import Outline, Span, Unbalanced, declared_in
 from mirgen.compiler.cpp.tokens import Row, rows_of
 
 _ALWAYS = "operator"
-_AFTER_NAME = ("(", "<", "=", ";", "[", ",", "{")
-_NO_NAMES = ATTRIBUTES | {"template", "decltype", "noexcept", "static_assert", "sizeof"}
 _NO_TYPES = ("return", "else", "case", "sizeof", "do", "and", "or", "not")
 
 
@@ -52,9 +49,6 @@ class Mentions:
                 if after[:1] in ([","], [";"]):
                     self.unfilled[name] = lines[span.start]
 
-    def defines(self, name: str) -> bool:
-        return name in self._entries
-
     def reached_from(self, text: str) -> set[str]:
         """Return the tokens of `text`, and of all that it leads to."""
         reached = {_ALWAYS, *_used([word for row in _live(text) for word in row.words])}
@@ -76,7 +70,7 @@ class Mentions:
                 self._add(member, label)
         else:
             head = [words[i] for i in outline.outermost(span.start, span.end)]
-            names, own = list(_declared(head)), list(words[span.start : span.end])
+            names, own = list(declared_in(head)), list(words[span.start : span.end])
             if "(" not in head:
                 # Variables that are declared together do not use each other.
                 own = [word for word in own if word not in names]
@@ -90,27 +84,6 @@ class Mentions:
         for name in names:
             self._entries[name].append(_Entry(owner, frozenset(_used(own))))
         return names
-
-
-def _declared(head: Sequence[str]) -> Iterator[str]:
-    """Yield the names that a declaration may declare, given its words outside brackets."""
-    depth, candidate, initializer = 0, "", False
-    for word, following in itertools.pairwise(head):
-        if word == "<" and not initializer:
-            depth += 1
-        elif depth:
-            depth = max(0, depth - {">": 1, ">>": 2}.get(word, 0))
-            if not depth and following == "(" and candidate:
-                yield candidate
-        elif word in ("=", ","):
-            initializer = word == "="
-        elif word.isidentifier() and following in _AFTER_NAME and not initializer:
-            candidate = "" if word in _NO_NAMES else word
-            if candidate and following != "<":
-                yield candidate
-    if depth:
-        # A `<` was a comparison.
-        yield from (a for a, b in itertools.pairwise(head) if b == "(" and a.isidentifier())
 
 
 def _used(words: Sequence[str]) -> Iterator[str]:

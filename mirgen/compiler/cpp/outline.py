@@ -4,6 +4,7 @@ What one declaration means is a parser's job. Giving it one at a time keeps what
 from costing the rest of the file.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ ATTRIBUTES = frozenset(
 )
 """Words whose brackets hold neither parameters nor an initializer."""
 
+_AFTER_NAME = ("(", "<", "=", ";", "[", ",", "{")
+_NO_NAMES = ATTRIBUTES | {"template", "decltype", "noexcept", "static_assert", "sizeof"}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # After a `}`, these show that the declaration goes on.
 _GOES_ON = frozenset((";", ",", "{", ">", ">>", "(", ".", "...", "=", "+", "-", "*", "/", "?"))
@@ -47,6 +50,8 @@ class Outline:
     def __init__(self, words: Sequence[str]) -> None:
         self.words = words
         self.partner: dict[int, int] = {}
+        self.scopes: list[tuple[int, int, tuple[str, ...]]] = []
+        """The braces of each namespace and its full name, once `declarations` has run."""
         opened = []
         for index, word in enumerate(words):
             if word in _CLOSERS:
@@ -58,9 +63,9 @@ class Outline:
         if opened:
             raise Unbalanced(opened[-1])
 
-    def declarations(self) -> list[Span]:
+    def declarations(self, namespaces: tuple[str, ...] = ()) -> list[Span]:
         """Return the declarations of the file and of its namespaces."""
-        return list(self._split(0, len(self.words), ()))
+        return list(self._split(0, len(self.words), namespaces))
 
     def outermost(self, start: int, end: int) -> Iterator[int]:
         """Yield the indices of a range, less what is inside brackets and the closing ones."""
@@ -79,6 +84,7 @@ class Outline:
                     inner = head[head.index("namespace") + 1 :] if "namespace" in head else None
                     names = [w for w in inner or () if w.isidentifier() and w not in ATTRIBUTES]
                     opened = () if inner is None else tuple(names) or ("",)
+                    self.scopes.append((index, stop - 1, namespaces + opened))
                     yield from self._split(index + 1, stop - 1, namespaces + opened)
                     start = stop
                     continue
@@ -118,3 +124,24 @@ class Outline:
                     break
                 previous = word
         return "", ""
+
+
+def declared_in(head: Sequence[str]) -> Iterator[str]:
+    """Yield the names that a declaration may declare, given its words outside brackets."""
+    depth, candidate, initializer = 0, "", False
+    for word, following in itertools.pairwise(head):
+        if word == "<" and not initializer:
+            depth += 1
+        elif depth:
+            depth = max(0, depth - {">": 1, ">>": 2}.get(word, 0))
+            if not depth and following == "(" and candidate:
+                yield candidate
+        elif word in ("=", ","):
+            initializer = word == "="
+        elif word.isidentifier() and following in _AFTER_NAME and not initializer:
+            candidate = "" if word in _NO_NAMES else word
+            if candidate and following != "<":
+                yield candidate
+    if depth:
+        # A `<` was a comparison.
+        yield from (a for a, b in itertools.pairwise(head) if b == "(" and a.isidentifier())

@@ -3,7 +3,7 @@
 import collections
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -34,16 +34,22 @@ class Facts:
     dynamic_offset: int = 0
     variables: list[tuple[str, int, bool]] = attrs.Factory(list)
     """The symbol, size and writability of each of the library's `mirgen_variables`."""
+    filled: list[int] = attrs.Factory(list)
+    """The index there of each that a call fills."""
     lines: list[list[str]] = attrs.Factory(list)
     """Each has a statement's `file:line`, and those of the calls that it was inlined at."""
 
 
-def emit(ptx: str, kernel: str, folder: Path) -> str:
+def emit(ptx: str, kernel: str, folder: Path, filled: Sequence[str] = ()) -> str:
     """Return C whose `mirgen_kernel` runs a kernel's thread. NVRTC made the PTX in `folder`."""
     module = parse(ptx)
     for number, path in module.files.items():
         module.files[number] = path.removeprefix(str(folder).rstrip("/") + "/")
-    return _Program(module, kernel).text()
+    program = _Program(module, kernel)
+    for symbol in filled:
+        program.place(module.variables[symbol])
+        program.facts.filled.append([name for name, *_ in program.facts.variables].index(symbol))
+    return program.text()
 
 
 def plain_name(symbol: str) -> str:

@@ -39,6 +39,8 @@ def custom_op(kernel: Kernel[Any]) -> "KernelOp":
             "custom_op: kernel must be a kernel of a constructed family, such as "
             f"DenseCast().f32_to_bf16, got {kernel!r}"
         )
+    for name in (buffer.name for buffer in kernel._buffers if buffer.table):
+        raise ArgumentError(f"custom_op: {name} of {kernel!r} is a table, which an op cannot take")
     # PyTorch's caches know an op by its name, so that must change whenever the op does.
     module = Path(inspect.getfile(type(kernel))).read_bytes()
     digest = cache.digest(

@@ -6,14 +6,16 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias
 
+from mirgen.arithmetic import round_up
 from mirgen.errors import ArgumentError
 from mirgen.runtime.call import scalars
+from mirgen.runtime.call.assembly import after_assembly
 from mirgen.runtime.call.bound import Bound
 from mirgen.runtime.call.checker import Checker, refuse_missing_arguments
 from mirgen.runtime.call.family import Family, FamilyT
 from mirgen.runtime.call.fast_path import LAUNCH, FastPath
 from mirgen.runtime.call.shapes import Call
-from mirgen.runtime.device.arguments import Arguments, Packing, packing_of
+from mirgen.runtime.device.arguments import Arguments, Blob, Kind, Packing, packing_of
 from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.backend import Backend, Function, Launcher
 from mirgen.runtime.device.launch import Launch
@@ -43,8 +45,8 @@ class Kernel(Generic[FamilyT]):
     _plan: Callable[..., Launch]
 
     def __init_subclass__(cls) -> None:
-        refuse_missing_arguments(cls.__dict__["__call__"])
-        refuse_missing_arguments(cls.__dict__["bind"])
+        for name in {"__call__", "bind"} & set(vars(cls)):
+            refuse_missing_arguments(vars(cls)[name])
 
     def __init__(self, family: FamilyT) -> None:
         self._family = family
@@ -142,15 +144,24 @@ class Kernel(Generic[FamilyT]):
             self._owner, function.static_shared, backend.max_shared, function.max_threads
         )
         launcher = function.launcher(launch, buffers)
+        if (adopted := self._adopted) and (adopted.structs or adopted.constants or adopted.tables):
+            packing = self._packing_of(launch)
+            launcher = after_assembly(
+                launcher, self._owner, adopted, packing, function, backend, buffers
+            )
         if zeroed := zeroed_spans(buffers):
             return _after_zeroing(launcher, zeroed, backend)
         return launcher
 
     def _packing_of(self, launch: Launch) -> Packing:
         if self._packing is None:
-            kinds = ["u64"] * len(self._buffers) + [s.kind for s in self._scalars if not s.optional]
+            kinds: list[Kind] = ["u64"] * len(self._buffers)
+            kinds += [scalar.kind for scalar in self._scalars if not scalar.optional]
             kinds += [kind for _, kind, _ in launch.values]
-            self._packing = packing_of(tuple(kinds), self._adopted.order if self._adopted else ())
+            adopted = self._adopted or Adopted("", ())
+            # A struct's own alignment may pad it past its last member.
+            kinds += [Blob(round_up(size, 128), 128, False) for size, _ in adopted.structs]
+            self._packing = packing_of(tuple(kinds), adopted.order)
         return self._packing
 
     def _launch_bounds(self, spec: FamilyT) -> Bounds | None:

@@ -31,6 +31,8 @@ class Blob(NamedTuple):
 
     size: int
     alignment: int = 8
+    is_given: bool = True
+    """If not, `pack` takes no value for it, and leaves zeros for a launcher to fill."""
 
 
 Kind: TypeAlias = str | Blob
@@ -61,7 +63,11 @@ class Packing:
 
 def code_of(kind: Kind) -> str:
     """Return how `struct` packs an argument."""
-    return f"{kind.size}s" if isinstance(kind, Blob) else STRUCT_CODES[kind]
+    return (
+        f"{kind.size}{'s' if kind.is_given else 'x'}"
+        if isinstance(kind, Blob)
+        else STRUCT_CODES[kind]
+    )
 
 
 @functools.cache

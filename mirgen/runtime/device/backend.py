@@ -26,6 +26,10 @@ class Function(Protocol):
     @property
     def max_threads(self) -> int: ...
 
+    @property
+    def filled(self) -> Sequence[tuple[int, int]]:
+        """The address and the bytes of each variable that a call fills."""
+
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
         """Prepare launches of one geometry."""
 
@@ -54,6 +58,12 @@ class Backend(Protocol):
         """
 
     def zero(self, pointer: int, size: int, stream: int) -> None: ...
+
+    def upload(self, target: int, data: bytes, stream: int) -> None:
+        """Put a few bytes on the device, in the stream's order, and do not wait."""
+
+    def move(self, target: int, source: int, size: int, stream: int) -> None:
+        """Copy within the device, in the stream's order, and do not wait."""
 
     def capturing(self, stream: int) -> bool: ...
 

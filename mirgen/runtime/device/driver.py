@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from mirgen.errors import DeviceError
 from mirgen.runtime.cuda import cupy
 
+COOPERATIVE = 2
 PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 _CONFIG = struct.Struct("7I2PI")
@@ -48,3 +49,21 @@ def launch_config(
     """Return the `CUlaunchConfig` of a grid, a block and shared bytes. Keep `attributes` alive."""
     count = len(attributes) // _ATTRIBUTE.size
     return _CONFIG.pack(*geometry, stream, ctypes.addressof(attributes), count)
+
+
+def variable(module: int, name: str) -> tuple[int, int]:
+    """Return the address and the bytes of a variable in a loaded module."""
+    address, size = ctypes.c_uint64(), ctypes.c_size_t()
+    status = driver().cuModuleGetGlobal_v2(
+        ctypes.byref(address), ctypes.byref(size), ctypes.c_void_p(module), name.encode()
+    )
+    check(status, f"finding the variable {name}")
+    return address.value, size.value
+
+
+def upload(target: int, data: bytes, stream: int) -> None:
+    """Copy bytes to the device, in a stream's order."""
+    status = driver().cuMemcpyHtoDAsync_v2(
+        ctypes.c_uint64(target), data, ctypes.c_size_t(len(data)), ctypes.c_void_p(stream)
+    )
+    check(status, "copying arguments to the device")

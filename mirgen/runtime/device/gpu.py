@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import functools
+import math
 from collections.abc import Sequence
 
 import attrs
 
+from mirgen.errors import ArgumentError
 from mirgen.runtime.cuda import DeviceInfo, cupy, device_info, driver_errors, on_device
 from mirgen.runtime.device import driver
 from mirgen.runtime.device.arguments import Arguments
@@ -31,6 +33,7 @@ class Gpu:
         self.multiprocessors = self._info.multiprocessors
         self.max_shared = self._info.max_shared_memory
         self._functions: dict[tuple[object, ...], GpuFunction] = {}
+        self._captured: dict[bytes, bytes] = {}
 
     def load(self, unit: Unit) -> Function:
         cubin = nvrtc.compile_unit(unit, self._info.arch)
@@ -42,11 +45,12 @@ class Gpu:
     def _load(self, unit: Unit, cubin: nvrtc.Cubin) -> "GpuFunction":
         api = cupy().cuda.driver
         with driver_errors(f"{unit.kernel}: loading the kernel"), on_device(self._info.index):
-            handle = api.moduleGetFunction(api.moduleLoadData(cubin.image), cubin.symbol)
+            handle = api.moduleGetFunction(module := api.moduleLoadData(cubin.image), cubin.symbol)
+            filled = [driver.variable(module, name) for name in cubin.filled]
             static = api.funcGetAttribute(api.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
             threads = api.funcGetAttribute(api.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)
             context = api.ctxGetCurrent()
-        return GpuFunction(unit.kernel, handle, self._info, context, static, threads)
+        return GpuFunction(unit.kernel, handle, self._info, context, static, threads, filled)
 
     def chain(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -54,6 +58,18 @@ class Gpu:
     def zero(self, pointer: int, size: int, stream: int) -> None:
         with driver_errors("zeroing a buffer"), on_device(self._info.index):
             cupy().cuda.runtime.memsetAsync(pointer, 0, size, stream)
+
+    def upload(self, target: int, data: bytes, stream: int) -> None:
+        # The driver copies so few bytes at once, but a graph reads them again at each replay.
+        if self.capturing(stream):
+            data = self._captured.setdefault(data, data)
+        with on_device(self._info.index):
+            driver.upload(target, data, stream)
+
+    def move(self, target: int, source: int, size: int, stream: int) -> None:
+        runtime = cupy().cuda.runtime
+        with driver_errors("copying an array"), on_device(self._info.index):
+            runtime.memcpyAsync(target, source, size, runtime.memcpyDeviceToDevice, stream)
 
     def capturing(self, stream: int) -> bool:
         with driver_errors("asking about a stream"), on_device(self._info.index):
@@ -80,12 +96,17 @@ class GpuFunction:
     context: int
     static_shared: int
     max_threads: int
+    filled: Sequence[tuple[int, int]] = ()
     _shared_allowed: int = DEFAULT_SHARED_BYTES
 
     def attributes(self, launch: Launch) -> list[tuple[int, int]]:
         """Return what the driver is told of a launch, beside its geometry."""
         overlaps = launch.overlap and self.device.compute_capability >= (9, 0)
-        return [(driver.PROGRAMMATIC_STREAM_SERIALIZATION, 1)] * overlaps
+        wanted = {
+            driver.PROGRAMMATIC_STREAM_SERIALIZATION: overlaps,
+            driver.COOPERATIVE: launch.cooperative,
+        }
+        return [(attribute, 1) for attribute, is_on in wanted.items() if is_on]
 
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
         return self.launcher_with(launch, _attributes(*self.attributes(launch)))
@@ -93,6 +114,8 @@ class GpuFunction:
     def launcher_with(self, launch: Launch, attributes: "ctypes.Array[ctypes.c_char]") -> Launcher:
         if self.static_shared + launch.shared > self._shared_allowed:
             self._allow_all_shared_memory()
+        if launch.cooperative:
+            self._check_resident(launch)
         start, current_context = driver.driver().cuLaunchKernelEx, cupy().cuda.driver.ctxGetCurrent
         handle, context = ctypes.c_void_p(self.handle), self.context
         geometry = (*launch.grid, *launch.block, launch.shared)
@@ -112,6 +135,18 @@ class GpuFunction:
                 driver.fail(status, f"{self.name}: the launch failed")
 
         return launcher
+
+    def _check_resident(self, launch: Launch) -> None:
+        with driver_errors(self.name), on_device(self.device.index):
+            each = cupy().cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+                self.handle, math.prod(launch.block), launch.shared
+            )
+        if (blocks := math.prod(launch.grid)) > each * self.device.multiprocessors:
+            raise ArgumentError(
+                f"{self.name}: a cooperative launch needs all its {blocks} blocks to run at once, "
+                f"but the device holds {each * self.device.multiprocessors} of them, {each} on "
+                "each multiprocessor. Size the grid by `Multiprocessors`"
+            )
 
     def _allow_all_shared_memory(self) -> None:
         api, most = cupy().cuda.driver, self.device.max_shared_memory

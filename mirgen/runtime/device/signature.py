@@ -24,6 +24,7 @@ class Buffer:
     zeroed: bool = attrs.field(default=False, kw_only=True)
     conditional: bool = attrs.field(default=False, kw_only=True)
     """The spec says `when=`."""
+    table: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def required(self) -> bool:

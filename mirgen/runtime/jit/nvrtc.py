@@ -26,7 +26,17 @@ from mirgen.runtime.settings import allow_compile, cache_dir
 _OLDEST_ARCH = 80
 _EMULATOR = "the emulator"
 _LAST_HEADER = "__nv_name_map"
-_HOST_CODE = re.compile("cannot open source file|device-side kernel launch|host function")
+# nvcc takes these words of GNU's, and NVRTC by itself does not.
+_OF_GNU = {
+    "__asm__": "-D__asm__=asm",
+    "__extension__": "-D__extension__=",
+    "__int128": "--device-int128",
+    "__volatile__": "-D__volatile__=volatile",
+}
+_WARNING = re.compile(r"\s*(\S.*\): warning|Remark:)")
+_NOT_FOUND = re.compile(
+    r'^#if __has_include\([<"](.*)[>"]\)  // not found by the build', re.MULTILINE
+)
 
 
 @attrs.frozen
@@ -37,6 +47,8 @@ class Cubin:
     log: str
     symbol: str
     """The function's name in the image."""
+    filled: tuple[str, ...] = ()
+    """Likewise, those of the variables that a call fills."""
     reads: Reads | None = attrs.field(default=None, eq=False, repr=False)
     """The headers that a fresh one was made from."""
 
@@ -81,8 +93,9 @@ def check_arch(arch: str) -> None:
 
 def compile_unit(unit: Unit, arch: str) -> Cubin:
     """Return the unit's cubin for `arch`, from the cache if it is there."""
-    symbol, log, image = _fetch(unit, arch).code.split(b"\0", 2)
-    return Cubin(image, log.decode(), symbol.decode())
+    symbols, log, image = _fetch(unit, arch).code.split(b"\0", 2)
+    symbol, *filled = symbols.decode().split()
+    return Cubin(image, log.decode(), symbol, tuple(filled))
 
 
 def is_stored(unit: Unit, arch: str) -> bool:
@@ -93,7 +106,8 @@ def is_stored(unit: Unit, arch: str) -> bool:
 def _fetch(unit: Unit, arch: str) -> cache.Compiled:
     def make() -> tuple[bytes, Reads | None]:
         cubin = compile_afresh(unit, arch)
-        return b"\0".join([cubin.symbol.encode(), cubin.log.encode(), cubin.image]), cubin.reads
+        symbols = " ".join([cubin.symbol, *cubin.filled])
+        return b"\0".join([symbols.encode(), cubin.log.encode(), cubin.image]), cubin.reads
 
     def name_of(key: str) -> str:
         if not allow_compile():
@@ -106,8 +120,8 @@ def _fetch(unit: Unit, arch: str) -> cache.Compiled:
     constants = ", ".join(f"{name}={value}" for name, value in unit.constants)
     what = f"{unit.entry}({constants}) for {arch}"
     # Headers count by their contents and not their folders, so that a cache can move.
-    function = unit.adopted and unit.adopted.function
-    key = cache.digest(unit.source.text, function, _options(unit, arch), standard_headers.digest())
+    symbols = unit.adopted and unit.adopted.symbols
+    key = cache.digest(unit.source.text, symbols, _options(unit, arch), standard_headers.digest())
     with os_errors(f"compiling {what}"):
         return cache.fetch_compiled(name_of, key, unit.options().folders, make, what)
 
@@ -121,6 +135,7 @@ def _options(unit: Unit, arch: str) -> list[str]:
             f"whose code does not run on {arch}"
         )
     own = [f"-arch={arch}", f"-std={given.standard}", "-default-device", "--ptxas-options=-v"]
+    own += [option for word, option in _OF_GNU.items() if word in unit.source.text]
     headers = [f"--pre-include={header}" for header in given.headers]
     return [*own, *unit.defines(), *given.macros, *headers, *given.others]
 
@@ -181,12 +196,13 @@ def _run_with_fitting_integers(unit: Unit, arch: str, options: list[str]) -> Cub
 
 
 def _run(unit: Unit, arch: str, options: list[str]) -> Cubin:
-    nvrtc, headers = cupy().cuda.nvrtc, standard_headers.HEADERS
+    nvrtc, headers = cupy().cuda.nvrtc, standard_headers.headers(unit.options().folders)
     names, texts = ([each.encode() for each in part] for part in (headers, headers.values()))
     program = nvrtc.createProgram(unit.source.text, unit.source.name, texts, names)
+    wanted = unit.adopted.symbols if unit.adopted else ()
     try:
-        if unit.adopted:
-            nvrtc.addNameExpression(program, unit.adopted.function)
+        for expression in wanted:
+            nvrtc.addNameExpression(program, expression)
         nvrtc.compileProgram(program, options)
         try:
             image = (nvrtc.getPTX if arch == _EMULATOR else nvrtc.getCUBIN)(program)
@@ -195,15 +211,13 @@ def _run(unit: Unit, arch: str, options: list[str]) -> Cubin:
                 f"{unit.kernel}: with the options {' '.join(unit.options().others)}, NVRTC makes "
                 "no machine code"
             ) from None
-        symbol = (
-            nvrtc.getLoweredName(program, unit.adopted.function) if unit.adopted else unit.entry
-        )
+        symbol, *filled = [nvrtc.getLoweredName(program, each) for each in wanted] or [unit.entry]
         log = nvrtc.getProgramLog(program).strip("\0")
         # A hand-written file may hold other kernels too.
         reports = re.split(r"(?=ptxas info *: Compiling entry function)", log)
         own = next((report for report in reports if f"'{symbol}'" in report), log)
         # CuPy drops the cubin's last byte, taking it for the end of a string.
-        return Cubin(image + b"\0", own, symbol)
+        return Cubin(image + b"\0", own, symbol, tuple(filled))
     except nvrtc.NVRTCError as error:
         log = _explained(nvrtc.getProgramLog(program), unit.source.text) or str(error)
         raise CompileError(f"{unit.kernel} does not compile for {arch}:\n{log}") from None
@@ -222,7 +236,15 @@ def _explained(log: str, text: str) -> str:
         return f"{match[0]}. Did you mean `{close[0]}`?" if close else match[0]
 
     log = re.sub(r"^ptxas (info| +\.).*\n?", "", log.replace("\0", ""), flags=re.M).strip()
+    # Warnings would bury the errors.
+    log = "\n\n".join(
+        part for part in log.split("\n\n") if not _WARNING.match(part) or "error" in part
+    )
     log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
-    if _HOST_CODE.search(log):
-        log += "\nHost code, and headers that only it needs, go under `#ifndef __CUDACC_RTC__`."
+    missing = _NOT_FOUND.findall(text) if " error" in log and "static assert" not in log else []
+    if missing or "cannot open source file" in log:
+        log += (
+            f"\nThe build did not find {', '.join(dict.fromkeys(missing)) or 'that header'}. An "
+            "adopted file's own folders go in its family's `include_paths`."
+        )
     return re.sub(r'identifier "(\w+)" is undefined', suggest, log)

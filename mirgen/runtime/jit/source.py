@@ -38,10 +38,25 @@ class Source:
 
 
 class Adopted(NamedTuple):
-    """A hand-written function, and where each of its parameters is among the packed arguments."""
+    """A hand-written function, and where each of its parameters is among the packed arguments.
+
+    Attributes:
+        structs: These follow the packed arguments. Each has its size, and for each member the
+            argument that it is and its offset.
+        constants: Each variable that a call fills, and the argument to fill it with.
+        tables: Each buffer that gets the addresses of others, the first of those, and their number.
+    """
 
     function: str
     order: tuple[int, ...]
+    structs: tuple[tuple[int, tuple[tuple[int, int], ...]], ...] = ()
+    constants: tuple[tuple[str, int], ...] = ()
+    tables: tuple[tuple[int, int, int], ...] = ()
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """What must be found in the compiled code: the function, and then each variable."""
+        return (self.function, *(f"&{name}" for name, _ in self.constants))
 
 
 @attrs.frozen

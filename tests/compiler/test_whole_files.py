@@ -1,0 +1,363 @@
+"""Files that were written for nvcc, with their host code, adopted as they stand."""
+
+import re
+
+import numpy as np
+import pytest
+
+import mirgen
+from mirgen.runtime.jit import nvrtc
+from mirgen.testing import assert_close
+from tests.projects import PRELUDE, command, python, refusal
+
+pytest.importorskip("tree_sitter_cpp")
+
+SPEC = """\
+@family(source="src/k.cu", include_paths=["include"], options=["-DGAIN=3"])
+@attrs.frozen(kw_only=True)
+class K:
+    @kernel
+    def run(self, n: Dim) -> Kernel:
+        return Kernel(x=In(f32, n), y=Out(f32, 8), launch=Launch(grid=1, block=1))
+"""
+COMMON = """\
+// Copyright the authors.
+#ifndef COMMON_H
+#define COMMON_H
+#include <cublas_v2.h>
+#include <sys/time.h>
+#include <string>
+#include <vector>
+#include <shared/common.h>
+#ifdef __cplusplus
+extern "C" {
+#endif
+void report(FILE* file);
+#ifdef __cplusplus
+}
+#endif
+#ifdef __CUDACC__
+#define BOTH __host__ __device__
+#else
+#define BOTH
+#endif
+#define CHECK(call) do { if (call) throw std::runtime_error(#call); } while (0)
+#define BEGIN namespace deep {
+#define END }
+static cublasHandle_t handle;
+struct Pair {
+    float first, second;
+    BOTH Pair(float a, float b) : first{a}, second{b} {}
+    explicit Pair(const std::vector<float>& from) : first(from[0]), second(from[1]) {}
+    BOTH float sum() const;
+    std::string text() const { return std::to_string(first); }
+};
+BOTH inline float Pair::sum() const { return first + second; }
+BOTH inline Pair operator*(Pair p, float by) { return {p.first * by, p.second * by}; }
+inline std::ostream& operator<<(std::ostream& out, Pair p) { return out << p.text(); }
+#endif
+"""
+SOURCE = r"""#include <iostream>
+#include <torch/extension.h>
+#include "shared/common.h"
+#include <shared/common.h>
+#include <nowhere/logging.h>
+#ifdef USE_ROCM
+#include <hip/hip_runtime.h>
+#endif
+using namespace std;
+using namespace std::chrono;
+typedef long long int64_t;
+
+vector<float> total;  // The kernel has a local of this name.
+inline float twice(float v) { cout << v; return v; }
+constexpr int larger(int a, int b) { return a > b ? a : b; }
+enum { ZERO, ONE };
+template <class T> struct Width;
+template <> struct Width<float> { static constexpr int value = 4; };
+template <> struct Width<torch::Tensor> { static constexpr int value = 0; };
+
+BEGIN
+#if __CUDA_ARCH__ >= 900
+__device__ int generation() { return 9; }
+#else
+__device__ int older() { return 8; }
+__device__ int generation() { return older(); }
+#endif
+END
+
+#define WITH_LAUNCHER(name) \
+    __device__ float name##_device(float v) { return -v; } \
+    void name##_host() { unused<<<1, 1>>>(); }
+__global__ void unused() { cuda_has_no_such_function(); }
+WITH_LAUNCHER(negate)
+
+/* Two blank lines in a comment
+
+
+   must not move the lines below. */
+__global__ void run(float* x, float* y) {
+    uint total = 0;
+#pragma unroll
+    for (int i = 0; i < larger(2, ONE); ++i) total += x[i];
+    y[0] = total * GAIN;
+    y[1] = (Pair(x[0], x[1]) * 2).sum();
+    y[2] = negate_device(std::max(x[0], x[1]));
+    y[3] = deep::generation() + Width<float>::value;
+    y[4] = sqrt(4) + int64_t(1) + (FLT_MAX < INFINITY);
+    y[5] = __half2float(half(x[0]));
+    y[6] = sizeof(R"(} <<< ")") + sizeof('}');
+    y[7] = x[2];
+}
+
+torch::Tensor forward(torch::Tensor x) {
+    AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "run", ([&] {
+#ifdef DEBUG
+        CHECK(cudaDeviceSynchronize());
+#endif
+        run<<<1, 1>>>(x.data_ptr<float>(), nullptr);
+    }));
+    return x;
+}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+int main() try { return twice(1); } catch (...) { return 1; }
+"""
+
+
+def project(sandbox, source=SOURCE, spec=SPEC):
+    sandbox.write("include/shared/common.h", COMMON).write("src/k.cu", source)
+    return sandbox.write("specs/k.py", PRELUDE + spec)
+
+
+def compiled(sandbox, arch="sm_90"):
+    return nvrtc.compile_unit(next(sandbox.load().K().run._units()), arch)
+
+
+def test_a_whole_file_runs(sandbox, device):
+    run = project(sandbox).load().K().run
+    y = device.numpy(run(device.array([1, 2, 7], "f32")))
+    generation = 9 if device.name == "emulator" or mirgen.device_info().arch >= "sm_90" else 8
+    assert_close(y, [9, 6, -2, generation + 4, 4, 1, 9, 7])
+    if device.name == "emulator":
+        line = SOURCE.split("\n").index("    y[7] = x[2];") + 1
+        with pytest.raises(mirgen.EmulationError, match=rf"src/k.cu:{line}: y\[7\] = x\[2\];"):
+            run(np.ones(2, "f4"))
+
+
+def test_it_compiles_for_each_generation_and_keeps_no_host_code(sandbox):
+    assert all(compiled(project(sandbox), arch).image for arch in ("sm_80", "sm_90"))
+    text = sandbox.files()["k.cu"].decode()
+    assert text.count("// Copyright the authors.") == 1
+    assert not re.search(r"torch::|cublas|vector<|unused\(|hip_|ostream|int main", text)
+
+
+def test_a_file_as_people_save_it(sandbox):
+    project(sandbox).build()
+    path, clean = sandbox.root / "src/k.cu", sandbox.files()["k.cu"]
+    text = SOURCE.replace("int main", "/* größe */ int main").replace("\n", "\r\n")
+    for encoding in ("utf-8-sig", "latin-1", "utf-16"):
+        path.write_bytes(text.encode(encoding))
+        sandbox.build()
+        assert sandbox.files()["k.cu"] == clean
+
+
+def test_an_error_has_the_line_of_the_file_or_of_its_header(sandbox):
+    project(sandbox, SOURCE.replace("= x[2]", "= oops"))
+    sandbox.write("include/shared/common.h", COMMON.replace("first + second", "third"))
+    with pytest.raises(mirgen.CompileError) as error:
+        compiled(sandbox)
+    assert re.findall(r"^(\S+): error", str(error.value), re.MULTILINE) == [
+        "include/shared/common.h:32",
+        "src/k.cu:51",
+    ]
+    assert "The build did not find nowhere/logging.h" in str(error.value)
+
+
+KERNEL = "\n__global__ void run(const float* x, float* y) {{ {} }}\nint main() {{}}\n"
+
+
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        ("#ifdef A\n__global__ void f(int a) {\n#else\n__global__ void f() {\n#endif\n}", ""),
+        (
+            '#define LOG(...) printf("" __VA_OPT__(,) __VA_ARGS__)\n#define P(a, b...) a(0, ##b)',
+            "P(sizeof);",
+        ),
+        (
+            "#if defined(_WIN32) || !defined(__CUDA_ARCH__)\n#error no\n"
+            "#elif CUDART_VERSION < 12000\n#error old\n#endif",
+            "",
+        ),
+        (
+            "__device__ float f() { return 1; }\n"
+            "#ifdef FAST\n#define F 0\n#else\n#define F f()\n#endif",
+            "y[0] = F;",
+        ),
+        (
+            "typedef struct __align__(8) { float a; } S, *P;\nnamespace n { const int N(2); }",
+            "P p = (P)y; p->a = n::N;",
+        ),
+        (
+            "template <class T, bool = (sizeof(T) < 4)> struct S { static const int n; };\n"
+            "template <class T, bool B> const int S<T, B>::n = 1;",
+            "y[0] = S<int>::n;",
+        ),
+        (
+            "namespace { template <class F> __device__ auto call(F f)"
+            " -> decltype(f()) { return f(); } }",
+            "call([&] { y[0] = x[0]; });",
+        ),
+        (
+            "template <class T> __device__ constexpr int f() { return 0; }\n"
+            "__device__ int g(int);\n"
+            "template <> constexpr int f<int>() { return 1; }\nint g(int a) { return a; }",
+            "static_assert(f<int>()); y[0] = g(1);",
+        ),
+        ("", '__asm__ __volatile__("" ::: "memory"); y[0] = __extension__ (__int128)x[0];'),
+        ("", "cudaGridDependencySynchronize(); cudaError_t e = cudaSuccess; y[0] = e + M_SQRT2;"),
+        (
+            "using std::is_same_v;",
+            "y[0] = is_same_v<int, std::decay_t<int&>> * std::numeric_limits<float>::max();",
+        ),
+    ],
+)
+def test_other_ways_to_write_it(sandbox, top, body):
+    assert compiled(project(sandbox, top + KERNEL.format(body))).image
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        (
+            "#include <cub/cub.cuh>",
+            "using R = cub::BlockReduce<float, 32>; __shared__ R::TempStorage s;"
+            "__shared__ cub::WarpScan<float>::TempStorage t;"
+            "cub::WarpScan<float>(t).InclusiveSum(R(s).Reduce(x[0], cub::Max{}), y[0]);",
+        ),
+        (
+            "#include <cooperative_groups/memcpy_async.h>\n#include <cooperative_groups/reduce.h>\n"
+            "#include <cooperative_groups/scan.h>\nnamespace cg = cooperative_groups;",
+            "auto tile = cg::tiled_partition<32>(cg::this_thread_block()); __shared__ float s[4];"
+            "cg::memcpy_async(tile, s, x, 16); cg::wait(tile); cg::this_grid().sync();"
+            "y[0] = cg::inclusive_scan(tile, cg::reduce(tile, s[0], cg::plus<float>()));",
+        ),
+        (
+            "#include <cuda/barrier>\n#include <cuda/pipeline>\n#include <cuda/std/array>",
+            "__shared__ cuda::barrier<cuda::thread_scope_block> b; init(&b, 1);"
+            "b.arrive_and_wait();"
+            "auto p = cuda::make_pipeline(); __shared__ cuda::std::array<float, 4> s;"
+            "cuda::memcpy_async(s.data(), x, 16, p); p.producer_commit(); p.consumer_wait();",
+        ),
+        (
+            "#include <mma.h>\nusing namespace nvcuda;",
+            "wmma::fragment<wmma::accumulator, 16, 16, 16, float> c; wmma::fill_fragment(c, 0.f);"
+            "wmma::store_matrix_sync(y, c, 16, wmma::mem_row_major);",
+        ),
+        (
+            "#include <bits/stdc++.h>",
+            "auto [a, b] = std::make_tuple(std::array<int, 1>{1}, std::make_pair(1, x[0]));"
+            "y[0] = std::plus<>()(a[0], std::optional<float>(b.second).value_or(0));"
+            "y[1] = std::complex<float>(1, 2).imag() + std::clamp(std::exp(x[0]), 0.f, 1.f);",
+        ),
+    ],
+    ids=["cub", "groups", "barriers", "wmma", "std"],
+)
+def test_nvidia_s_libraries_and_the_standard_one_compile(sandbox, top, body):
+    assert compiled(project(sandbox, top + KERNEL.format(body))).image
+
+
+@pytest.mark.parametrize(
+    ("top", "body", "message"),
+    [
+        ("", "run<<<1, 1>>>(x, y);", "k.cu:2: a kernel cannot launch another"),
+        ("#include <curand_kernel.h>", "curandState s;", "k.cu:2: cuRAND is not supported"),
+        ("struct S { std::vector<int> v; };", "S* s;", "k.cu:1: a kernel cannot use `std::vector`"),
+        ("", "at::PhiloxCudaState s;", "k.cu:2: a kernel cannot use `at::PhiloxCudaState`"),
+        ("#if 1", "", "k.cu:1: this #if has no #endif"),
+        ("", "{", "k.cu:2: this `{` has no partner"),
+        (
+            "#define A(x) x x x x\n#define B(x) A(A(A(A(x))))",
+            "B(B(B(B(;))))",
+            "k.cu:3: this macro grows",
+        ),
+        (
+            "__constant__ int c;\n#ifndef __CUDACC_RTC__\n"
+            "void f() { cudaMemcpyToSymbol(c, 0, 4); }\n#endif",
+            "y[0] = c;",
+            "k.py:6: `run` reads the __constant__ variable `c`, which has no initializer",
+        ),
+    ],
+)
+def test_what_cannot_be_adopted_gets_one_line(sandbox, top, body, message):
+    with pytest.raises(mirgen.SpecError) as error:
+        project(sandbox, top + KERNEL.format(body)).build()
+    assert message in str(error.value) and str(error.value).count("\n") == 1
+
+
+def test_a_variable_that_a_local_hides_needs_no_filling(sandbox):
+    assert project(sandbox, "__constant__ int c;" + KERNEL.format("int c = 1; y[0] = c;")).build()
+
+
+def test_only_a_project_that_adopts_needs_the_parser(sandbox):
+    sandbox.scale().write("tree_sitter.py", "raise ImportError('No module named tree_sitter')")
+    assert command("build", cwd=sandbox.root).returncode == 0
+    assert "pip install tree-sitter" in refusal("build", cwd=project(sandbox).root)
+
+
+LEGACY = """\
+#include <limits.h>
+#include <util.h>
+struct Shape { int rows; float scale; };
+__constant__ float bias[2];
+namespace blas {
+template <class T, int BLOCK, bool FLAG = true>
+__global__ void kernel(const T* in, T* out, uint lambda, Shape shape) {
+    extern __shared__ float staged[];
+    out[threadIdx.x] = in[threadIdx.x] * shape.scale * lambda + bias[ONE] + BLOCK;
+}
+}
+__global__ void other(void* raw, float** tables) {}
+int main() { blas::kernel<float, 32><<<1, 32, 128>>>(nullptr, nullptr, 1, {}); }
+"""
+ANSWERS = {
+    "the dtype of T": "f32",
+    "In, Out or InOut": "Out",
+    "its shape": "2",
+    "its grid": "1",
+    "its block": "2",
+    "its bytes of dynamic shared memory": "8",
+    "its value": "3",
+    "int BLOCK": "32",
+    "its dtype": '"f32"',
+    "what it must hold, worked out with NumPy": "in_ * 9 + bias[1] + 32",
+}
+
+
+def test_adopt_writes_a_spec_and_a_test_that_work_once_their_marks_are_gone(sandbox):
+    sandbox.write("old code/src/2-Blas.cu", LEGACY).write("old code/common/util.h", "#define ONE 1")
+    arguments, root = ("adopt", "old code/src/2-Blas.cu"), sandbox.root
+    listed = command(*arguments, "--list", cwd=root).stdout.splitlines()
+    assert listed == [
+        "2-Blas.cu:6: blas::kernel<T, BLOCK, FLAG>(const T* in, T* out, uint lambda, Shape shape)",
+        "2-Blas.cu:12: other(void* raw, float** tables)",
+    ]
+    assert "Did you mean `other`?" in refusal(*arguments, "--kernel", "otter", cwd=root)
+    assert command(*arguments, "--kernel", "kernel", cwd=root).returncode == 0
+    assert "is already there" in refusal(*arguments, cwd=root)
+    spec, test = root / "specs/k2_blas.py", root / "tests/test_k2_blas.py"
+    assert "launches kernel<float, 32><<<1, 32, 128>>>" in spec.read_text()
+    with pytest.raises(mirgen.SpecError) as error:
+        sandbox.build()
+    left = set(re.findall(r"^specs/k2_blas.py:\d+: a todo is left: (.*)", str(error.value), re.M))
+    assert left == set(list(ANSWERS)[:-2])
+
+    for path in (spec, test):
+        path.write_text(
+            re.sub(r"""todo\(["'](.*?)["']\)""", lambda m: ANSWERS.get(m[1], ""), path.read_text())
+        )
+    sandbox.build()
+    arguments = "-m", "pytest", "-p", "mirgen.testing.plugin", "-k", "emulator"
+    result = python(*arguments, cwd=root, paths=[sandbox.output.parent])
+    assert "1 passed" in result.stdout, result.stdout
