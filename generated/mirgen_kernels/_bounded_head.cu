@@ -184,6 +184,69 @@ __device__ __forceinline__ void mma_bf16(
 #endif
 
 #line 37 "mirgen/mma.cuh"
+// The same in f16.
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_f16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    const auto widen = [](unsigned half) {
+        const float size = (half & 0x7C00) == 0x7C00 ? __uint_as_float(half << 13 | 0x7F800000)
+                                                     : __uint_as_float((half & 0x7FFF) << 13) * 0x1p112f;
+        return __builtin_copysignf(size, half & 0x8000 ? -1.0f : 1.0f);
+    };
+    const unsigned words[6] = {a0, a1, a2, a3, b0, b1};
+    struct Operands { float item[6][2]; } own, lanes[32];
+    for (int i = 0; i < 12; ++i) own.item[i / 2][i % 2] = widen(words[i / 2] >> i % 2 * 16 & 0xFFFF);
+    emulator::gather(own, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int k = 0; k < 8; ++k) {
+            const float* a = lanes[4 * g + k % 4].item[k / 4 * 2 + i / 2];
+            const float* b = lanes[4 * (2 * t + i % 2) + k % 4].item[4 + k / 4];
+            sum[i] += a[0] * b[0] + a[1] * b[1];
+        }
+    }
+}
+#else
+#line 60 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_f16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 70 "mirgen/mma.cuh"
+// The same in tf32, which is an f32 without its last 13 bits, with A 16x8 and B 8x8:
+//     a0 = A[g][t]    a1 = A[g + 8][t]    a2 = A[g][t + 4]    a3 = A[g + 8][t + 4]
+//     b0 = B[t][g]    b1 = B[t + 4][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_tf32(float (&sum)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
+    struct Operands { float item[6]; } own = { {a0, a1, a2, a3, b0, b1} }, lanes[32];
+    for (float& value : own.item) value = __uint_as_float(__float_as_uint(value) & 0xFFFFE000);
+    emulator::gather(own, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int k = 0; k < 8; ++k) {
+            sum[i] += lanes[4 * g + k % 4].item[k / 4 * 2 + i / 2] * lanes[4 * (2 * t + i % 2) + k % 4].item[4 + k / 4];
+        }
+    }
+}
+#else
+#line 86 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_tf32(float (&sum)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)), "r"(__float_as_uint(a3)),
+          "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+#endif
+
+#line 96 "mirgen/mma.cuh"
 // The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
 //     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
 //     b0 = B[4t][g]    b1 = B[4t + 16][g]
@@ -202,7 +265,7 @@ MIRGEN_UNCHECKED inline void mma_i8(
     }
 }
 #else
-#line 55 "mirgen/mma.cuh"
+#line 114 "mirgen/mma.cuh"
 __device__ __forceinline__ void mma_i8(
     int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
     asm volatile(
@@ -213,7 +276,7 @@ __device__ __forceinline__ void mma_i8(
 }
 #endif
 
-#line 65 "mirgen/mma.cuh"
+#line 124 "mirgen/mma.cuh"
 // Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
 // give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
 // row g or, if Transposed, of column g: the layout of mma_bf16's operands.
@@ -233,13 +296,13 @@ MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
 }
 #endif
 
-#line 84 "mirgen/mma.cuh"
+#line 143 "mirgen/mma.cuh"
 template <bool Transposed = false>
 __device__ __forceinline__ uint4 load_matrices(const void* row) {
 #ifdef MIRGEN_EMULATOR
     return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
 #else
-#line 89 "mirgen/mma.cuh"
+#line 148 "mirgen/mma.cuh"
     const unsigned address = __cvta_generic_to_shared(row);
     uint4 words;
     if (Transposed) {
@@ -251,7 +314,7 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
     }
     return words;
 #endif
-#line 100 "mirgen/mma.cuh"
+#line 159 "mirgen/mma.cuh"
 }
 
 }  // namespace mirgen
@@ -297,16 +360,24 @@ __device__ __forceinline__ void wait_for_copies() {
 #line 34 "mirgen/pipeline.cuh"
 }
 
+// Asks L2 for the global memory at an address. It reads nothing, so it may come before any wait.
+__device__ __forceinline__ void prefetch_to_l2(const void* global) {
+#ifndef MIRGEN_EMULATOR
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(global));
+#endif
+#line 41 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 42 "mirgen/pipeline.cuh"
+#line 49 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 44 "mirgen/pipeline.cuh"
+#line 51 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -315,10 +386,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 52 "mirgen/pipeline.cuh"
+#line 59 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 54 "mirgen/pipeline.cuh"
+#line 61 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -879,7 +950,7 @@ __device__ __forceinline__ unsigned pack(const int* levels, int add = 0, int shi
 }
 
 // A block owns a row. The rows that pad the last tile are zeros.
-#line 883 "_bounded_head.cu"
+#line 954 "_bounded_head.cu"
 // Centre, scale, rotate and round each row, and measure what the rounding changed.
 #if defined(MIRGEN_ENTRY_BoundedHead_quantize)
 #define MIRGEN_ENTRY BoundedHead_quantize
@@ -952,14 +1023,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             mirgen::store(place, words);
         }
     }
-#line 956 "_bounded_head.cu"
+#line 1027 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 109 "templates/head/bounded_head.cu.j2"
 // A block owns a token. The scan starts loading weights meanwhile, so this takes almost no time.
-#line 963 "_bounded_head.cu"
+#line 1034 "_bounded_head.cu"
 // Start each token's record. A rounding error counts as `spread` times two norms.
 #if defined(MIRGEN_ENTRY_BoundedHead_encode)
 #define MIRGEN_ENTRY BoundedHead_encode
@@ -1029,7 +1100,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float terms = Row::sum([&](int i, int j) { return fabsf(along_mean[i][j]); });
     // Four times the terms' magnitudes overflows, and so keeps the row, wherever the exact sum might.
     if (threadIdx.x == 0) record.header() = {scale, shift, spread * norm, spread * error, 4 * (norm + error), 4 * terms};
-#line 1033 "_bounded_head.cu"
+#line 1104 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1080,7 +1151,7 @@ __device__ __forceinline__ void multiply_codes(
 }
 
 // A block owns a tile of rows, whose steps its warps take in turn. A thread then finishes one row.
-#line 1084 "_bounded_head.cu"
+#line 1155 "_bounded_head.cu"
 // Write each row's ceiling: its estimate plus its bound, plus its bias.
 #if defined(MIRGEN_ENTRY_BoundedHead_scan)
 #define MIRGEN_ENTRY BoundedHead_scan
@@ -1128,7 +1199,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const bool allowed = !mask || mask[token * mask_stride0 + row];
         record.ceilings()[row] = !allowed ? MASKED : ceiling != ceiling ? ~0u : ordered(ceiling);
     });
-#line 1132 "_bounded_head.cu"
+#line 1203 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1137,7 +1208,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 // Rows are dealt into as many groups as there are seeds, like cards, since likely tokens have neighbouring
 // ids. A block owns eight groups of one token, and takes the row of each with the highest ceiling. The
 // last block to finish finds the threshold.
-#line 1141 "_bounded_head.cu"
+#line 1212 "_bounded_head.cu"
 // Compute some promising rows exactly. The k-th best is the token's threshold.
 #if defined(MIRGEN_ENTRY_BoundedHead_seed)
 #define MIRGEN_ENTRY BoundedHead_seed
@@ -1210,7 +1281,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     sort_largest<THREADS, MAX_K>(record.seeds(), groups, k, [&](int position, Key key) {
         if (position == k - 1) record.header().threshold = key;
     });
-#line 1214 "_bounded_head.cu"
+#line 1285 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1218,7 +1289,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 300 "templates/head/bounded_head.cu.j2"
 // Rows are dealt to the blocks in runs of eight. A block lists those of its rows that survive for any token,
 // and computes 16 of them at a time, for all those tokens at once.
-#line 1222 "_bounded_head.cu"
+#line 1293 "_bounded_head.cu"
 // Compute each row whose ceiling reaches the threshold, and keep it if its logit does.
 #if defined(MIRGEN_ENTRY_BoundedHead_sift)
 #define MIRGEN_ENTRY BoundedHead_sift
@@ -1305,14 +1376,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (threadIdx.x < tokens && counts[threadIdx.x]) {
         atomicAdd(&Record(records, threadIdx.x).header().recomputed, counts[threadIdx.x]);
     }
-#line 1309 "_bounded_head.cu"
+#line 1380 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 373 "templates/head/bounded_head.cu.j2"
 // A block owns a token.
-#line 1316 "_bounded_head.cu"
+#line 1387 "_bounded_head.cu"
 // Write the k best candidates, descending, and how many rows `sift` computed.
 #if defined(MIRGEN_ENTRY_BoundedHead_rank_i64)
 #define MIRGEN_ENTRY BoundedHead_rank_i64
@@ -1348,7 +1419,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (recomputed && threadIdx.x == 0) recomputed[blockIdx.x] = record.header().recomputed;
     write_top<ROWS, THREADS, MAX_K>(
         record.candidates(), record.header().candidates, k, values + blockIdx.x * k, ids + blockIdx.x * k);
-#line 1352 "_bounded_head.cu"
+#line 1423 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

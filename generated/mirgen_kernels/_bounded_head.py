@@ -49,11 +49,11 @@ class BoundedHead(rt.Family):
         self._batch: Final = self._tunable("_batch")
         self._seal()
 
-    @property
+    @functools.cached_property
     def _row_bytes(self) -> int:
         return 2 * self.input_features
 
-    @property
+    @functools.cached_property
     def _warps(self) -> int:
         """The warps that share a tile. They take turns at 128-byte pieces of its rows.
 
@@ -61,58 +61,58 @@ class BoundedHead(rt.Family):
         """
         return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
 
-    @property
+    @functools.cached_property
     def _turns(self) -> int:
         return rt.ceil_div(self._row_bytes, 128 * self._warps)
 
-    @property
+    @functools.cached_property
     def pass_tokens(self) -> int:
         return 16
 
-    @property
+    @functools.cached_property
     def rounds(self) -> int:
         """The rounds of the rotation."""
         return 3
 
-    @property
+    @functools.cached_property
     def header_words(self) -> int:
         return 32
 
-    @property
+    @functools.cached_property
     def padded_rows(self) -> int:
         return rt.round_up(self.output_features, 16)
 
-    @property
+    @functools.cached_property
     def code_bytes(self) -> int:
         """The bytes of one row's codes."""
         return self.input_features * self.bits // 8
 
-    @property
+    @functools.cached_property
     def _steps(self) -> int:
         return self.code_bytes // 32
 
-    @property
+    @functools.cached_property
     def _seeds_start(self) -> int:
         return 32 + rt.round_up(16 * self._steps, 32)
 
-    @property
+    @functools.cached_property
     def _ceilings_start(self) -> int:
         return self._seeds_start + 2 * 4 * 1024
 
-    @property
+    @functools.cached_property
     def _candidates_start(self) -> int:
         return self._ceilings_start + rt.round_up(self.output_features, 32)
 
-    @property
+    @functools.cached_property
     def record_words(self) -> int:
         return self._candidates_start + 2 * rt.round_up(self.output_features, 32)
 
-    @property
+    @functools.cached_property
     def _row_threads(self) -> int:
         """The threads that share a row or a token, eight columns at a time."""
         return min(512, rt.round_up(self.input_features // 8, 32))
 
-    @property
+    @functools.cached_property
     def _sifted(self) -> int:
         """The rows that a thread of `sift` owns, so that its blocks fill an H100 once."""
         return min(4, rt.ceil_div(self.output_features, 256 * 256))

@@ -22,7 +22,7 @@ class MemoryProbe(rt.Family):
     def __init__(self) -> None:
         self._seal()
 
-    @property
+    @functools.cached_property
     def block_words(self) -> int:
         return 256 * 4 * 4
 

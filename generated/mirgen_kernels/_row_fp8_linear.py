@@ -55,11 +55,11 @@ class RowFp8Linear(rt.Family):
         self.rounds_input: Final = self._bool("rounds_input", rounds_input)
         self._seal()
 
-    @property
+    @functools.cached_property
     def _row_bytes(self) -> int:
         return self.input_features
 
-    @property
+    @functools.cached_property
     def _warps(self) -> int:
         """The warps that share a tile. They take turns at 128-byte pieces of its rows.
 
@@ -67,15 +67,15 @@ class RowFp8Linear(rt.Family):
         """
         return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
 
-    @property
+    @functools.cached_property
     def _turns(self) -> int:
         return rt.ceil_div(self._row_bytes, 128 * self._warps)
 
-    @property
+    @functools.cached_property
     def _load_registers(self) -> int:
         return self._batch * self._tile_rows * (7 if self.has_residual else 4) // 4
 
-    @property
+    @functools.cached_property
     def blocks(self) -> int:
         """The blocks of 128 columns in a row. The last may have 64."""
         return rt.ceil_div(self.input_features, 128)

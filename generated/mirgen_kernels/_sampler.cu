@@ -46,16 +46,24 @@ __device__ __forceinline__ void wait_for_copies() {
 #line 34 "mirgen/pipeline.cuh"
 }
 
+// Asks L2 for the global memory at an address. It reads nothing, so it may come before any wait.
+__device__ __forceinline__ void prefetch_to_l2(const void* global) {
+#ifndef MIRGEN_EMULATOR
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(global));
+#endif
+#line 41 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 42 "mirgen/pipeline.cuh"
+#line 49 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 44 "mirgen/pipeline.cuh"
+#line 51 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -64,10 +72,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 52 "mirgen/pipeline.cuh"
+#line 59 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 54 "mirgen/pipeline.cuh"
+#line 61 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -117,7 +125,7 @@ __device__ __forceinline__ Stop first_past(Wide target, int count, Weight weight
 }
 
 // A warp owns a token at a time. There is one block, so that the counter is read before it moves.
-#line 121 "_sampler.cu"
+#line 129 "_sampler.cu"
 // Pick one id of each row, whose values descend, and add `tokens` to the counter.
 #if defined(MIRGEN_ENTRY_Sampler_execute_u32_i64_i64)
 #define MIRGEN_ENTRY Sampler_execute_u32_i64_i64
@@ -226,7 +234,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
         if (threadIdx.x % 32 == 0) output[token] = row[0] > minus_infinity ? output_type(ids[token * k + index]) : -1;
     }
-#line 230 "_sampler.cu"
+#line 238 "_sampler.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

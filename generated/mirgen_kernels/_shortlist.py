@@ -27,11 +27,11 @@ class Shortlist(rt.Family):
         self.output_features: Final = self._integer("output_features", output_features, "dim")
         self._seal()
 
-    @property
+    @functools.cached_property
     def _row_bytes(self) -> int:
         return 2 * self.input_features
 
-    @property
+    @functools.cached_property
     def _warps(self) -> int:
         """The warps that share a tile. They take turns at 128-byte pieces of its rows.
 
@@ -39,25 +39,25 @@ class Shortlist(rt.Family):
         """
         return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
 
-    @property
+    @functools.cached_property
     def _turns(self) -> int:
         return rt.ceil_div(self._row_bytes, 128 * self._warps)
 
-    @property
+    @functools.cached_property
     def chunks(self) -> int:
         return rt.ceil_div(self.output_features, 4096)
 
-    @property
+    @functools.cached_property
     def words_per_rank(self) -> int:
         """A token needs k times this much workspace."""
         return 2 * self.chunks
 
-    @property
+    @functools.cached_property
     def refined(self) -> int:
         """The logits that `refine` computes again."""
         return 128
 
-    @property
+    @functools.cached_property
     def max_k(self) -> int:
         return min(1024, self.output_features)
 

@@ -40,17 +40,17 @@ class AffineEmbedding(rt.Family):
         self.output_scale: Final = self._float("output_scale", output_scale, "f32")
         self._seal()
 
-    @property
+    @functools.cached_property
     def groups(self) -> int:
         """The scales, and the biases, of one row."""
         return self.hidden // self.group_size
 
-    @property
+    @functools.cached_property
     def words(self) -> int:
         """The 32-bit words of one row."""
         return self.hidden * self.bits // 32
 
-    @property
+    @functools.cached_property
     def _run(self) -> int:
         """The values that a thread decodes together. Eight make one 16-byte store."""
         return 8 if self.group_size % 8 == 0 else 1

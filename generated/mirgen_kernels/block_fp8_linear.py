@@ -36,11 +36,11 @@ class BlockFp8Linear(rt.Family):
         self._resident_warps: Final = self._tunable("_resident_warps")
         self._seal()
 
-    @property
+    @functools.cached_property
     def _row_bytes(self) -> int:
         return self.input_features
 
-    @property
+    @functools.cached_property
     def _warps(self) -> int:
         """The warps that share a tile. They take turns at 128-byte pieces of its rows.
 
@@ -48,25 +48,25 @@ class BlockFp8Linear(rt.Family):
         """
         return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
 
-    @property
+    @functools.cached_property
     def _turns(self) -> int:
         return rt.ceil_div(self._row_bytes, 128 * self._warps)
 
-    @property
+    @functools.cached_property
     def _load_registers(self) -> int:
         return self._batch * self._tile_rows
 
-    @property
+    @functools.cached_property
     def blocks(self) -> int:
         """The blocks of 128 columns in a row. The last may have 64."""
         return rt.ceil_div(self.input_features, 128)
 
-    @property
+    @functools.cached_property
     def weight_elements(self) -> int:
         """The length of the quantized weight."""
         return self.output_features * self.input_features
 
-    @property
+    @functools.cached_property
     def scale_elements(self) -> int:
         """The length of the scales."""
         return self.output_features * self.blocks

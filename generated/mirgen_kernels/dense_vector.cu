@@ -164,6 +164,69 @@ __device__ __forceinline__ void mma_bf16(
 #endif
 
 #line 37 "mirgen/mma.cuh"
+// The same in f16.
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_f16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    const auto widen = [](unsigned half) {
+        const float size = (half & 0x7C00) == 0x7C00 ? __uint_as_float(half << 13 | 0x7F800000)
+                                                     : __uint_as_float((half & 0x7FFF) << 13) * 0x1p112f;
+        return __builtin_copysignf(size, half & 0x8000 ? -1.0f : 1.0f);
+    };
+    const unsigned words[6] = {a0, a1, a2, a3, b0, b1};
+    struct Operands { float item[6][2]; } own, lanes[32];
+    for (int i = 0; i < 12; ++i) own.item[i / 2][i % 2] = widen(words[i / 2] >> i % 2 * 16 & 0xFFFF);
+    emulator::gather(own, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int k = 0; k < 8; ++k) {
+            const float* a = lanes[4 * g + k % 4].item[k / 4 * 2 + i / 2];
+            const float* b = lanes[4 * (2 * t + i % 2) + k % 4].item[4 + k / 4];
+            sum[i] += a[0] * b[0] + a[1] * b[1];
+        }
+    }
+}
+#else
+#line 60 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_f16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+#line 70 "mirgen/mma.cuh"
+// The same in tf32, which is an f32 without its last 13 bits, with A 16x8 and B 8x8:
+//     a0 = A[g][t]    a1 = A[g + 8][t]    a2 = A[g][t + 4]    a3 = A[g + 8][t + 4]
+//     b0 = B[t][g]    b1 = B[t + 4][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_tf32(float (&sum)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
+    struct Operands { float item[6]; } own = { {a0, a1, a2, a3, b0, b1} }, lanes[32];
+    for (float& value : own.item) value = __uint_as_float(__float_as_uint(value) & 0xFFFFE000);
+    emulator::gather(own, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int k = 0; k < 8; ++k) {
+            sum[i] += lanes[4 * g + k % 4].item[k / 4 * 2 + i / 2] * lanes[4 * (2 * t + i % 2) + k % 4].item[4 + k / 4];
+        }
+    }
+}
+#else
+#line 86 "mirgen/mma.cuh"
+__device__ __forceinline__ void mma_tf32(float (&sum)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)), "r"(__float_as_uint(a3)),
+          "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+#endif
+
+#line 96 "mirgen/mma.cuh"
 // The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
 //     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
 //     b0 = B[4t][g]    b1 = B[4t + 16][g]
@@ -182,7 +245,7 @@ MIRGEN_UNCHECKED inline void mma_i8(
     }
 }
 #else
-#line 55 "mirgen/mma.cuh"
+#line 114 "mirgen/mma.cuh"
 __device__ __forceinline__ void mma_i8(
     int (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
     asm volatile(
@@ -193,7 +256,7 @@ __device__ __forceinline__ void mma_i8(
 }
 #endif
 
-#line 65 "mirgen/mma.cuh"
+#line 124 "mirgen/mma.cuh"
 // Loads four 8x8 matrices of 16-bit elements from shared memory, for one warp. Lanes 8i to 8i + 7 each
 // give the address of a 16-byte row of matrix i. A lane gets, of each matrix, elements 2t and 2t + 1 of
 // row g or, if Transposed, of column g: the layout of mma_bf16's operands.
@@ -213,13 +276,13 @@ MIRGEN_UNCHECKED uint4 pick_from_matrices(uint4 own_row) {
 }
 #endif
 
-#line 84 "mirgen/mma.cuh"
+#line 143 "mirgen/mma.cuh"
 template <bool Transposed = false>
 __device__ __forceinline__ uint4 load_matrices(const void* row) {
 #ifdef MIRGEN_EMULATOR
     return pick_from_matrices<Transposed>(*static_cast<const uint4*>(row));
 #else
-#line 89 "mirgen/mma.cuh"
+#line 148 "mirgen/mma.cuh"
     const unsigned address = __cvta_generic_to_shared(row);
     uint4 words;
     if (Transposed) {
@@ -231,7 +294,7 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
     }
     return words;
 #endif
-#line 100 "mirgen/mma.cuh"
+#line 159 "mirgen/mma.cuh"
 }
 
 }  // namespace mirgen
@@ -277,16 +340,24 @@ __device__ __forceinline__ void wait_for_copies() {
 #line 34 "mirgen/pipeline.cuh"
 }
 
+// Asks L2 for the global memory at an address. It reads nothing, so it may come before any wait.
+__device__ __forceinline__ void prefetch_to_l2(const void* global) {
+#ifndef MIRGEN_EMULATOR
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(global));
+#endif
+#line 41 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 42 "mirgen/pipeline.cuh"
+#line 49 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 44 "mirgen/pipeline.cuh"
+#line 51 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -295,10 +366,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 52 "mirgen/pipeline.cuh"
+#line 59 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 54 "mirgen/pipeline.cuh"
+#line 61 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -496,7 +567,7 @@ __device__ __forceinline__ void recompute(
 using Head = HeadShape<output_features, input_features, warps, turns>;
 
 // A block owns a tile of rows and up to 16 tokens.
-#line 500 "dense_vector.cu"
+#line 571 "dense_vector.cu"
 // Write `alpha * weight @ input + bias + beta * output`. Beta 0 leaves output unread.
 #if defined(MIRGEN_ENTRY_DenseVector_execute_bf16)
 #define MIRGEN_ENTRY DenseVector_execute_bf16
@@ -533,7 +604,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const float scaled = with_bias(alpha * total, bias, row);
         output[index] = output_type(beta == 0.0f ? scaled : fmaf(beta, output[index], scaled));
     });
-#line 537 "dense_vector.cu"
+#line 608 "dense_vector.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -33,11 +33,11 @@ class DenseVector(rt.Family):
         self._resident_warps: Final = self._tunable("_resident_warps")
         self._seal()
 
-    @property
+    @functools.cached_property
     def _row_bytes(self) -> int:
         return 2 * self.input_features
 
-    @property
+    @functools.cached_property
     def _warps(self) -> int:
         """The warps that share a tile. They take turns at 128-byte pieces of its rows.
 
@@ -45,11 +45,11 @@ class DenseVector(rt.Family):
         """
         return min(8, rt.ceil_div(self._row_bytes, 2 * 128))
 
-    @property
+    @functools.cached_property
     def _turns(self) -> int:
         return rt.ceil_div(self._row_bytes, 128 * self._warps)
 
-    @property
+    @functools.cached_property
     def _load_registers(self) -> int:
         return self._batch * self._tile_rows
 

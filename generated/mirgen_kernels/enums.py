@@ -18,3 +18,22 @@ class GateUpLayout(enum.StrEnum):
     separate = "separate"
     fused_contiguous = "fused_contiguous"
     fused_interleaved = "fused_interleaved"
+
+
+class Pairing(enum.StrEnum):
+    """Whether rows are gates and ups that meet: of two matrices, or neighbours in one."""
+
+    none = "none"
+    separate = "separate"
+    interleaved = "interleaved"
+
+
+class WeightFormat(enum.StrEnum):
+    """The first two are 16-bit matrices that are read in place. The others are prepared."""
+
+    row_major = "row_major"
+    column_major = "column_major"
+    mxfp4 = "mxfp4"
+    nvfp4 = "nvfp4"
+    fp8 = "fp8"
+    integers = "integers"

@@ -24,9 +24,35 @@ enum class Activation { silu, gelu_tanh, clamped_silu };
 [[maybe_unused]] constexpr long long lane_columns = MIRGEN_lane_columns;
 
 #line 1 "templates/moe/experts.cuh"
-// What the kernels of a mixture-of-experts layer share.
+// What the general kernels of a mixture-of-experts layer share.
+#line 1 "templates/linear/gates.cuh"
+// How gate and up are combined.
 
-#line 4 "templates/moe/experts.cuh"
+#line 4 "templates/linear/gates.cuh"
+__device__ __forceinline__ float times_sigmoid(float value, float argument) {
+    return value / (1.0f + expf(-argument));
+}
+
+// The clamps let a NaN through.
+template <Activation Kind>
+struct Gate {
+    float alpha, limit, up_shift;
+
+    __device__ __forceinline__ float operator()(float gate, float up) const {
+        if (Kind == Activation::clamped_silu) {
+            gate = gate > limit ? limit : gate;
+            up = up > limit ? limit : up < -limit ? -limit : up;
+            return times_sigmoid(gate, alpha * gate) * (up + up_shift);
+        }
+        if (Kind == Activation::gelu_tanh) {
+            // (1 + tanh(z)) / 2 is sigmoid(2z), which does not cancel for negative z.
+            return times_sigmoid(gate, 1.5957691216f * (gate + 0.044715f * gate * gate * gate)) * up;
+        }
+        return times_sigmoid(gate, gate) * up;
+    }
+};
+
+#line 5 "templates/moe/experts.cuh"
 constexpr int HIDDEN = input_features, INNER = output_features, SELECTED = selected_count;
 constexpr bool INTERLEAVED = gate_up_layout == GateUpLayout::fused_interleaved;
 
@@ -45,22 +71,9 @@ __device__ __forceinline__ long long expert_of(Id id) {
 
 __device__ __forceinline__ float round_to_bf16(float value) { return __float2bfloat16_rn(value); }
 
-__device__ __forceinline__ float times_sigmoid(float value, float argument) {
-    return value / (1.0f + expf(-argument));
-}
-
-// Combines gate and up, which are already rounded to bf16. The clamps let a NaN through.
+// Combines gate and up, which are already rounded to bf16.
 __device__ __forceinline__ float activate(float gate, float up, float alpha, float limit, float up_shift) {
-    if constexpr (activation == Activation::clamped_silu) {
-        gate = gate > limit ? limit : gate;
-        up = up > limit ? limit : up < -limit ? -limit : up;
-        return times_sigmoid(gate, alpha * gate) * (up + up_shift);
-    }
-    if constexpr (activation == Activation::gelu_tanh) {
-        // (1 + tanh(z)) / 2 is sigmoid(2z), which does not cancel for negative z.
-        return times_sigmoid(gate, 1.5957691216f * (gate + 0.044715f * gate * gate * gate)) * up;
-    }
-    return times_sigmoid(gate, gate) * up;
+    return Gate<activation>{alpha, limit, up_shift}(gate, up);
 }
 #line 1 "mirgen/memory.cuh"
 // Wide loads and stores.
@@ -208,7 +221,7 @@ __device__ __forceinline__ mirgen::Vec<float, Width> block_dots(
 
 // A block owns some inner features of one assignment: a lane each where gate and up are paired in
 // memory, and otherwise a warp each.
-#line 212 "selected_dense_moe.cu"
+#line 225 "selected_dense_moe.cu"
 // Project to gate and up, round each to bf16 after its bias, and combine them.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_gated_u32)
 #define MIRGEN_ENTRY SelectedDenseMoe_gated_u32
@@ -276,7 +289,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         result = activate(round_to_bf16(gate), round_to_bf16(up), alpha, limit, up_shift);
     }
     output[slot * INNER + feature] = Bf16(result);
-#line 280 "selected_dense_moe.cu"
+#line 293 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -308,7 +321,7 @@ struct Down {
 };
 
 // A block owns some hidden features of one token, and takes its experts in turn.
-#line 312 "selected_dense_moe.cu"
+#line 325 "selected_dense_moe.cu"
 // Project down, round to bf16 after the bias, and sum with the routing weights.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_reduce_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_reduce_u32_bf16
@@ -380,14 +393,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         if (down_transposed) __syncthreads();
     }
     if (down.writes) output[blockIdx.y * input_features + down.first] = Bf16(total);
-#line 384 "selected_dense_moe.cu"
+#line 397 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 107 "templates/moe/selected_dense_moe.cu.j2"
 // A block owns some hidden features of one assignment.
-#line 391 "selected_dense_moe.cu"
+#line 404 "selected_dense_moe.cu"
 // Write the terms that `reduce` sums, routing weights included.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_project_u32_bf16)
 #define MIRGEN_ENTRY SelectedDenseMoe_project_u32_bf16
@@ -456,14 +469,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long slot = blockIdx.z * selected_count + blockIdx.y, expert = expert_of(selected[slot]);
     const auto terms = down.terms(input + slot * INNER, expert, routing[slot], down_weight, down_biases);
     for (int j = 0; j < WIDTH && down.writes; ++j) partials[slot * HIDDEN + down.first + j] = terms[j];
-#line 460 "selected_dense_moe.cu"
+#line 473 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 116 "templates/moe/selected_dense_moe.cu.j2"
 // A thread owns one hidden feature of one token.
-#line 467 "selected_dense_moe.cu"
+#line 480 "selected_dense_moe.cu"
 // Sum each token's partials.
 #if defined(MIRGEN_ENTRY_SelectedDenseMoe_finalize)
 #define MIRGEN_ENTRY SelectedDenseMoe_finalize
@@ -484,7 +497,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     float total = 0.0f;
     for (int i = 0; i < SELECTED; ++i) total += partials[(blockIdx.y * selected_count + i) * HIDDEN + feature];
     output[blockIdx.y * input_features + feature] = Bf16(total);
-#line 488 "selected_dense_moe.cu"
+#line 501 "selected_dense_moe.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

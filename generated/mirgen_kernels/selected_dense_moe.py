@@ -84,20 +84,20 @@ class SelectedDenseMoe(rt.Family):
         self.up_shift: Final = self._float("up_shift", up_shift, "f32")
         self._seal()
 
-    @property
+    @functools.cached_property
     def _fused(self) -> bool:
         return self.gate_up_layout != enums.GateUpLayout.separate
 
-    @property
+    @functools.cached_property
     def _gate_rows(self) -> int:
         return 2 * self.output_features if self._fused else self.output_features
 
-    @property
+    @functools.cached_property
     def _paired(self) -> bool:
         """A feature's gate and up weights are neighbours in memory."""
         return self.gate_transposed and self.gate_up_layout == enums.GateUpLayout.fused_interleaved
 
-    @property
+    @functools.cached_property
     def _lane_columns(self) -> int:
         """The columns of a transposed down matrix that a lane of `project` takes."""
         return 2 if self.input_features % 2 == 0 else 1

@@ -9,6 +9,7 @@ import numpy as np
 
 from mirgen.bench.harness import CALLS, Bench, Result, Section, as_tensor, checking, torch
 from mirgen.ops import Moe, references
+from mirgen.ops.linear.references import activate
 from mirgen.ops.moe import references as moe_references
 from mirgen.runtime.cuda import cupy
 from mirgen.testing import assert_close
@@ -72,7 +73,7 @@ class Layer:
         order, tokens = np.arange(len(ids)), np.repeat(x.get()[None], len(ids), 0)
         both = references.bf16(moe_references.expert_products(tokens, order, gate_up, None)[0])
         gate, up = np.split(both, 2, axis=1)
-        inner = references.bf16(moe_references.activate(gate, up, "silu"))
+        inner = references.bf16(activate(gate, up, "silu"))
         terms = references.bf16(moe_references.expert_products(inner, order, down, None)[0])
         return routing.get().astype(float) @ terms
 

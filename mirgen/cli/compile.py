@@ -96,7 +96,7 @@ def compile_kernels(
 def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family]]":
     if shapes or layers:
         from mirgen.ops.head import engines
-        from mirgen.ops.moe.layer import Layer
+        from mirgen.ops.moe.layer import layer_like
         from mirgen_kernels import DenseCast, SelectedDenseMoe
 
         for text in shapes:
@@ -109,7 +109,7 @@ def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family
             assert isinstance(general, SelectedDenseMoe)
             yield from (
                 (f"layer {number}", each)
-                for each in Layer(general).families(general.selected_count)
+                for each in layer_like(general).families(general.selected_count)
             )
 
 

@@ -47,12 +47,14 @@ def emit_enums(enums: Iterable[EnumType]) -> str:
 def emit_package(families: Sequence[Family], enums: Sequence[EnumType]) -> str:
     """Return the package's `__init__.py`."""
     modules = {family.module: [family.name] for family in families}
+    public = [family for family in families if not family.internal]
+    exported = {f.name for f in public} | {enum.name for f in public for enum in f.enums}
     if enums:
         modules["enums"] = [enum.name for enum in enums]
-    exported = [f.name for f in families if not f.internal] + [enum.name for enum in enums]
+    hidden = [enum.name for enum in enums if enum.name not in exported]
     template = OWN_TEMPLATES.get_template("package.py.j2")
     return python_text.fold_module(
-        template.render(modules=sorted(modules.items()), exported=exported, families=families)
+        template.render(modules=sorted(modules.items()), exported=exported, families=families, hidden=hidden)
     )
 
 

@@ -20,7 +20,8 @@ from mirgen.dsl.tunables import candidates_of
 
 _HOOKS = ("__attrs_pre_init__", "__attrs_post_init__", "__getattribute__")
 _MAX_CHAIN = 30
-_MAX_COST = 100_000
+# Generated code works each property out once, but the spec, run as Python, does so at every use.
+_MAX_COST = 10_000_000
 _TOO_MUCH = (
     f"this passes the limit of {_MAX_CHAIN} properties that each use the next, or of {_MAX_COST} "
     "operations in them all"

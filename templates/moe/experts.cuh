@@ -1,5 +1,6 @@
-// What the kernels of a mixture-of-experts layer share.
+// What the general kernels of a mixture-of-experts layer share.
 #pragma once
+#include "linear/gates.cuh"
 
 constexpr int HIDDEN = input_features, INNER = output_features, SELECTED = selected_count;
 constexpr bool INTERLEAVED = gate_up_layout == GateUpLayout::fused_interleaved;
@@ -19,20 +20,7 @@ __device__ __forceinline__ long long expert_of(Id id) {
 
 __device__ __forceinline__ float round_to_bf16(float value) { return __float2bfloat16_rn(value); }
 
-__device__ __forceinline__ float times_sigmoid(float value, float argument) {
-    return value / (1.0f + expf(-argument));
-}
-
-// Combines gate and up, which are already rounded to bf16. The clamps let a NaN through.
+// Combines gate and up, which are already rounded to bf16.
 __device__ __forceinline__ float activate(float gate, float up, float alpha, float limit, float up_shift) {
-    if constexpr (activation == Activation::clamped_silu) {
-        gate = gate > limit ? limit : gate;
-        up = up > limit ? limit : up < -limit ? -limit : up;
-        return times_sigmoid(gate, alpha * gate) * (up + up_shift);
-    }
-    if constexpr (activation == Activation::gelu_tanh) {
-        // (1 + tanh(z)) / 2 is sigmoid(2z), which does not cancel for negative z.
-        return times_sigmoid(gate, 1.5957691216f * (gate + 0.044715f * gate * gate * gate)) * up;
-    }
-    return times_sigmoid(gate, gate) * up;
+    return Gate<activation>{alpha, limit, up_shift}(gate, up);
 }

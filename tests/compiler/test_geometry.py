@@ -19,6 +19,8 @@ from mirgen.dsl.markers import ROLE_MARK
 from mirgen.emulator.program import Emulator
 from mirgen.runtime.call.shapes import Call
 from mirgen.runtime.device.arrays import HOST, View, dense_strides
+from specs.linear._formats import WeightFormat
+from specs.linear._tiled import Pairing
 from specs.moe._experts import Activation, GateUpLayout
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -42,8 +44,15 @@ STRATEGIES = {
     "limit": st.sampled_from([7.0, 7.0, math.inf, 0.0]),
     "up_shift": st.just(1.0),
     "selected_count": st.integers(1, 4),
-    "batch_slots": st.sampled_from([1, 16, 64, 128]),
-    **dict.fromkeys(("tile_rows", "tile_depth"), st.sampled_from([64, 128])),
+    "weight_format": st.sampled_from(list(WeightFormat)),
+    "pairing": st.sampled_from(list(Pairing)),
+    "token_bucket": st.sampled_from([1, 3, 8, 16, 64, 512]),
+    "weight_bits": st.sampled_from([4, 8, 16]),
+    "record_columns": st.sampled_from([16, 48, 128]),
+    **dict.fromkeys(("record_bytes", "factor_bytes"), st.sampled_from([0, 64])),
+    **dict.fromkeys(("bias_kind", "format_variant", "first_row", "added"), st.integers(0, 2)),
+    **dict.fromkeys(("sharers", "id_words", "rows_per_scale"), st.integers(1, 2)),
+    **dict.fromkeys(("in_order", "steady_weights", "routes_ready", "has_zeros"), st.booleans()),
     **dict.fromkeys(("finite_only", "has_residual", "rounds_input"), st.booleans()),
     **dict.fromkeys(("transposed", *FLAGS), st.booleans()),
     **dict.fromkeys(("spread", "temperature", "top_p", "softcap"), st.sampled_from([0.0, 0.5])),

@@ -11,7 +11,7 @@ import numpy as np
 from mirgen.ops import references
 from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen.testing import assert_same_bits
-from tests.kernels import bounded_checks, head_checks, moe_checks
+from tests.kernels import bounded_checks, head_checks, moe_checks, tile_checks
 from tests.kernels.data import BF16, normal
 
 
@@ -59,10 +59,10 @@ CHECKS = {
     "DenseCast.f16_to_bf16": cast("f16_to_bf16", "f16"),
     "DenseCast.f32_to_bf16": cast("f32_to_bf16", "f32"),
     "DenseVector.execute": head_checks.dense_vector,
-    **{
-        f"GroupedMoe.{name}": moe_checks.grouped
-        for name in ("group", "gated", "project", "combine")
-    },
+    "Elementwise.gate": tile_checks.gate,
+    "Elementwise.gather": tile_checks.gather,
+    "ExpertRoutes.combine": moe_checks.combine,
+    "ExpertRoutes.group": moe_checks.group,
     "MemoryProbe.read": probe,
     "RowFp8Linear.project": head_checks.project_rows,
     "RowFp8Linear.quantize": head_checks.quantize_rows,
@@ -77,4 +77,6 @@ CHECKS = {
     "Shortlist.rank": head_checks.rank,
     "Shortlist.refine": head_checks.refine,
     "Shortlist.rescore": head_checks.rescore,
+    "TiledExperts.multiply": tile_checks.experts,
+    "TiledLinear.multiply": tile_checks.linear,
 }

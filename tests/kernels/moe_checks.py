@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mirgen.ops.linear.references import activate
 from mirgen.ops.moe import references as moe_references
 from mirgen.ops.references import bf16
 from mirgen.runtime.device.libraries import numpy_dtype
@@ -61,7 +62,7 @@ class Layer:
         gates = self._rounded(slots, ids, self.gate, self.biases[0] if f.gate_bias else None)
         ups = self._rounded(slots, ids, self.up, self.biases[1] if f.up_bias else None)
         options = f.activation, f.alpha, f.limit, f.up_shift
-        corners = np.array([moe_references.activate(g, u, *options) for g in gates for u in ups])
+        corners = np.array([activate(g, u, *options) for g in gates for u in ups])
         return corners[0] * self.exists(ids)[..., None], np.ptp(corners, axis=0) + 1e-12
 
     def projected(self, inner, ids):
@@ -120,28 +121,29 @@ def down(device, family, random, selected="i64", routing="f32", offset=0, *, fus
     assert_close(output, expected, **tolerances)
 
 
-def grouped(device, family, random, selected="i64", routing="f32", offset=0):
-    """The whole chain, with each step judged on what the one before gave it."""
-    # Enough for several batches of one expert, and then a narrower last one.
-    tokens = 5 + family.batch_slots * (3 - offset) // 2
-    layer, (ids, weights) = Layer(family, random), routes(family, random, tokens, selected, routing)
-    x, exists = normal(random, (tokens, family.input_features)), layer.exists(ids)
-    chosen, (first, second) = device.array(ids, offset=offset), layer.stored(device)
-    inner = device.poisoned((*ids.shape, family.output_features), "bf16")
-    terms = device.poisoned((*ids.shape, family.input_features), "bf16")
-    output = device.poisoned(x.shape, "bf16", offset=offset)
-    arrays = device.array(x, offset=offset), device.array(weights, offset=offset)
-    schedule = family.group(chosen, device.poisoned(5 * ids.size, "u32"))
-    schedule = schedule if family.batch_slots > 1 else None
-    family.gated(arrays[0], chosen, schedule=schedule, output=inner, **first)
-    family.project(inner, chosen, schedule=schedule, output=terms, **second)
-    family.combine(terms, chosen, arrays[1], output)
+def group(device, family, random, offset=0):
+    ids, _ = routes(family, random, 70, ("i64", "i32")[offset])
+    words = device.array(ids, offset=offset).view("u4")
+    schedule = family.group(words, slots=ids.size, batch_slots=16, id_words=ids.itemsize // 4)
+    schedule, flat = device.numpy(schedule), ids.ravel()
+    entries, slots = schedule[: -ids.size].reshape(-1, 4), schedule[-ids.size :]
+    batches = [(expert, slots[start : start + count]) for expert, start, count, _ in entries]
+    assert all((flat[own] == expert).all() and len(own) <= 16 for expert, own in batches)
+    wanted = np.flatnonzero((flat >= 0) & (flat < family.expert_count))
+    assert sorted(np.concatenate([own for _, own in batches])) == wanted.tolist()
+    assert np.count_nonzero(entries[:, 2]) == np.ceil(np.bincount(flat[wanted]) / 16).sum()
 
-    inner, terms = device.numpy(inner), device.numpy(terms)
-    for actual, (expected, slack) in (
-        (inner, layer.gated(x, ids)),
-        (terms, layer.projected(inner, ids)),
-    ):
-        assert_close(actual[exists], expected[exists], atol=slack[exists])
-    expected, tolerances = layer.combined(terms.astype(float), 0, ids, weights)
-    assert_close(output, expected, **tolerances)
+
+def combine(device, family, random, routing="f32", input="bf16", offset=0):
+    ids, weights = routes(family, random, 5, ("i64", "i32")[offset], routing)
+    terms = normal(random, (*ids.shape, family.hidden), input)
+    output = device.poisoned((5, family.hidden), input, offset=offset)
+    arrays = (
+        device.array(weights),
+        device.array(terms.reshape(ids.size, -1)),
+        device.array(ids).view("u4"),
+    )
+    family.combine(*arrays, output, id_words=ids.itemsize // 4)
+    exists = (ids >= 0) & (ids < family.expert_count)
+    routed = terms.astype(float) * np.where(exists, weights.astype(float), 0)[..., None]
+    assert_close(output, routed.sum(1), terms=abs(routed).sum(1))

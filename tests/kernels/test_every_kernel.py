@@ -11,7 +11,11 @@ import mirgen_kernels
 from mirgen.runtime.call.kernel import kernels_of
 from tests.kernels.checks import CHECKS
 
-FAMILIES = mirgen_kernels._FAMILIES
+# What these write is private to the tile loop, so tests/linear judges them through it.
+THROUGH_OPS = ("Arrange", "Quantize")
+FAMILIES = [family for family in mirgen_kernels._FAMILIES if family._name not in THROUGH_OPS]
+# Their examples take some choices only. tests/linear takes the rest.
+TILED = ("Elementwise", "TiledExperts", "TiledLinear")
 # These examples are real models' sizes, and run on a GPU only.
 FULL_SIZE = {"gpt_oss"}
 
@@ -60,7 +64,7 @@ def test_matches_its_reference_at_full_size(device, random, geometry, name):
     CHECKS[getattr(geometry, name)._owner](device, geometry, random)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family._name not in TILED])
 def test_examples_take_every_choice_of_every_field(family):
     examples = small_examples(family).values()
     assert examples

@@ -7,8 +7,8 @@ import pytest
 import mirgen
 from mirgen.emulator.program import Emulator
 from mirgen.ops import ClampedSilu, Moe
-from mirgen.ops.moe import layer as moe_layer
 from mirgen.ops.moe import references as moe_references
+from mirgen.ops.moe import steps
 from mirgen.ops.references import bf16
 from mirgen.runtime.call.shapes import Call
 from mirgen.runtime.device.arrays import HOST, View, dense_strides
@@ -118,7 +118,7 @@ def run(device, random, layer, moe, tokens):
 ACTIVATIONS = itertools.cycle(["silu", "gelu_tanh", ClampedSilu(1.702, 1.5, 1), "silu"])
 
 
-@pytest.mark.parametrize(("hidden", "inner"), [(72, 40), (37, 22)], ids=["tuned", "general"])
+@pytest.mark.parametrize(("hidden", "inner"), [(72, 40), (37, 22)], ids=["aligned", "ragged"])
 @pytest.mark.parametrize(
     ("layout", "transposed", "activation"),
     [(*pair, next(ACTIVATIONS)) for pair in itertools.product(LAYOUTS, (False, True))],
@@ -128,14 +128,14 @@ def test_every_layout(device, random, layout, transposed, activation, hidden, in
     run(device, random, *make(device, random, hidden, inner, layout, transposed, **options), 9)
 
 
-@pytest.mark.parametrize(("tokens", "batch_slots"), [(1, 1), (9, 16), (60, 64), (200, 128)])
+@pytest.mark.parametrize(("tokens", "batch_slots"), [(1, 1), (9, 32), (40, 128), (200, 128)])
 def test_every_batch_size(device, random, tokens, batch_slots):
     layer, moe = make(device, random)
-    assert moe._layer.dry_run("", tokens, 2).families[0].batch_slots == batch_slots
+    assert moe._layer.dry_run("", tokens, 2).families[-2 + (tokens > 64)].batch_slots == batch_slots
     run(device, random, layer, moe, tokens)
 
 
-@pytest.mark.parametrize("sizes", [(72, 40), (37, 22)], ids=["tuned", "general"])
+@pytest.mark.parametrize("sizes", [(72, 40), (37, 22)], ids=["aligned", "ragged"])
 @pytest.mark.parametrize("pair", [[0, -1], [-1, -1], [0, 3], [1, 1], [2**32, 2]])
 @pytest.mark.parametrize("tokens", [1, 18])
 def test_every_token_takes_the_same_odd_pair_of_ids(device, random, sizes, pair, tokens):
@@ -153,10 +153,10 @@ def test_a_token_has_the_same_bits_alone_and_in_a_strided_batch(device, random):
     assert_same_bits(alone, batch[-1])
 
 
-@pytest.mark.parametrize("sizes", [(72, 40), (37, 22)], ids=["tuned", "general"])
+@pytest.mark.parametrize("sizes", [(72, 40), (37, 22)], ids=["aligned", "ragged"])
 def test_a_long_batch_goes_in_chunks(device, random, monkeypatch, sizes):
-    monkeypatch.setattr(moe_layer, "_MAX_SLOTS", 20)
-    layer, moe = make(device, random, *sizes)
+    monkeypatch.setattr(steps, "MAX_SLOTS", 20)
+    layer, moe = make(device, random, *sizes, experts=4)
     assert moe.workspace_elements(25, 2) == moe.workspace_elements(10, 2)
     run(device, random, layer, moe, 25)
 
@@ -189,7 +189,7 @@ on_gpu = pytest.mark.parametrize(
 
 
 @on_gpu
-@pytest.mark.parametrize("sizes", [(72, 40), (37, 22)], ids=["tuned", "general"])
+@pytest.mark.parametrize("sizes", [(72, 40), (37, 22)], ids=["aligned", "ragged"])
 def test_70000_tokens(device, random, sizes):
     run(device, random, *make(device, random, *sizes), 70_000)
 

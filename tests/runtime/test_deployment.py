@@ -7,7 +7,7 @@ import time
 import pytest
 
 import mirgen
-from mirgen.ops.moe.layer import Layer
+from mirgen.ops.moe.layer import layer_like
 from mirgen.runtime import profile
 from mirgen.runtime.jit import cache
 from mirgen_kernels import SelectedDenseMoe
@@ -111,7 +111,7 @@ def test_an_moe_layer_s_families_cover_every_batch():
     general = SelectedDenseMoe(
         input_features=64, output_features=16, expert_count=32, selected_count=2
     )
-    layer = Layer(general)
+    layer = layer_like(general)
     runs = [layer.dry_run("Moe", tokens, 2) for tokens in range(1, 1000, 7)]
     assert {family for run in runs for family in run.families} == set(layer.families(2))
 

@@ -34,6 +34,65 @@ __device__ __forceinline__ void mma_bf16(
 }
 #endif
 
+// The same in f16.
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_f16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    const auto widen = [](unsigned half) {
+        const float size = (half & 0x7C00) == 0x7C00 ? __uint_as_float(half << 13 | 0x7F800000)
+                                                     : __uint_as_float((half & 0x7FFF) << 13) * 0x1p112f;
+        return __builtin_copysignf(size, half & 0x8000 ? -1.0f : 1.0f);
+    };
+    const unsigned words[6] = {a0, a1, a2, a3, b0, b1};
+    struct Operands { float item[6][2]; } own, lanes[32];
+    for (int i = 0; i < 12; ++i) own.item[i / 2][i % 2] = widen(words[i / 2] >> i % 2 * 16 & 0xFFFF);
+    emulator::gather(own, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int k = 0; k < 8; ++k) {
+            const float* a = lanes[4 * g + k % 4].item[k / 4 * 2 + i / 2];
+            const float* b = lanes[4 * (2 * t + i % 2) + k % 4].item[4 + k / 4];
+            sum[i] += a[0] * b[0] + a[1] * b[1];
+        }
+    }
+}
+#else
+__device__ __forceinline__ void mma_f16(
+    float (&sum)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+#endif
+
+// The same in tf32, which is an f32 without its last 13 bits, with A 16x8 and B 8x8:
+//     a0 = A[g][t]    a1 = A[g + 8][t]    a2 = A[g][t + 4]    a3 = A[g + 8][t + 4]
+//     b0 = B[t][g]    b1 = B[t + 4][g]
+#ifdef MIRGEN_EMULATOR
+MIRGEN_UNCHECKED inline void mma_tf32(float (&sum)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
+    struct Operands { float item[6]; } own = { {a0, a1, a2, a3, b0, b1} }, lanes[32];
+    for (float& value : own.item) value = __uint_as_float(__float_as_uint(value) & 0xFFFFE000);
+    emulator::gather(own, lanes);
+    const int lane = emulator::lane(), g = lane / 4, t = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+        for (int k = 0; k < 8; ++k) {
+            sum[i] += lanes[4 * g + k % 4].item[k / 4 * 2 + i / 2] * lanes[4 * (2 * t + i % 2) + k % 4].item[4 + k / 4];
+        }
+    }
+}
+#else
+__device__ __forceinline__ void mma_tf32(float (&sum)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)), "r"(__float_as_uint(a3)),
+          "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+#endif
+
 // The same for signed bytes, with A 16x32, B 32x8 and an exact sum. A word holds four neighbours along k:
 //     a0 = A[g][4t]    a1 = A[g + 8][4t]    a2 = A[g][4t + 16]    a3 = A[g + 8][4t + 16]
 //     b0 = B[4t][g]    b1 = B[4t + 16][g]

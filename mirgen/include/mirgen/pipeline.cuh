@@ -33,6 +33,13 @@ __device__ __forceinline__ void wait_for_copies() {
 #endif
 }
 
+// Asks L2 for the global memory at an address. It reads nothing, so it may come before any wait.
+__device__ __forceinline__ void prefetch_to_l2(const void* global) {
+#ifndef MIRGEN_EMULATOR
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(global));
+#endif
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {

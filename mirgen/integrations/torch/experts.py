@@ -7,7 +7,9 @@ import torch
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, check_features, check_tensor, realign
-from mirgen.ops.moe.layer import ClampedSilu, Layer, Weights, activation_fields, layer_for
+from mirgen.ops.linear.gates import ClampedSilu, activation_fields
+from mirgen.ops.moe.layer import Layer, gate_for, layer_for
+from mirgen.ops.moe.weights import Weights, take_weights
 from mirgen.runtime.call import scalars
 
 Fused = Literal["fused_contiguous", "fused_interleaved"]
@@ -35,6 +37,8 @@ def _run(
     realign(down)
     key = (
         down.shape,
+        down.dtype,
+        gate_up.dtype,
         layout,
         transposed,
         activation,
@@ -44,7 +48,9 @@ def _run(
     )
     if not (layer := _LAYERS.get(key)):
         function = ClampedSilu(*clamp) if clamp else activation
-        layer = _LAYERS[key] = layer_for(weights, layout, transposed, function)
+        layer = _LAYERS[key] = layer_for(
+            take_weights(weights, layout, transposed)[0], gate_for(layout, function)
+        )
     if x.dim() != 2:
         ids, routing = as_rows(ids), as_rows(routing)
     output = layer.run(as_rows(x), ids.contiguous(), routing.contiguous(), None, *weights)

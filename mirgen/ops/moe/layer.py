@@ -1,209 +1,126 @@
-"""The checks and steps of a mixture-of-experts layer, apart from its weights."""
+"""The call of a mixture-of-experts layer, apart from its weights."""
 
 import functools
-from typing import Any, NamedTuple
-
-import attrs
+from typing import Any
 
 from mirgen import empty, expect, program
-from mirgen.errors import ArgumentError
+from mirgen.arithmetic import ceil_div
 from mirgen.ops.common import Batch, refusing_as
-from mirgen.runtime import Family, ceil_div
+from mirgen.ops.formats.storage import Storage, dtype_of, in_place
+from mirgen.ops.linear.gates import Gate, activation_fields
+from mirgen.ops.moe import steps
+from mirgen.ops.moe.weights import Geometry, Weights
+from mirgen.runtime import Family
+from mirgen.runtime.call.shapes import broken_rule
 from mirgen.runtime.program.dry import DryRun
 from mirgen_kernels import SelectedDenseMoe
-from mirgen_kernels._grouped_moe import GroupedMoe
+from mirgen_kernels._arrange import Arrange
 
 _MAX_WORKSPACE_BYTES = 2**28 - 2**12
-# One block groups the slots, and the general kernels put tokens along the grid's z.
-_MAX_SLOTS = 2**15
-
-
-@attrs.frozen
-class ClampedSilu:
-    """`g * sigmoid(alpha * g) * (u + up_shift)`, with g at most `limit` and u within it."""
-
-    alpha: float
-    limit: float
-    up_shift: float
-
-
-class Weights(NamedTuple):
-    """A layer's arrays. In a fused layout, the gate's hold the up rows too."""
-
-    down: Any
-    gate: Any
-    up: Any
-    gate_bias: Any
-    up_bias: Any
-    down_bias: Any
-
-
-def layer_for(weights: Weights, layout: str, transposed: bool, activation: object) -> "Layer":
-    """Check some weights, and return the layer that runs them and all others like them."""
-    fused = layout != "separate"
-    experts, hidden, inner = _check_weights(fused, transposed, *weights)
-    with refusing_as("Moe", SelectedDenseMoe):
-        general = SelectedDenseMoe(
-            input_features=hidden,
-            output_features=inner,
-            expert_count=experts,
-            selected_count=1,
-            gate_up_layout=layout,  # type: ignore[arg-type]
-            gate_transposed=transposed,
-            up_transposed=transposed,
-            down_transposed=transposed,
-            gate_bias=weights.gate_bias is not None,
-            up_bias=(weights.gate_bias if fused else weights.up_bias) is not None,
-            down_bias=weights.down_bias is not None,
-            **activation_fields(activation),
-        )
-    return layer_of(general)
-
-
-def _declare(fused: bool, transposed: bool, *arrays: Any) -> tuple[int, int, int]:
-    down = expect(
-        "down",
-        arrays[0],
-        "bf16",
-        _axes(None, {"hidden": None, "inner": None}, transposed),
-        align=16,
-    )
-    experts, (hidden, inner) = len(down), down.shape[:0:-1] if transposed else down.shape[1:]
-    rows = {"2 * inner": 2 * inner} if fused else {"inner": inner}
-    parts = zip(["gate_up"] if fused else ["gate", "up"], arrays[1:3], arrays[3:5], strict=False)
-    for name, matrix, bias in parts:
-        expect(
-            name, matrix, "bf16", _axes(experts, rows | {"hidden": hidden}, transposed), align=16
-        )
-        if bias is not None:
-            expect(f"{name}_bias", bias, "bf16", {"experts": experts, **rows})
-    if arrays[5] is not None:
-        expect("down_bias", arrays[5], "bf16", {"experts": experts, "hidden": hidden})
-    return experts, hidden, inner
-
-
-_check_weights = program(_declare, name="Moe")
-
-
-def _axes(experts: int | None, matrix: dict[str, Any], transposed: bool) -> dict[str, Any]:
-    return {"experts": experts, **dict(reversed(matrix.items()) if transposed else matrix)}
 
 
 class Layer:
     """Runs any weights of one geometry. It keeps none alive."""
 
-    def __init__(self, general: SelectedDenseMoe) -> None:
-        self.general = general
+    def __init__(self, geometry: Geometry, gate: Gate) -> None:
+        self.geometry, self.gate = geometry, gate
+        # The manual promises that much of weights that are read in place.
+        self._in_order = all(each.in_place for each in (*geometry.first, geometry.down))
+        storages = [*geometry.first, geometry.down]
+        widths = geometry.hidden + geometry.inner + sum(s.width for s in storages if s.order)
+        apart = not storages[0].goes_with(storages[-2])
+        self._slot_bytes = 2 * (widths + 2 * geometry.inner * apart) + 20
         self.run = program(self._run, name="Moe")
 
     def _run(self, x: Any, ids: Any, routing: Any, output: Any, *weights: Any) -> Any:
-        general, w = self.general, Weights(*weights)
-        batch = Batch("x", x, "bf16", {"hidden": general.input_features})
+        (experts, hidden, *_), held = self.geometry, Weights(*weights)
+        batch, dtype = Batch("x", x, "bf16|f16", {"hidden": hidden}), dtype_of(x)
         ids = batch.rows("ids", ids, "u32|i32|i64", selected=None)
-        routing = batch.rows("routing", routing, "bf16|f32", selected=ids.shape[1])
-        output = batch.output("output", output, "bf16", hidden=general.input_features)
-        general = _selecting("Moe", general, ids.shape[1])
+        routing = batch.rows(
+            "routing", routing, f"{dtype}|f32", selected=(selected := ids.shape[1])
+        )
+        output = batch.output("output", output, dtype, hidden=hidden)
+        for name, array in zip(("down", "gate", "up"), weights, strict=False):
+            if array is not None:
+                expect(name, array, dtype_of(array), _ANY_MATRICES, align=16)
+        first, down = self.geometry.matrices(held)
         # The chunks are of about the same size.
-        size = ceil_div(batch.tokens, ceil_div(batch.tokens, _most_tokens(general)))
-        passes = batch.passes(size, ids, routing, output)
-        for x, ids, routing, output in passes:
-            inner = batch.scratch("inner", (*ids.shape, general.output_features), "bf16")
-            tuned = _tuned_kernels(general, size * general.selected_count)
-            if tuned is None:
-                general.gated(x, ids, w.gate, w.up, w.gate_bias, w.up_bias, inner)
-                general.reduce(inner, ids, routing, w.down, w.down_bias, output)
-                continue
-            first, second = tuned
-            terms, schedule = batch.scratch("terms", (*ids.shape, x.shape[1]), "bf16"), None
-            if first.batch_slots > 1:
-                schedule = first.group(ids, batch.scratch("schedule", (5 * ids.numel(),), "u32"))
-            first.gated(x, ids, w.gate, schedule, w.up, w.gate_bias, w.up_bias, inner)
-            second.project(inner, ids, w.down, schedule, w.down_bias, terms)
-            second.combine(terms, ids, routing, output)
+        size = ceil_div(batch.tokens, ceil_div(batch.tokens, self._most_tokens("Moe", selected)))
+        routes = steps.Routes(
+            experts, selected, steps.bucket_for(size, experts, selected), self._in_order
+        )
+        for rows, chosen, shares, result in batch.passes(size, ids, routing, output):
+            terms = steps.project(rows, chosen, first, self.gate, down, routes, batch.scratch)
+            steps.combiner(hidden, experts, selected).combine(
+                shares, terms, chosen.view("u32"), result, id_words=ids.itemsize // 4
+            )
         return batch.results[0]
+
+    def _most_tokens(self, owner: str, selected: int) -> int:
+        if selected > self.geometry.experts:
+            rule = "the rule enough_experts is broken. "
+            rule += "A token cannot select more experts than there are."
+            values = {"selected_count": selected, "expert_count": self.geometry.experts}
+            raise broken_rule(owner, rule, "selected_count <= expert_count", values)
+        return max(1, min(steps.MAX_SLOTS, _MAX_WORKSPACE_BYTES // self._slot_bytes) // selected)
 
     def dry_run(self, owner: str, tokens: int, selected: int) -> DryRun:
         """Trace a call of that many tokens or, if there are more, of the longest chunk."""
-        general = _selecting(owner, self.general, selected)
-        tokens = min(tokens, _most_tokens(general))
-        experts, hidden, inner = (
-            general.expert_count,
-            general.input_features,
-            general.output_features,
-        )
-        fused, rows = general._fused, general._gate_rows
+        geometry, tokens = self.geometry, min(tokens, self._most_tokens(owner, selected))
+
+        def arrays_of(storage: Storage, parts: int = 1) -> tuple[Any, Any]:
+            rows, columns = parts * storage.rows, storage.columns
+            if storage.in_place:
+                shape = (columns, rows) if geometry.transposed else (rows, columns)
+            else:
+                shape = ceil_div(rows, 16), Arrange(**dict(storage.fields)).line_words
+            order = empty((geometry.experts, storage.width), "i32") if storage.order else None
+            return empty((geometry.experts, *shape), "u16"), order
 
         def example() -> Any:
-            sizes: tuple[int, ...] = (hidden * inner, rows * hidden, inner * hidden * (not fused))
-            sizes += (
-                rows * general.gate_bias,
-                inner * general.up_bias * (not fused),
-                hidden * general.down_bias,
-            )
-            weights = [empty(experts * size, "bf16") if size else None for size in sizes]
-            x, ids = empty((tokens, hidden), "bf16"), empty((tokens, selected), "i64")
-            routing = empty((tokens, selected), "f32")
-            return x, ids, routing, weights, self._run(x, ids, routing, None, *weights)
+            first = geometry.first
+            whole = geometry.layout == "fused_contiguous" and first[0].in_place
+            pairs = [arrays_of(first[0], 2)] if whole else [*map(arrays_of, first)]
+            words, orders = zip(arrays_of(geometry.down), *[*pairs, (None, None)][:2], strict=True)
+            x, ids = empty((tokens, geometry.hidden), "bf16"), empty((tokens, selected), "i64")
+            given = x, ids, empty(ids.shape, "f32"), None, *words, None, None, None, *orders
+            return given, self._run(*given)
 
         return DryRun(owner, example)
 
     def families(self, selected: int) -> list[Family]:
         """Return every family that the layer launches for some batch."""
-        runs = (self.dry_run("Moe", 2**n, selected) for n in range(_MAX_SLOTS.bit_length()))
+        runs = (self.dry_run("Moe", 2**n, selected) for n in range(steps.MAX_SLOTS.bit_length()))
         return list(dict.fromkeys(family for run in runs for family in run.families))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return layer_of, (self.general,)
+        return layer_for, (self.geometry, self.gate)
+
+
+_ANY_MATRICES = dict.fromkeys(("experts", "rows", "columns"))
+
+
+def gate_for(layout: str, activation: object) -> Gate:
+    """Check an activation."""
+    fields = activation_fields(activation)
+    with refusing_as("Moe", SelectedDenseMoe):
+        SelectedDenseMoe(
+            input_features=1, output_features=1, expert_count=1, selected_count=1, **fields
+        )
+    return Gate(tuple(fields.items()), layout == "fused_interleaved")
 
 
 @functools.lru_cache(256)
-def layer_of(general: SelectedDenseMoe) -> Layer:
+def layer_for(geometry: Geometry, gate: Gate) -> Layer:
     """Layers of one geometry share their traces."""
-    return Layer(general)
+    return Layer(geometry, gate)
 
 
-@functools.lru_cache(256)
-def _selecting(owner: str, general: SelectedDenseMoe, selected: int) -> SelectedDenseMoe:
-    with refusing_as(owner, SelectedDenseMoe):
-        return general._variant(selected_count=selected)
-
-
-def _most_tokens(general: SelectedDenseMoe) -> int:
-    slot_bytes = 2 * (general.input_features + general.output_features) + 20
-    return max(1, min(_MAX_SLOTS, _MAX_WORKSPACE_BYTES // slot_bytes) // general.selected_count)
-
-
-def _tuned_kernels(general: SelectedDenseMoe, slots: int) -> Any:
-    each = slots / general.expert_count
-    if slots == general.selected_count or each <= 1 / 5:
-        return _grouped(general, 1, (64, 128, 3), (64, 128, 5))
-    if each <= 12:
-        return _grouped(
-            general, 16, (128, 128, 2) if general.gate_transposed else (64, 128, 4), (64, 128, 3)
-        )
-    if each <= 48:
-        return _grouped(general, 64, (128, 64, 4), (128, 64, 4))
-    return _grouped(general, 128, (128, 64, 3), (128, 64, 3))
-
-
-@functools.lru_cache(256)
-def _grouped(general: SelectedDenseMoe, batch_slots: int, *tiles: Any) -> Any:
-    names = ("batch_slots", "tile_rows", "tile_depth", "stages")
-    fields: list[dict[str, Any]] = [
-        general._values() | dict(zip(names, (batch_slots, *tile), strict=True)) for tile in tiles
-    ]
-    try:
-        return tuple(GroupedMoe(**own) for own in fields)
-    except ArgumentError:
-        return None
-
-
-def activation_fields(activation: object) -> dict[str, Any]:
-    """Return the fields of `SelectedDenseMoe` for an activation, or refuse it."""
-    if isinstance(activation, ClampedSilu):
-        return {"activation": "clamped_silu", **attrs.asdict(activation)}
-    if activation not in ("silu", "gelu_tanh"):
-        raise ArgumentError(
-            f"Moe: activation must be 'silu', 'gelu_tanh' or a ClampedSilu, got {activation!r}"
-        )
-    return {"activation": activation}
+def layer_like(general: SelectedDenseMoe) -> Layer:
+    """Return the layer of bf16 weights that some general kernels' fields describe."""
+    hidden, inner, layout = general.input_features, general.output_features, general.gate_up_layout
+    transposed, interleaved = general.gate_transposed, layout == "fused_interleaved"
+    first = (in_place("bf16", inner * (1 + interleaved), hidden, transposed),) * (2 - interleaved)
+    down = in_place("bf16", hidden, inner, transposed)
+    geometry = Geometry(general.expert_count, hidden, inner, layout, transposed, first, down)
+    return Layer(geometry, Gate((("activation", general.activation),), interleaved))

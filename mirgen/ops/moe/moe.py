@@ -3,7 +3,10 @@
 from typing import Generic, Literal
 
 from mirgen.errors import ArgumentError
-from mirgen.ops.moe.layer import ClampedSilu, Weights, layer_for
+from mirgen.ops.formats.quantized import Quantized
+from mirgen.ops.linear.gates import ClampedSilu
+from mirgen.ops.moe.layer import gate_for, layer_for
+from mirgen.ops.moe.weights import Weights, take_weights
 from mirgen.runtime import ArrayT, Stream
 from mirgen.runtime.call import scalars
 from mirgen_kernels import GateUpLayout
@@ -14,7 +17,8 @@ LayoutName = Literal["separate", "fused_contiguous", "fused_interleaved"]
 class Moe(Generic[ArrayT]):
     """Runs tokens through the experts that they select. Any thread or stream may call it.
 
-    The weights are bf16, and are used in place. With E experts, hidden size H and inner size I:
+    Weights of bf16 or f16, and biases, which may also be f32, are used in place. Of a quantized
+    weight it keeps a prepared copy. With E experts, hidden size H and inner size I:
 
     Args:
         gate_up: [E, 2I, H], for a fused layout.
@@ -22,17 +26,17 @@ class Moe(Generic[ArrayT]):
         down: [E, H, I].
         gate_up_bias: [E, 2I]. Each other bias likewise has one value for each row of its matrix.
         layout: With `gate_up`, whether the gate rows come first or are the even ones.
-        transposed: Every matrix has its last two axes swapped.
+        transposed: Every 16-bit matrix has its last two axes swapped.
         activation: "silu", "gelu_tanh" or a `ClampedSilu`.
     """
 
     def __init__(
         self,
         *,
-        down: ArrayT,
-        gate_up: ArrayT | None = None,
-        gate: ArrayT | None = None,
-        up: ArrayT | None = None,
+        down: ArrayT | Quantized,
+        gate_up: ArrayT | Quantized | None = None,
+        gate: ArrayT | Quantized | None = None,
+        up: ArrayT | Quantized | None = None,
         gate_up_bias: ArrayT | None = None,
         gate_bias: ArrayT | None = None,
         up_bias: ArrayT | None = None,
@@ -58,8 +62,17 @@ class Moe(Generic[ArrayT]):
             if chosen == "separate"
             else (gate_up, None, gate_up_bias, None)
         )
-        self._weights = Weights(down, *first, down_bias)
-        self._layer = layer_for(self._weights, chosen, transposed, activation)
+        combined = gate_for(chosen, activation)
+        geometry, self._weights = take_weights(Weights(down, *first, down_bias), chosen, transposed)
+        self._layer = layer_for(geometry, combined)
+
+    @property
+    def prepared_bytes(self) -> int:
+        """The device memory that the layer has allocated for itself."""
+        storages = self._layer.geometry.down, *self._layer.geometry.first
+        words = [a for a, own in zip(self._weights, storages, strict=False) if not own.in_place]
+        orders = {id(order): order for order in self._weights[6:] if order is not None}
+        return sum(int(array.nbytes) for array in (*words, *orders.values()))
 
     def __call__(
         self,
@@ -74,10 +87,10 @@ class Moe(Generic[ArrayT]):
         """Return each token's sum, over its experts, of the routing weight times their output.
 
         Args:
-            x: bf16[tokens, H] with any row stride, or one flat token.
+            x: bf16|f16[tokens, H] with any row stride, or one flat token.
             ids: u32|i32|i64[tokens, selected]. One outside the experts contributes zero.
-            routing: bf16|f32[tokens, selected].
-            output: bf16[tokens, H], allocated when omitted.
+            routing: [tokens, selected], in f32 or the dtype of `x`.
+            output: [tokens, H] in the dtype of `x`, allocated when omitted.
             workspace: At least `workspace_elements(tokens, selected)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
@@ -93,6 +106,5 @@ class Moe(Generic[ArrayT]):
         return self._layer.dry_run(owner, tokens, selected).workspace_elements
 
     def __repr__(self) -> str:
-        general = self._layer.general
-        sizes = f"{general.input_features} -> {general.output_features}"
-        return f"<Moe of {general.expert_count} experts, {sizes}, {general.gate_up_layout}>"
+        experts, hidden, inner, layout, *_ = self._layer.geometry
+        return f"<Moe of {experts} experts, {hidden} -> {inner}, {layout}>"

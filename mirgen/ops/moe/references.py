@@ -20,18 +20,15 @@ def expert_products(x: Array, ids: Array, weight: Array, bias: Array | None) -> 
     return sums, terms
 
 
-def activate(
-    gate: Array, up: Array, name: str, alpha: float = 1, limit: float = np.inf, up_shift: float = 0
-) -> Array:
-    """Combine gate and up, in float64."""
-    if name == "gelu_tanh":
-        inner = np.sqrt(2 / np.pi) * (gate + 0.044715 * gate**3)
-        return np.asarray(gate * (1 + np.tanh(inner)) / 2 * up)
-    if name == "silu":
-        return np.asarray(gate * _sigmoid(gate) * up)
-    gate, up = np.minimum(gate, limit), np.clip(up, -limit, limit)
-    return np.asarray(gate * _sigmoid(alpha * gate) * (up + up_shift))
-
-
-def _sigmoid(values: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -values)))
+def schedule(ids: Array, experts: int, batch_slots: int) -> Array:
+    """Return what `ExpertRoutes.group` may write for flat ids, all of which are experts."""
+    used = min(experts, len(ids))
+    entries = np.zeros((used + (len(ids) - used) // batch_slots, 4), np.uint32)
+    counts = np.bincount(ids, minlength=experts)
+    batches = [
+        (expert, start + first, min(batch_slots, count - first), 0)
+        for expert, (start, count) in enumerate(zip(counts.cumsum() - counts, counts, strict=True))
+        for first in range(0, count, batch_slots)
+    ]
+    entries[: len(batches)] = batches
+    return np.concatenate([entries.ravel(), ids.argsort(kind="stable").astype(np.uint32)])

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, overload
@@ -89,8 +90,11 @@ class Family:
         """End construction, with the first combination of tunable values that the rules allow."""
         # Only their texts: a traceback would tie the caller's frames into a cycle.
         refusals: dict[int, str] = {}
+        given = dict(vars(self))
         for values in self._combinations():
-            vars(self).update(values, _rules_kept=0)
+            # Properties that were worked out for another combination go.
+            vars(self).clear()
+            vars(self).update(given | values, _rules_kept=0)
             try:
                 self._settle()
             except ArgumentError as refusal:
@@ -156,7 +160,8 @@ class Family:
         return {name: getattr(self, name) for name in self._fields if name not in free}
 
     def __setattr__(self, name: str, value: object) -> None:
-        if self._sealed and name in self._fields:
+        derived = isinstance(getattr(type(self), name, None), functools.cached_property)
+        if self._sealed and (name in self._fields or (derived and name not in self._kernel_names)):
             raise AttributeError(
                 f"{type(self).__name__}.{name} is fixed at construction: make a new one instead"
             )

@@ -9,7 +9,7 @@ from mirgen.errors import ArgumentError
 from mirgen.runtime.device.arrays import HOST
 from mirgen.runtime.device.backend import EMULATOR, Backend
 from mirgen.runtime.device.gpu import Gpu
-from mirgen.runtime.device.libraries import Library, inspect, numpy_dtype
+from mirgen.runtime.device.libraries import NUMPY, Library, inspect, numpy_dtype
 from mirgen.runtime.device.tracing import refuse_in_program
 
 if TYPE_CHECKING:
@@ -76,3 +76,17 @@ def place_of(owner: str, array: Any, name: str = "weight") -> Place:
     library, view = inspect(owner, name, array)
     backend = backend_for(owner, name, view.device)
     return Place(library, backend, view.device, library.stream_finder(view.device)())
+
+
+def to_host(array: Any) -> "npt.NDArray[Any]":
+    """Return the values of a contiguous array, with no copy if NumPy has them already."""
+    library, view = inspect("to_host", "the array", array)
+    if library is NUMPY:
+        values: npt.NDArray[Any] = array
+        return values
+    if view.device != HOST:
+        return place_of("to_host", array).download(array)
+    import numpy as np
+
+    flat = array.detach().reshape(-1).view(library.dtype("u8"))
+    return np.from_dlpack(flat).view(numpy_dtype(view.dtype)).reshape(view.shape)

@@ -27,7 +27,7 @@ class PagedAttention(rt.Family):
         self.page_size: Final = self._integer("page_size", page_size, "dim")
         self._seal()
 
-    @property
+    @functools.cached_property
     def group(self) -> int:
         """The query heads that share a KV head."""
         return self.heads // self.kv_heads

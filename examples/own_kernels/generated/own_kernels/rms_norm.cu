@@ -154,16 +154,24 @@ __device__ __forceinline__ void wait_for_copies() {
 #line 34 "mirgen/pipeline.cuh"
 }
 
+// Asks L2 for the global memory at an address. It reads nothing, so it may come before any wait.
+__device__ __forceinline__ void prefetch_to_l2(const void* global) {
+#ifndef MIRGEN_EMULATOR
+    asm volatile("prefetch.global.L2 [%0];" :: "l"(global));
+#endif
+#line 41 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 42 "mirgen/pipeline.cuh"
+#line 49 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 44 "mirgen/pipeline.cuh"
+#line 51 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -172,10 +180,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 52 "mirgen/pipeline.cuh"
+#line 59 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 54 "mirgen/pipeline.cuh"
+#line 61 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -256,7 +264,7 @@ __device__ void stream_out(void* pointer, const Vector& value) {
 }
 
 // A block owns a row, and a thread OWN vectors of 16 bytes. Each byte is read or written once.
-#line 260 "rms_norm.cu"
+#line 268 "rms_norm.cu"
 // Add x to the residual, in place, and return the normalized sum times the weight.
 #if defined(MIRGEN_ENTRY_RmsNorm_execute_bf16)
 #define MIRGEN_ENTRY RmsNorm_execute_bf16
@@ -321,7 +329,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int j = 0; j < 8; ++j) result[j] = x_type(float(sum[i][j]) * scale * float(result[j]));
         stream_out(y + row + column(i), result);
     }
-#line 325 "rms_norm.cu"
+#line 333 "rms_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

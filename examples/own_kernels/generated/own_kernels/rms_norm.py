@@ -24,7 +24,7 @@ class RmsNorm(rt.Family):
         self.epsilon: Final = self._float("epsilon", epsilon, "f32")
         self._seal()
 
-    @property
+    @functools.cached_property
     def threads(self) -> int:
         """Whole warps, with up to 32 values for each thread."""
         return (self.width + 1023) // 1024 * 32

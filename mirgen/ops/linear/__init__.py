@@ -1,0 +1,1 @@
+"""A linear layer, on the tile loop that experts share."""

@@ -1,0 +1,106 @@
+"""A linear layer."""
+
+import functools
+from typing import Any, Generic
+
+from mirgen import Program, expect, program
+from mirgen.errors import ArgumentError
+from mirgen.ops.common import Batch
+from mirgen.ops.formats.quantized import Quantized
+from mirgen.ops.formats.storage import Matrix, Storage, dtype_of, in_place, own_dtype
+from mirgen.ops.linear import steps
+from mirgen.runtime import ArrayT, Stream
+
+
+class Linear(Generic[ArrayT]):
+    """Computes `weight @ x + bias` with f32 sums. Any thread or stream may call it.
+
+    Args:
+        weight: bf16 or f16 [output_features, input_features], which is used in place. Or a
+            quantized weight, of which it keeps a prepared copy.
+        bias: bf16, f16 or f32 [output_features], used in place.
+    """
+
+    def __init__(self, weight: ArrayT | Quantized, bias: ArrayT | None = None) -> None:
+        if not isinstance(weight, Quantized):
+            matrix = Matrix(in_place(*_check_weight(weight)), weight)
+        elif len(weight.shape) == 2:
+            (matrix,) = weight._prepare("Linear")
+        else:
+            raise ArgumentError(f"Linear: weight must have two axes, got {weight!r}")
+        _check_bias(matrix.storage.rows, matrix.words, bias)
+        self._matrix = matrix._replace(bias=bias)
+        self._run = _program_for(matrix.storage)
+
+    @property
+    def input_features(self) -> int:
+        return self._matrix.storage.columns
+
+    @property
+    def output_features(self) -> int:
+        return self._matrix.storage.rows
+
+    @property
+    def prepared_bytes(self) -> int:
+        """The device memory that the layer has allocated for itself."""
+        storage, words, order, _ = self._matrix
+        return (
+            0 if storage.in_place else sum(int(a.nbytes) for a in (words, order) if a is not None)
+        )
+
+    def __call__(
+        self, x: ArrayT, output: ArrayT | None = None, *, stream: Stream | None = None
+    ) -> ArrayT:
+        """Return each token's product, in the dtype of `x`.
+
+        Args:
+            x: bf16|f16[..., input_features]. With two axes, it may have any row stride.
+            output: [..., output_features], allocated when omitted.
+            stream: Defaults to the current stream of the arrays' library.
+        """
+        result: ArrayT = self._run(x, output, *self._matrix[1:], stream=stream)
+        return result
+
+    def __repr__(self) -> str:
+        kind = dict(self._matrix.storage.fields)["weight_format"]
+        kind = dtype_of(self._matrix.words) if self._matrix.storage.in_place else kind
+        return f"<Linear {self.input_features} -> {self.output_features}, {kind}>"
+
+
+def _declare_weight(weight: Any) -> tuple[str, int, int]:
+    axes = dict.fromkeys(("output_features", "input_features"))
+    rows, columns = expect("weight", weight, own_dtype(weight, "bf16|f16"), axes, align=16).shape
+    return dtype_of(weight), rows, columns
+
+
+def _declare_bias(rows: int, weight: Any, bias: Any) -> None:
+    if bias is not None:
+        expect("bias", bias, own_dtype(bias, "bf16|f16|f32"), {"output_features": rows})
+
+
+_check_weight, _check_bias = (
+    program(_declare_weight, name="Linear"),
+    program(_declare_bias, name="Linear"),
+)
+
+
+def _run(storage: Storage, x: Any, output: Any, weight: Any, order: Any, bias: Any) -> Any:
+    leading, given = getattr(x, "shape", ())[:-1], output
+    if len(leading) > 1 and x.shape[-1] == storage.columns:
+        x = x.reshape(-1, storage.columns)
+        if getattr(output, "shape", None) == (*leading, storage.rows):
+            output = output.reshape(-1, storage.rows)
+    batch = Batch("x", x, "bf16|f16", {"input_features": storage.columns})
+    rows = batch.output("output", output, dtype_of(x), output_features=storage.rows)
+    if storage.in_place:
+        storage = in_place(*_declare_weight(weight))
+    steps.multiply(batch.x, rows, [Matrix(storage, weight, order, bias)])
+    if given is not None:
+        return given
+    return rows.reshape(*leading, -1) if len(leading) > 1 else batch.results[0]
+
+
+@functools.lru_cache(256)
+def _program_for(storage: Storage) -> Program[..., Any]:
+    """Layers that are stored alike share their traces."""
+    return program(functools.partial(_run, storage), name="Linear")

@@ -1,0 +1,106 @@
+"""A layer of experts of any format, as steps of a program."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from mirgen.arithmetic import ceil_div
+from mirgen.ops.formats.storage import Matrix, Storage, dtype_of
+from mirgen.ops.linear.gates import Gate
+from mirgen.ops.linear.steps import (
+    bucket_of,
+    elementwise,
+    pairing_fields,
+    share_a_launch,
+    words_and_biases,
+)
+from mirgen_kernels._expert_routes import ExpertRoutes
+from mirgen_kernels._tiled_experts import TiledExperts
+
+# One block groups the slots, and batches lie along the grid's y.
+MAX_SLOTS = 2**15
+
+Scratch: TypeAlias = Callable[[str, tuple[int, ...], str], Any]
+
+
+class Routes(NamedTuple):
+    """What the products of one batch of tokens share.
+
+    Attributes:
+        in_order: A token's result must have the same bits in any batch.
+    """
+
+    experts: int
+    selected: int
+    bucket: int
+    in_order: bool
+
+
+def bucket_for(tokens: int, experts: int, selected: int) -> int:
+    """Past some hundred slots for each expert, all batches take the same tiles."""
+    return bucket_of(tokens, bucket_of(max(8, ceil_div(512 * experts, selected)), MAX_SLOTS))
+
+
+def project(
+    x: Any,
+    ids: Any,
+    first: Sequence[Matrix],
+    gate: Gate,
+    down: Matrix,
+    routes: Routes,
+    scratch: Scratch,
+) -> Any:
+    """Return each slot's result, [tokens * selected, hidden]. One with no expert is not written."""
+    slots, dtype = len(x) * routes.selected, dtype_of(x)
+    words, id_words = ids.view("u32"), ids.itemsize // 4
+    second = _kernels(down.storage, None, routes, True)
+    schedule = None
+    if second.scheduled:
+        schedule = scratch("schedule", (5 * slots,), "u32")
+        combiner(down.storage.rows, *routes[:2]).group(
+            words, schedule, slots=slots, batch_slots=second.batch_slots, id_words=id_words
+        )
+
+    def multiply(name: str, rows: Any, matrices: Sequence[Matrix], kernels: TiledExperts) -> Any:
+        sharers, order = slots // len(rows), matrices[0].order
+        if order is not None:
+            gathered = scratch(f"input of {name}", (slots, order.shape[1]), dtype)
+            rows = elementwise().gather(
+                rows, order, words, gathered, sharers=sharers, id_words=id_words
+            )
+            sharers = 1
+        (weight, *others), kind = words_and_biases(matrices)
+        output = scratch(name, (slots, kernels.result_features), dtype)
+        arrays: Any = rows, words, weight, output, schedule, *others
+        return kernels.multiply(*arrays, sharers=sharers, id_words=id_words, bias_kind=kind)
+
+    if len(first) == 1 or share_a_launch(first):
+        inner = multiply("inner", x, first, _kernels(first[0].storage, gate, routes, False))
+    else:
+        both = [
+            multiply(name, x, [matrix], _kernels(matrix.storage, None, routes, False))
+            for name, matrix in zip(("gate", "up"), first, strict=True)
+        ]
+        inner = elementwise(gate.fields).gate(
+            both[0], both[1], scratch("inner", both[0].shape, dtype)
+        )
+    return multiply("terms", inner, [down], second)
+
+
+@functools.lru_cache(256)
+def combiner(hidden: int, experts: int, selected: int) -> ExpertRoutes:
+    return ExpertRoutes(hidden=hidden, expert_count=experts, selected_count=selected)
+
+
+@functools.lru_cache(1024)
+def _kernels(storage: Storage, gate: Gate | None, routes: Routes, ready: bool) -> TiledExperts:
+    return TiledExperts(
+        **dict(storage.fields),
+        **pairing_fields(gate),
+        output_features=storage.rows,
+        expert_count=routes.experts,
+        selected_count=routes.selected,
+        token_bucket=routes.bucket,
+        in_order=routes.in_order,
+        routes_ready=ready,
+    )

@@ -1,0 +1,1 @@
+"""Linear layers: the weight formats, and the tile loop that experts share."""

@@ -1,0 +1,132 @@
+"""The products of a mixture-of-experts layer, on the tile loop."""
+
+import attrs
+
+from mirgen.dsl import (
+    U32,
+    Dim,
+    In,
+    Kernel,
+    Out,
+    SameAs,
+    Scalar,
+    bf16,
+    f16,
+    family,
+    i32,
+    kernel,
+    require,
+    u16,
+    u32,
+)
+
+from ..linear._formats import WeightFormat
+from ..linear._tiled import Pairing, Tiled
+from ._batches import MAX_FOUND, MAX_GROUPED, batch_count, ids, schedule_words
+from ._experts import Activation
+
+
+@family(template="moe/tiled_experts.cu.j2", internal=True, trials="mirgen.ops.moe.trials:experts")
+@attrs.frozen(kw_only=True)
+class TiledExperts(Tiled):
+    """Multiplies each expert's matrix, or pair of them, by the slots that select it.
+
+    With `routes_ready`, the kernel just ahead of it did not write the ids or the schedule.
+    """
+
+    expert_count: Dim
+    selected_count: Dim
+    routes_ready: bool = False
+
+    @property
+    def _slots(self) -> int:
+        return self.token_bucket * self.selected_count
+
+    @property
+    def batch_slots(self) -> int:
+        """The slots that a block takes: enough for nearly every expert, if the routing is even."""
+        each = self._slots / self.expert_count
+        if self.token_bucket == 1 or (self._slots > MAX_FOUND and self.expert_count > MAX_GROUPED):
+            return 1
+        return (
+            8 if each <= 2 else 16 if each <= 8 else 32 if each <= 16 else 64 if each <= 32 else 128
+        )
+
+    @property
+    def scheduled(self) -> bool:
+        """It needs `ExpertRoutes.group`. With few slots, each block finds its own."""
+        return self.batch_slots > 1 and self._slots > MAX_FOUND
+
+    @property
+    def _most_slots(self) -> int:
+        return 32 if self.batch_slots == 1 or self.scheduled or self._slots <= 32 else MAX_FOUND
+
+    @property
+    def _work_rows(self) -> int:
+        rows = self.output_features * (2 if self.pairing is Pairing.separate else 1)
+        return rows * max(min(self.expert_count, self._slots), self._slots // self.batch_slots)
+
+    @property
+    def result_features(self) -> int:
+        return self.output_features // (2 if self.pairing is Pairing.interleaved else 1)
+
+    def _matrices(self, when: bool) -> In:
+        lines = self._lines(self.output_features)
+        return In(u16, self.expert_count, *lines, strided=2, when=when)
+
+    def _biases(self, bias_kind: int, when: bool) -> In:
+        words = self._bias_words(self.output_features, bias_kind)
+        return In(u16, self.expert_count, words, strided=1, optional=True, when=when)
+
+    @kernel
+    def multiply(self, inputs: Dim, sharers: U32, id_words: U32, bias_kind: U32 = 0) -> Kernel:
+        """Each row of the input serves `sharers` slots. A slot with no expert is not written."""
+        slots, paired = inputs * sharers, self.pairing is Pairing.separate
+        require(self.scheduled or slots <= self._slots, "The slots must fit the bucket.")
+        words = schedule_words(slots, self.expert_count, self.batch_slots)
+        batches = (
+            batch_count(slots, self.expert_count, self.batch_slots) if self.scheduled else slots
+        )
+        return Kernel(
+            input=In(bf16 | f16, inputs, self.input_features, strided=1),
+            selected=ids(slots, id_words),
+            output=Out(SameAs("input"), slots, self.result_features),
+            schedule=In(u32, words, align=16, at_least=True, when=self.scheduled),
+            weight=self._matrices(True),
+            bias=self._biases(bias_kind, True),
+            second=self._matrices(paired),
+            second_bias=self._biases(bias_kind, paired),
+            columns=Scalar(i32, self.input_features),
+            rows=Scalar(i32, self.output_features),
+            features=Scalar(i32, self.result_features),
+            experts=Scalar(i32, self.expert_count),
+            launch=self._tile_launch(self._tiles(self.output_features), batches),
+        )
+
+
+EXAMPLES = {
+    "direct": TiledExperts(
+        input_features=136,
+        output_features=40,
+        expert_count=5,
+        selected_count=2,
+        token_bucket=1,
+        pairing=Pairing.separate,
+        weight_format=WeightFormat.mxfp4,
+        weight_bits=4,
+        record_bytes=32,
+    ),
+    "scheduled": TiledExperts(
+        input_features=200,
+        output_features=176,
+        expert_count=2,
+        selected_count=2,
+        token_bucket=256,
+        pairing=Pairing.interleaved,
+        activation=Activation.clamped_silu,
+        limit=1.0,
+        weight_format=WeightFormat.column_major,
+        in_order=True,
+        routes_ready=True,
+    ),
+}
