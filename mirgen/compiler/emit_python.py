@@ -54,7 +54,9 @@ def emit_package(families: Sequence[Family], enums: Sequence[EnumType]) -> str:
     hidden = [enum.name for enum in enums if enum.name not in exported]
     template = OWN_TEMPLATES.get_template("package.py.j2")
     return python_text.fold_module(
-        template.render(modules=sorted(modules.items()), exported=exported, families=families, hidden=hidden)
+        template.render(
+            modules=sorted(modules.items()), exported=exported, families=families, hidden=hidden
+        )
     )
 
 
