@@ -19,6 +19,8 @@ FROM_CCCL = {
             is_lvalue_reference is_null_pointer is_pointer is_reference is_rvalue_reference is_same
             is_scalar is_signed is_standard_layout is_trivial is_trivially_copyable
             is_trivially_destructible is_union is_unsigned is_void is_volatile negation rank
+            is_aggregate is_assignable is_compound is_copy_assignable is_destructible is_final
+            is_move_assignable is_move_constructible is_object is_pod is_trivially_constructible
             """,
             "_v",
         ),
@@ -27,7 +29,7 @@ FROM_CCCL = {
             add_const add_lvalue_reference add_pointer add_rvalue_reference aligned_storage
             common_type conditional decay enable_if invoke_result make_signed make_unsigned
             remove_all_extents remove_const remove_cv remove_extent remove_pointer remove_reference
-            remove_volatile underlying_type
+            remove_volatile underlying_type add_cv add_volatile remove_cvref type_identity
             """,
             "_t",
         ),
@@ -40,6 +42,7 @@ FROM_CCCL = {
         """
     ),
     "array": ("array",),
+    "bit": _names("bit_cast bit_ceil bit_floor bit_width countl_zero countr_zero popcount"),
     "complex": _names("arg complex conj imag polar real"),
     "functional": _names(
         """
@@ -47,8 +50,12 @@ FROM_CCCL = {
         logical_or minus multiplies negate not_equal_to plus
         """
     ),
+    "numeric": _names("accumulate gcd iota lcm"),
     "optional": _names("make_optional nullopt nullopt_t optional"),
-    "tuple": _names("apply get ignore make_tuple tie tuple tuple_cat tuple_element_t tuple_size_v"),
+    "tuple": _names(
+        "apply forward_as_tuple get ignore make_tuple tie tuple tuple_cat tuple_element_t "
+        "tuple_size_v"
+    ),
 }
 """Those that NVIDIA's `cuda::std` has, in a header of the same name."""
 

@@ -332,12 +332,10 @@ class All:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dtype", "kind"),
-    [
-        ("Half", "f16", np.float16),
-        pytest.param("BFloat16", "bf16", ml_dtypes.bfloat16, marks=pytest.mark.slow),
-    ],
+    [("Half", "f16", np.float16), ("BFloat16", "bf16", ml_dtypes.bfloat16)],
 )
 def test_pytorch_s_types(sandbox, device, random, name, dtype, kind):
     spec = TORCH_SPEC.replace("NAME", name).replace("DTYPE", dtype)

@@ -214,6 +214,14 @@ KERNEL = "\n__global__ void run(const float* x, float* y) {{ {} }}\nint main() {
             "template <> constexpr int f<int>() { return 1; }\nint g(int a) { return a; }",
             "static_assert(f<int>()); y[0] = g(1);",
         ),
+        (
+            "#define D __device__",
+            "[=] __host__ D (int i) { y[i] = [&]() __device__ { return 1; }(); }(0);",
+        ),
+        (
+            "typedef struct UNKNOWN(1) { int a; } Odd;\nnamespace n { constexpr int N = 1; }",
+            "y[0] = n::N;",
+        ),
         ("", '__asm__ __volatile__("" ::: "memory"); y[0] = __extension__ (__int128)x[0];'),
         ("", "cudaGridDependencySynchronize(); cudaError_t e = cudaSuccess; y[0] = e + M_SQRT2;"),
         (
@@ -277,10 +285,11 @@ def test_nvidia_s_libraries_and_the_standard_one_compile(sandbox, top, body):
         ("", "at::PhiloxCudaState s;", "k.cu:2: a kernel cannot use `at::PhiloxCudaState`"),
         ("#if 1", "", "k.cu:1: this #if has no #endif"),
         ("", "{", "k.cu:2: this `{` has no partner"),
-        (
+        pytest.param(
             "#define A(x) x x x x\n#define B(x) A(A(A(A(x))))",
             "B(B(B(B(;))))",
             "k.cu:3: this macro grows",
+            marks=pytest.mark.slow,
         ),
         (
             "__constant__ int c;\n#ifndef __CUDACC_RTC__\n"
@@ -335,6 +344,7 @@ ANSWERS = {
 }
 
 
+@pytest.mark.slow
 def test_adopt_writes_a_spec_and_a_test_that_work_once_their_marks_are_gone(sandbox):
     sandbox.write("old code/src/2-Blas.cu", LEGACY).write("old code/common/util.h", "#define ONE 1")
     arguments, root = ("adopt", "old code/src/2-Blas.cu"), sandbox.root
@@ -361,3 +371,13 @@ def test_adopt_writes_a_spec_and_a_test_that_work_once_their_marks_are_gone(sand
     arguments = "-m", "pytest", "-p", "mirgen.testing.plugin", "-k", "emulator"
     result = python(*arguments, cwd=root, paths=[sandbox.output.parent])
     assert "1 passed" in result.stdout, result.stdout
+
+
+def test_headers_that_include_each_other_under_an_if_are_read_a_few_times_at_most(sandbox):
+    for number in range(30):
+        includes = "".join(f'#include "cuda/{later}.h"\n' for later in range(number + 1, 30))
+        text = f"#pragma once\n{includes}const int N{number} = 1;"
+        sandbox.write(f"include/cuda/{number}.h", text)
+    top = '#ifdef OLD\n#include "cuda/0.h"\n#endif\n#include "cuda/1.h"'
+    assert compiled(project(sandbox, top + KERNEL.format("y[0] = N29;"))).image
+    assert sandbox.files()["k.cu"].count(b"N29 = 1") == 2

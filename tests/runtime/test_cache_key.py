@@ -188,7 +188,7 @@ def test_options_that_give_no_machine_code():
 @pytest.mark.parametrize(
     "header",
     [
-        "cuda/std/type_traits",
+        pytest.param("cuda/std/type_traits", marks=pytest.mark.slow),
         "cuda_pipeline_primitives.h",
         pytest.param("cooperative_groups.h", marks=pytest.mark.slow),
         pytest.param("cub/block/block_reduce.cuh", marks=pytest.mark.slow),
@@ -219,6 +219,7 @@ with mirgen.emulate():
 """
 
 
+@pytest.mark.slow
 def test_the_emulator_with_no_room_in_tmpdir(tmp_path):
     assert python("-c", NO_ROOM, 2**40).returncode == 0
     for cache_dir in (os.environ["MIRGEN_CACHE_DIR"], tmp_path / "cold"):

@@ -2,7 +2,8 @@
 
 import bisect
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from mirgen.compiler.adoption import libraries
 from mirgen.compiler.adoption.selection import Selection
@@ -14,6 +15,7 @@ from mirgen.compiler.includes import Line
 
 _LASTING_PRAGMA = re.compile(r"pack|nv_diag\w+|push_macro|pop_macro")
 _HOST_PRAGMA = re.compile(r"GCC|clang|comment|message|omp|warning|nv_exec_check_disable|hd_\w+")
+_LICENCE = re.compile("copyright|licen[cs]e", re.IGNORECASE)
 _ASKING = ("if", "ifdef", "ifndef", "elif", "pragma")
 _MAX_SETTING = 3
 """A macro of so few tokens may be a setting for one of CUDA's headers."""
@@ -24,7 +26,11 @@ class _Marks:
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        self.kept = [True] * len(stream.tokens)
+        words = [token.text for token in stream.tokens]
+        self.kept = [True] * len(words)
+        self.has_marked_lambdas = False
+        for index in _lambda_marks(words):
+            self.kept[index], self.has_marked_lambdas = False, True
         self._ends = [token.end for token in stream.tokens]
 
     def drop_unselected(self, declaration: Declaration, selection: Selection) -> None:
@@ -53,6 +59,23 @@ class _Marks:
             return written
         texts = [token.text for token, stays in zip(tokens, kept, strict=True) if stays]
         return " ".join(texts) if place == tokens[0].start else ""
+
+
+def _lambda_marks(words: Sequence[str]) -> Iterator[int]:
+    """Yield where a lambda says `__device__` or `__host__`, which NVRTC refuses."""
+    marks = ("__device__", "__host__")
+    for index, word in enumerate(words):
+        if word in marks:
+            before = [w for w in words[max(0, index - 3) : index] if w not in marks]
+            after = [w for w in words[index : index + 3] if w not in marks]
+            if before[-1:] in (["]"], [")"]) and after[:1] in (
+                ["("],
+                ["{"],
+                ["->"],
+                ["mutable"],
+                ["<"],
+            ):
+                yield index
 
 
 class Excerpt:
@@ -97,9 +120,12 @@ class Excerpt:
         self.headers, self.preamble = self._implied(self._words | asked)
 
     @property
-    def has_stand_ins(self) -> bool:
+    def differs_in_meaning(self) -> bool:
+        """It has something that the file lacks, or lacks something that NVRTC would refuse."""
         entries = self._file.text.entries
-        return any(entries[index].path == STAND_INS and row.spans for index, row in self._kept)
+        return self._marks[0].has_marked_lambdas or any(
+            entries[index].path == STAND_INS and row.spans for index, row in self._kept
+        )
 
     def lines(self) -> Iterator[Line]:
         for (_, path), row in ((self._file.text.entries[i], row) for i, row in self._kept):
@@ -120,18 +146,14 @@ class Excerpt:
     def _entries(self, code: dict[int, str]) -> Iterator[tuple[int, Row]]:
         entries = self._file.text.entries
         contributing = {entries[index].path for index in code}
-        opening = set(contributing)
+        licences = _licences(entries, contributing)
         for index, entry in enumerate(entries):
             row = entry.row
-            if row.spans:
-                opening.discard(entry.path)
             if index in code:
                 yield index, row._replace(text=code[index], spans=((0, 0),))
             elif not row.spans:
-                # A file's first comments may be its licence.
-                if entry.path in opening or (
-                    entry.path in contributing and self._marks[index].text_at((index, 0), "x")
-                ):
+                beside_kept = self._marks[index].text_at((index, 0), "x")
+                if index in licences or (beside_kept and entry.path in contributing):
                     yield index, row
             elif row.directive == "include":
                 yield from ((index, each) for each in self._include(index, row))
@@ -184,9 +206,24 @@ class Excerpt:
         of_std -= {name for declaration in kept for name in _claimed(declaration, "std")}
         of_std = set() if file.has_own_std else of_std
         headers = sorted(filter(None, set(map(libraries.standard_header, of_std))))
-        headers += libraries.implied_headers(words)
+        headers += libraries.implied_headers(words, {n for s, n in uses if s in ("cuda", "?")})
         of_cub = {name for scope, name in uses if scope in ("cub", "?") and "cub" in words}
         return list(dict.fromkeys(headers)), list(libraries.implied_text(words, of_cub))
+
+
+def _licences(entries: Sequence[Entry], paths: Collection[Path | None]) -> set[int]:
+    """Return the rows of the comments that open some files, where those state a licence."""
+    opening: dict[Path | None, list[int]] = {path: [] for path in paths}
+    begun = set()
+    for index, (row, path) in enumerate(entries):
+        if row.spans:
+            begun.add(path)
+        elif path in opening and path not in begun:
+            opening[path].append(index)
+    stated = (
+        rows for rows in opening.values() if any(_LICENCE.search(entries[i].row.text) for i in rows)
+    )
+    return {index for rows in stated for index in rows}
 
 
 def _claimed(declaration: Declaration, namespace: str) -> Sequence[str]:

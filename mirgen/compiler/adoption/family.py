@@ -108,7 +108,7 @@ def _is_all_device_code(file: SourceFile, excerpt: Excerpt, selection: Selection
         and not any(
             any(selection.host_uses(d)) for d in file.declarations if d.likely and not d.is_stand_in
         )
-        and not excerpt.has_stand_ins
+        and not excerpt.differs_in_meaning
         and file.is_utf8
     )
 
@@ -148,5 +148,5 @@ def _check_supported(
             raise Problem(where, "cuRAND is not supported: pass random numbers as a buffer")
         if use.scope not in ("", ".", "thrust"):
             raise Problem(
-                where, f"a kernel cannot use `{use.scope}::{use.name}`, which is the host's"
+                where, f"a kernel cannot use `{use.scope}::{use.name}`, which NVRTC lacks"
             )

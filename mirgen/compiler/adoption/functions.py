@@ -187,5 +187,6 @@ def unfilled_variables(
     for declaration, variable in pairs:
         if variable.name not in settled and "__shared__" not in declaration.syntax.marks:
             settled.add(variable.name)
-            if "__constant__" in declaration.syntax.marks or variable.name in file.filled_by_host:
+            spaces = {"__constant__", "__managed__"} & declaration.syntax.marks
+            if spaces or variable.name in file.filled_by_host:
                 yield declaration, variable

@@ -24,7 +24,7 @@ _HEAVY = {
     "cub": re.compile(
         r"cub/((block|warp|thread|iterator)/.*|(util_(arch|math|ptx|type)|version).cuh)"
     ),
-    "cuda": re.compile(r"cuda/(?!stream|memory_|devices|launch|buffer).*"),
+    "cuda": re.compile(r"cuda/(?!stream|memory_|devices|launch|buffer)[^.]*"),
     "nvcuda": re.compile(r"mma\.h"),
     "thrust": re.compile(r"thrust/(complex|functional|pair|swap|tuple)\.h"),
     "NV_IF_TARGET": re.compile(r"nv/target"),
@@ -38,7 +38,8 @@ _OF_HOST = re.compile(
       |(device|driver|library|math|sm_\d+)_\w*(functions|types|intrinsics)
       |cuda|cuda_(runtime_api|profiler_api|occupancy|device_runtime_api|\w+_interop)|cuda[A-Z]\w+
       |(cublas|cudnn|cufft|curand|cusolver|cusparse|npp|nvml|nvrtc|nvToolsExt)\w*)\.h
-    | (arpa|ATen|bits|boost|c10|cub|cuda|GL|linux|netinet|nvtx3|pybind11|sys|THC?|thrust|torch)/.*
+    | (arpa|ATen|bits|boost|c10|cub|GL|linux|netinet|nvtx3|pybind11|sys|THC?|thrust|torch)/.*
+    | cuda/[^.]* | .*/cub/cub\.cuh
     """,
     re.VERBOSE,
 )
@@ -102,10 +103,10 @@ _CUB = {
     "cub/util_ptx.cuh": re.compile("Shuffle(Up|Down|Index)"),
     "cub/util_type.cuh": re.compile("cub"),
 }
-_CUDA_STD = {"maximum": "cuda/functional", "minimum": "cuda/functional"} | {
+_CUDA_STD = dict.fromkeys(("max", "maximum", "min", "minimum"), "cuda/functional") | {
     name: f"cuda/std/{header}"
     for name, header in _STANDARD.items()
-    if header in (*standard_library.FROM_CCCL, "limits")
+    if header in (*standard_library.FROM_CCCL, "cmath", "limits")
 }
 # CUB 3 dropped these, which most kernels that reduce are written with.
 _CUB_OPERATORS = {"Sum": "a + b", "Max": "b > a ? b : a", "Min": "b < a ? b : a"}
@@ -151,12 +152,12 @@ def standard_header(name: str) -> str | None:
     return _STANDARD.get(name)
 
 
-def implied_headers(words: Collection[str]) -> Iterator[str]:
+def implied_headers(words: Collection[str], of_cuda: Collection[str]) -> Iterator[str]:
     """Yield the headers of the names, outside `std`, that a text uses and does not declare."""
     tables = _IMPLIED | (_CUB if "cub" in words else {})
     yield from (h for h, pattern in tables.items() if any(map(pattern.fullmatch, words)))
     if "cuda" in words:
-        yield from sorted({_CUDA_STD[word] for word in words if word in _CUDA_STD})
+        yield from sorted({_CUDA_STD[word] for word in of_cuda if word in _CUDA_STD})
 
 
 def implied_text(words: Collection[str], of_cub: Collection[str]) -> Iterator[str]:

@@ -112,7 +112,10 @@ class _Draft:
         """For each type parameter, the first buffer of that type."""
         syntax = kernel.syntax
         self._open = [p.name for p in syntax.template or ()]
-        labels: list[str] = []
+        selection = Selection(file, [kernel], ())
+        unfilled = [variable for _, variable in unfilled_variables(file, selection)]
+        # A parameter may take another name in the spec, and a variable may not.
+        labels = [variable.name for variable in unfilled]
         for index, parameter in enumerate(syntax.parameters):
             labels.append(label := python_name(parameter.name or f"parameter{index}", labels))
             reading = read_type(file, parameter.type)
@@ -126,8 +129,7 @@ class _Draft:
                 pointers = reading.pointers or int(bool(reading.extents))
                 reading = reading._replace(pointers=pointers, extents=())
                 self.entries.append(f"{label}={self._part(label, reading, 0)}")
-        selection = Selection(file, [kernel], ())
-        for _, variable in unfilled_variables(file, selection):
+        for variable in unfilled:
             label, reading = (
                 variable.name + "_" * keyword.iskeyword(variable.name),
                 read_type(file, variable.type),
@@ -137,7 +139,8 @@ class _Draft:
             self.entries.append(f"{label}=Constant({self._part(label, reading, 0)})")
         self.entries.append(f"launch=Launch({', '.join(_launch(selection))})")
         self.function = self._function(kernel)
-        self.launches = [*_launches(file, syntax.names[0])][:_MAX_LAUNCHES]
+        self.notes = [*_launches(file, syntax.names[0])][:_MAX_LAUNCHES]
+        self.notes += _switches(file, selection)
         self.place = f"{comment(kernel.location.path.name)}, line {kernel.location.line}"
 
     def _function(self, kernel: Declaration) -> str:
@@ -170,12 +173,14 @@ class _Draft:
             return f"Struct({', '.join(lanes[: reading.lanes])}, align={reading.alignment})"
         if reading.dtype:
             return f"Scalar({_dtype(reading)}, {_todo('its value')})"
+        if reading.base in ("cudaStream_t", "cudaEvent_t"):
+            return "None"
         if reading.record is None or depth > _MAX_DEPTH:
             return _todo(f"a Scalar or a Struct, for {reading.base}")
         members = [
             f"{field.name}{'_' * keyword.iskeyword(field.name)}="
             + self._part(f"{name.rstrip('_')}_{field.name.strip('_')}", inner, depth + 1)
-            for field, inner in _fields(self._file, reading, 0)
+            for field, inner in _fields(self._file, reading, {})
         ]
         return f"Struct({', '.join(members)})"
 
@@ -198,19 +203,21 @@ def _dtype(reading: Reading) -> str:
     return reading.dtype + "_" * (reading.dtype == "bool")
 
 
-def _fields(file: SourceFile, reading: Reading, depth: int) -> Iterator[tuple[Variable, Reading]]:
-    """Yield the fields of a class, those of its bases first."""
+def _fields(
+    file: SourceFile, reading: Reading, aliases: dict[str, Sequence[str]], depth: int = 0
+) -> Iterator[tuple[Variable, Reading]]:
+    """Yield the fields of a class, those of its bases first, and add its own types to `aliases`."""
     if (record := reading.record) is None or depth > _MAX_DEPTH:
         return
     for base in record.syntax.bases:
-        yield from _fields(file, read_type(file, base, reading.bound), depth + 1)
-    bound = dict(reading.bound)
+        yield from _fields(file, read_type(file, base, reading.bound), aliases, depth + 1)
+    aliases.update(reading.bound)
     for member in (m.syntax for m in record.members if "static" not in m.syntax.marks):
         for variable in member.variables:
             if member.kind == "alias":
-                bound[variable.name] = variable.type
+                aliases[variable.name] = variable.type
             else:
-                yield variable, read_type(file, variable.type, bound)
+                yield variable, read_type(file, variable.type, aliases)
 
 
 def _launch(selection: Selection) -> Iterator[str]:
@@ -233,6 +240,21 @@ def _launches(file: SourceFile, name: str) -> Iterator[str]:
             if shown not in seen:
                 seen.add(shown)
                 yield comment(f"{where.path.name}:{where.line} launches {shown}")[:110]
+
+
+def _switches(file: SourceFile, selection: Selection) -> list[str]:
+    """Name the macros that the file's own build seems to set."""
+    notes = {}
+    for name in sorted(selection.certain):
+        own = file.by_name.get(name, [])
+        seen = {declaration.namespaces for declaration in own if declaration.likely}
+        for hidden in (declaration for declaration in own if declaration.namespaces not in seen):
+            condition = " ".join(file.text.entries[hidden.stream.start - 1].row.words)
+            if macro := re.fullmatch(
+                r"# (?:ifdef|if|if defined \(?) ?([A-Z]\w*)(?: \))?", condition
+            ):
+                notes[macro[1]] = f'`{name}` is declared only with options=["-D{macro[1]}"].'
+    return [comment(note) for note in notes.values()]
 
 
 def starter_files(

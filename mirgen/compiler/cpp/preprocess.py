@@ -214,7 +214,8 @@ class Preprocessor:
                 # A header's name has no spaces.
                 text = re.sub(r"(?<=include \( <).*?>", lambda m: m[0].replace(" ", ""), text)
                 row = next(rows_of(text))._replace(line=row.line)
-            self._branches = (*outer, len(self.entries))
+            # Past a guard of ours, its header has been read whichever way that went.
+            self._branches = outer if own else (*outer, len(self.entries))
             self.entries.append(Entry(row, None if own else path))
             if not taken and (taken := self._is_likely(words)):
                 self._items(items, path)

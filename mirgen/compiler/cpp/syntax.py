@@ -81,12 +81,17 @@ class _Tree:
 
     def __init__(self, outline: Outline, indices: Sequence[int], *, is_member: bool) -> None:
         self._words, self._indices = outline.words, indices
-        # Within `asm`, `::` is two colons.
         texts, in_asm = list[str](), False
         for word in (self._words[index] for index in indices):
             in_asm = word in ("asm", "__asm__") or (in_asm and word != ";")
-            colons = in_asm and word == "::" and not texts[-1].isidentifier()
-            texts.append(": :" if colons else word)
+            # The parser wants `operator()` with no space, and within `asm`, `::` is two colons.
+            if texts[-2:] in ([OPERATOR, "("], [OPERATOR, "["]):
+                texts[-1:] = [texts[-1] + word, ""]
+            elif in_asm and word == "::" and not texts[-1].isidentifier():
+                texts.append(": :")
+            else:
+                # C lets `typedef` follow a struct. Its names are declared just as well without.
+                texts.append("" if word == "typedef" and texts[-1:] == ["}"] else word)
         encoded = [text.encode(errors="replace") for text in texts]
         first, last = (b"struct _ { ", b" };") if is_member else (b"", b"")
         self._offsets = list(
@@ -271,7 +276,9 @@ class Syntax:
         span, outline = self.span, self._outline
         words = [outline.words[index] for index in outline.outermost(span.start, span.end)]
         if span.class_name is not None:
-            self.kind, self.names = "type", [span.class_name]
+            after = words[words.index("{") :]
+            self.kind = "type"
+            self.names = [name for name in (span.class_name, *after) if name.isidentifier()]
         elif OPERATOR in words:
             self.kind, self.names = "function", [OPERATOR]
         else:

@@ -110,6 +110,15 @@ MIRGEN_TORCH_FLOAT(BFloat16, __nv_bfloat16, __bfloat16_as_ushort, __ushort_as_bf
 MIRGEN_TORCH_FP8(Float8_e4m3fn, __NV_E4M3)
 MIRGEN_TORCH_FP8(Float8_e5m2, __NV_E5M2)
 
+// AMD's format, which portable kernels name in branches that are not taken.
+struct Float8_e4m3fnuz {
+    struct from_bits_t {};
+    unsigned char x;
+    static constexpr __device__ from_bits_t from_bits() { return {}; }
+    Float8_e4m3fnuz() = default;
+    constexpr __device__ Float8_e4m3fnuz(unsigned char bits, from_bits_t) : x(bits) {}
+};
+
 inline __device__ Half __ldg(const Half* p) { return {::__ldg(&p->x), Half::from_bits()}; }
 inline __device__ BFloat16 __ldg(const BFloat16* p) { return {::__ldg(&p->x), BFloat16::from_bits()}; }
 inline __device__ Half atomicAdd(Half* p, Half value) { return ::atomicAdd(reinterpret_cast<__half*>(p), value.operator __half()); }
@@ -184,8 +193,10 @@ using PackedTensorAccessor64 = GenericPackedTensorAccessor<T, N, Traits, int64_t
 
 namespace at { using namespace c10; }
 namespace torch { using namespace c10; }
+namespace torch::headeronly { using namespace c10; }
 
 namespace std {
+template <class T> __device__ c10::complex<T> conj(const c10::complex<T>& z) { return {z.real_, -z.imag_}; }
 MIRGEN_TORCH_LIMITS(c10::Half, 0x0400, 0x7BFF, 0x1400, 0x7C00)
 MIRGEN_TORCH_LIMITS(c10::BFloat16, 0x0080, 0x7F7F, 0x3C00, 0x7F80)
 MIRGEN_TORCH_LIMITS(c10::Float8_e4m3fn, 0x08, 0x7E, 0x20, 0)
