@@ -46,6 +46,7 @@ _CPP = [
     "-fdata-sections",
     "-fno-threadsafe-statics",
     "-fno-builtin-printf",
+    "-fno-finite-loops",
     "-fstack-protector-strong",
     # These call the harness. The sanitizers' own runtimes are never linked.
     "-fsanitize=thread,alignment,bounds,object-size,integer-divide-by-zero,unreachable",

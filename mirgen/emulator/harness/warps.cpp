@@ -25,7 +25,8 @@ void copy_values(Thread* lanes, unsigned partners) {
         if (partners >> source & 1) {
             copy_value(target, lanes[source].value, size);
         } else {
-            memset(target, 0xFF, size);
+            // CUDA does not define this. The card gives 0, and reductions over part of a warp count on it.
+            memset(target, request.hand_written ? 0 : 0xFF, size);
         }
     };
     const void* gathered = nullptr;

@@ -15,7 +15,7 @@ int mirgen_barrier(const char* file, int line, int vote);
 
 // Waits for the lanes of `mask` that have not exited, and returns them. Then copies `size` bytes of
 // lane `source` to `result`, or those of all 32 lanes if `source` is negative. The bytes of a lane
-// that took no part are 0xFF.
+// that took no part are 0xFF, or 0 in a hand-written kernel.
 unsigned mirgen_exchange(
     const char* operation, unsigned mask, const void* value, unsigned size, void* result, int source);
 
