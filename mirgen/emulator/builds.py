@@ -23,6 +23,7 @@ _Built: TypeAlias = tuple[bytes, Reads | None]
 
 _BOTH = [
     "-fPIC",
+    "-fno-plt",
     # Older versions of addr2line misread the file names of DWARF 5.
     "-gdwarf-4",
     "-g1",

@@ -89,6 +89,8 @@ void report_race(void* at) {
     pending.race[0] = 0;
 }
 
+inline bool may_wait(MirgenAccess kind) { return coherent(kind) || kind == MIRGEN_READ_L2; }
+
 inline bool allows(const Region& region, uintptr_t address, size_t size, MirgenAccess kind) {
     return region.holds(address, size) && (region.writable || !writes(kind)) && !region.in_gap(address, size);
 }
@@ -219,9 +221,7 @@ void race(bool harmless, bool ends_launch, void* at, Party other, const char* fo
 
 void check_access(const volatile void* pointer, size_t size, MirgenAccess kind, void* at) {
     const uintptr_t address = uintptr_t(pointer);
-    if ((!coherent(kind) && kind != MIRGEN_READ_L2) || current->fiber.holds(address, size)) {
-        return check(pointer, size, kind, at);
-    }
+    if (!may_wait(kind) || current->fiber.holds(address, size)) return check(pointer, size, kind, at);
     if (pending.size) settle_write();
     const bool polls = kind != MIRGEN_SIGNAL && kind != MIRGEN_LIMIT;
     if (polls) {
@@ -251,12 +251,17 @@ void check_alignment(uintptr_t address, size_t alignment, void* at) {
 EXPORT void mirgen_move(void* target, const void* source, unsigned size, MirgenAccess kind) {
     const void* const address = writes(kind) ? target : source;
     if (uintptr_t(address) & (size - 1)) check_alignment(uintptr_t(address), size & -size, CALLER);
-    PARKED(check_access(address, size, kind, at); size == 16 ? memcpy(target, source, 16) : memcpy(target, source, size));
+    if (!may_wait(kind)) {
+        check(address, size, kind, CALLER);
+        return copy_bytes(target, source, size);
+    }
+    PARKED(check_access(address, size, kind, at); copy_bytes(target, source, size));
 }
 
 EXPORT void* mirgen_locate(u64 address, u32 size, MirgenAccess kind, u32 first, u32 end) {
     char* const pointer = reinterpret_cast<char*>(address);
     if (address & (size - 1)) check_alignment(address, size, CALLER);
+    if (!may_wait(kind)) return check(pointer + first, end - first, kind, CALLER), pointer;
     PARKED(check_access(pointer + first, end - first, kind, at); return pointer);
 }
 
@@ -287,7 +292,7 @@ EXPORT void __tsan_write_range(void* address, size_t size) { check(address, size
 EXPORT void* __wrap_memmove(void* target, const void* source, size_t size) {
     check(source, size, MIRGEN_READ, CALLER);
     check(target, size, MIRGEN_WRITE, CALLER);
-    return memmove(target, source, size);
+    return copy_bytes(target, source, size), target;
 }
 EXPORT void* __wrap_memset(void* target, int byte, size_t size) {
     check(target, size, MIRGEN_WRITE, CALLER);

@@ -39,6 +39,17 @@ inline const char* verb(MirgenAccess kind) {
     return !writes(kind) ? "a read" : kind < MIRGEN_ATOMIC ? "a write" : "an atomic update";
 }
 
+// The usual sizes need no call.
+inline void copy_bytes(void* target, const void* source, size_t size) {
+    if (size == 4) {
+        memmove(target, source, 4);
+    } else if (size == 16) {
+        memmove(target, source, 16);
+    } else {
+        memmove(target, source, size);
+    }
+}
+
 struct Copy {
     void *target, *at;
     char bytes[16];

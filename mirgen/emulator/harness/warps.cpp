@@ -11,19 +11,11 @@ bool in_same_operation(const Thread& one, const Thread& other) {
            (one.operation == other.operation || !strcmp(one.operation, other.operation));
 }
 
-void copy_value(void* target, const void* source, unsigned size) {
-    if (size == 4) {
-        memcpy(target, source, 4);
-    } else {
-        memcpy(target, source, size);
-    }
-}
-
 void copy_values(Thread* lanes, unsigned partners) {
     const unsigned size = lanes[__builtin_ctz(partners)].size;
     const auto copy = [&](void* target, int source) {
         if (partners >> source & 1) {
-            copy_value(target, lanes[source].value, size);
+            copy_bytes(target, lanes[source].value, size);
         } else {
             // CUDA does not define this. The card gives 0, and reductions over part of a warp count on it.
             memset(target, request.hand_written ? 0 : 0xFF, size);
