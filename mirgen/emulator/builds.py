@@ -115,6 +115,9 @@ def _from_text(unit: Unit) -> _Built | None:
             [*_LINK, *wrapped, "kernel.o", str(toolchain.harness_library()), "-o", "kernel.so"]
         ):
             return None
+        # An initializer would run as the library loads, where nothing guards it.
+        if b"_GLOBAL__sub_I_" in bench.read("kernel.o"):
+            return None
         files = prerequisites(bench.read("kernel.d"))
         return bench.read("kernel.so"), reads_of(text, given, files, toolchain.folders() + toolkit)
 

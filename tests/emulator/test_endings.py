@@ -35,7 +35,9 @@ WAITS = {
 }
 LOOPS = {
     "registers": "int i = x[0]; while (i != 1) i += 2; y[0] = i;",
-    "libm": "float v = x[0]; for (long i = 0; v != 5; ++i) v = sinf(v + i); y[0] = v;",
+    "libm": "double v = 1; for (long i = x[0]; v != 5; ++i) v = fmod(1e300 + v, 1e-300); y[0] = v;",
+    "large fills": "while (!t && x[0] == 0) { void* p = malloc(1 << 22); "
+    "memset(p, t, 1 << 22); y[0] += ((volatile char*)p)[t] + 1; free(p); }",
     "writes": f"while (x[0] == 0) {{ if (!t) {FLAG} += 2; __syncthreads(); }}",
 }
 ENDS = {
@@ -67,6 +69,7 @@ HOST_ENDS = {
 FINITE = {
     "barriers": "for (int i = 0; i < 100000 + x[0]; ++i) __syncthreads(); y[0] = 1;",
     "timeout": f"int n = 0; while ({FLAG} == 0 && n < 20000) ++n; __syncthreads(); y[1] = 1;",
+    "sleeps": "for (int i = 0; i < 40000 + x[0]; ++i) __nanosleep(9); y[0] = 1;",
     "long": "unsigned v = x[0]; for (int i = 0; i < x[1]; ++i) v = v * v + i; y[0] = v | 1;",
 }
 
@@ -108,7 +111,9 @@ def test_an_endless_wait_is_reported(cases, name):
     assert cases.place(name) in report
 
 
-@pytest.mark.parametrize(("name", "y"), [("barriers", [1, 0]), ("timeout", [0, 1])])
+@pytest.mark.parametrize(
+    ("name", "y"), [("barriers", [1, 0]), ("sleeps", [1, 0]), ("timeout", [0, 1])]
+)
 def test_a_long_wait_is_not(cases, name, y):
     with Device("emulator") as device:
         assert cases.run(device, name, [0], [0, 0], threads=33).tolist() == y
@@ -122,8 +127,11 @@ def test_ctrl_c_ends_any_loop(cases, name):
     timer = threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT))
     started = time.monotonic()
     with Device("emulator") as device, pytest.raises(KeyboardInterrupt):
-        timer.start()
-        cases.run(device, name, [0, 2**31 - 1], threads=64)
+        try:
+            timer.start()
+            cases.run(device, name, [0, 2**31 - 1], threads=64)
+        finally:
+            timer.cancel()
     assert time.monotonic() - started < 5
     assert_still_works(cases)
 
@@ -142,6 +150,12 @@ def test_what_only_the_host_s_compiler_takes(plain, name):
     assert HOST_ENDS[name][1] in report.partition("\n")[0]
     assert plain.place(name) in report
     assert_still_works(plain)
+
+
+def test_an_initializer_never_runs_on_the_host(tmp_path):
+    top = "int zero() { return 0; }\n__device__ int start = 1 / zero();"
+    with Device("emulator") as device, pytest.raises(mirgen.CompileError, match="initializ"):
+        Cases(tmp_path, {"": "y[0] = start;"}, top).run(device, "")
 
 
 def test_a_signal_handler_cannot_start_a_second_launch(plain):

@@ -49,7 +49,7 @@ void start_block(uint64_t index) {
         thread.waited = false;
         thread.waits_at = nullptr;
         thread.slice_left = SLICE;
-        thread.slice = thread.last_slice = 0;
+        thread.slice = thread.last_slice = thread.idle = 0;
         thread.poll = {};
         thread.copies.clear();
         thread.fiber.reset(run_thread, i);
@@ -75,7 +75,7 @@ bool take_turn() {
         }
         for (int i = 0; i < warp_count; ++i) {
             run_warp(warps[i]);
-            if (host_due) let_host_run();
+            heed_host();
         }
         if (!block->live_warps) return end_block(), true;
         unsigned going = 0;

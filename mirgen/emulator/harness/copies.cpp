@@ -4,6 +4,9 @@
 
 namespace {
 
+// More than fit into shared memory. The card, too, lets a copy land before it is waited for.
+constexpr size_t MAX_PENDING = 1 << 17;
+
 void start_copy(void* target, const void* source, unsigned size, unsigned valid, void* at) {
     Copy copy = {target, at, {}, size, current->copy_group};
     if ((uintptr_t(target) | (valid ? uintptr_t(source) : 0)) % size) {
@@ -17,6 +20,7 @@ void start_copy(void* target, const void* source, unsigned size, unsigned valid,
     check_access(target, size, MIRGEN_WRITE, at);
     memset(target, 0xFF, size);
     current->copies.push_back(copy);
+    if (current->copies.size() == MAX_PENDING) finish_copies(MAX_PENDING / 2);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr uint32_t NEVER = ~0u;
+constexpr uint32_t NEVER = ~0u, MAX_ERAS = 1 << 24;
 
 // Times count the turns that blocks take.
 struct Era {
@@ -41,6 +41,8 @@ Global* global;
 uint32_t present_era() {
     if (!block->era) {
         std::vector<Era>& eras = global->eras;
+        // An endless loop must not fill the memory. From here on, all blocks are as one.
+        if (eras.size() == MAX_ERAS) return request.check_races = false, MAX_ERAS - 1;
         if (eras.back().block != block->index || eras.size() == 1) ++global->turn;
         eras.push_back({block->index, global->turn, NEVER, NEVER, block->last_era, block->last_fenced});
         block->era = block->last_era = eras.size() - 1;
@@ -191,6 +193,13 @@ void check_global(const Region& buffer, uintptr_t address, size_t size, MirgenAc
 void fence_device() {
     block->last_fenced = block->last_era;
     block->era = 0;
+}
+
+void forget_region(const Region& region) {
+    if (!global) return;
+    for (auto* shadow : {&global->written, &global->read, &global->updated}) {
+        shadow->inspect(region.start, region.size, [](Stamp& stamp) { stamp = {}; });
+    }
 }
 
 void undo_writes() {

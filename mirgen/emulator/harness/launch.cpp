@@ -123,7 +123,6 @@ void forget_launch() {
     for (auto* list : {&all_blocks, &spare_blocks, &resident}) new (list) std::vector<Block*>();
     for (auto* list : {&shared_regions, &heap}) new (list) std::vector<Region>();
     new (&printed) std::vector<char>();
-    new (&freed) std::vector<void*>();
     current = &outsider;
 }
 
@@ -169,13 +168,13 @@ EXPORT int mirgen_static_shared(void (*kernel)(void**)) { return map_library(ker
 EXPORT void mirgen_end() {
     if (!running) return;
     current = &outsider;
+    host_due = false;
     if (outcome->deferred) {
         undo_writes();
         printed.clear();
     }
     flush_printed();
-    for (void* memory : freed) free(memory);
-    freed.clear();
+    settle_heap(!resume_at && !*outcome->text);
     forget_global_accesses(true);
     for (Block* each : all_blocks) {
         each->histories.clear();

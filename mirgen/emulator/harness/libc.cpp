@@ -5,7 +5,9 @@
 
 namespace {
 
-constexpr size_t HEAP_BYTES = 8 << 20, HEAP_GAP = 256, MAX_PRINTED = 1 << 20;
+constexpr size_t HEAP_BYTES = 8 << 20, SMALLEST = 16, HEAP_GAP = 256, MAX_PRINTED = 1 << 20;
+
+const char THIS_LAUNCH[] = "this", EARLIER_LAUNCH[] = "earlier";
 
 void check_text(const char* text, void* at) {
     do check_access(text, 1, MIRGEN_READ, at);
@@ -25,6 +27,7 @@ void append(const char* format, const int (&stars)[2], int star_count, Value val
 template <class Next>
 int print(const char* format, Next next, void* at) {
     int arguments = 0;
+    heed_host();
     check_text(format, at);
     while (*format) {
         const size_t length = *format == '%' ? strspn(format + 1, "#0- +123456789.*hlzjt") + 2 : 0;
@@ -67,6 +70,19 @@ void flush_printed() {
     printed.clear();
 }
 
+void settle_heap(bool keep) {
+    size_t kept = 0;
+    for (Region region : heap) {
+        if (keep || region.kernel != THIS_LAUNCH) {
+            region.kernel = EARLIER_LAUNCH;
+            heap[kept++] = region;
+        } else {
+            free(reinterpret_cast<void*>(region.start));
+        }
+    }
+    heap.resize(kept);
+}
+
 EXPORT int mirgen_vprintf(const char* format, const char* arguments) {
     void* const at = CALLER;
     return print(format, [&](auto value) {
@@ -88,11 +104,12 @@ EXPORT int __wrap_printf(const char* format, ...) {
 
 // As on the card, the heap is small, and outlives a launch.
 EXPORT void* __wrap_malloc(size_t size) {
+    heed_host();
     size_t used = 0;
-    for (const Region& region : heap) used += region.size;
-    char* memory = size && size <= HEAP_BYTES - used ? static_cast<char*>(malloc(size + HEAP_GAP)) : nullptr;
+    for (const Region& region : heap) used += MOST(region.size, SMALLEST);
+    char* memory = size && size <= HEAP_BYTES && used + MOST(size, SMALLEST) <= HEAP_BYTES ? static_cast<char*>(malloc(size + HEAP_GAP)) : nullptr;
     if (!memory) return nullptr;
-    heap.push_back({"", "memory from malloc", uintptr_t(memory), size, true, true});
+    heap.push_back({THIS_LAUNCH, "memory from malloc", uintptr_t(memory), size, true, true});
     return memset(memory, 0xFF, size);
 }
 
@@ -100,8 +117,8 @@ EXPORT void __wrap_free(void* address) {
     for (Region& region : heap) {
         if (region.start != uintptr_t(address)) continue;
         if (pending.size) settle_write();
-        // Its records stay until the launch ends, so its addresses must not be used again before.
-        freed.push_back(address);
+        forget_region(region);
+        free(address);
         region = heap.back();
         return heap.pop_back();
     }

@@ -9,6 +9,8 @@ struct Mbarrier {
     int64_t bytes : 21;
 };
 constexpr unsigned INITIALIZED = 1;
+// The loops around such a wait look at the clock, so they never repeat exactly, and they are slow.
+constexpr unsigned WAIT_WEIGHT = 64;
 
 Mbarrier& mbarrier_at(u64 address, MirgenAccess kind, void* at) {
     Mbarrier* barrier = reinterpret_cast<Mbarrier*>(address);
@@ -52,7 +54,7 @@ EXPORT u64 mirgen_mbarrier_arrive(u64 address, u32 count, s32 bytes, int drops) 
 EXPORT int mirgen_mbarrier_test(u64 address, u32 parity) {
     PARKED(
         const bool over = mbarrier_at(address, MIRGEN_POLL, at).phase != parity % 2;
-        if (over) acquire(*current, clock_key(address, parity % 2));
+        if (over) acquire(*current, clock_key(address, parity % 2)); else stall(at, false, WAIT_WEIGHT);
         return over);
 }
 

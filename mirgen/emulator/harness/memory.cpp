@@ -120,6 +120,7 @@ __attribute__((noinline)) void check_elsewhere(uintptr_t address, size_t size, M
 __attribute__((noinline)) void check_outside_stack(uintptr_t address, size_t size, MirgenAccess kind, void* at) {
     if (!size) return;
     Thread& thread = *current;
+    heed_host();
     thread.slice += address;
     // A write that has been announced is made before any other thread runs.
     if (--thread.slice_left <= 0 && !pending.size) end_slice(at);
@@ -290,11 +291,13 @@ EXPORT void __tsan_write_range(void* address, size_t size) { check(address, size
 
 // The kernel is linked with --wrap, so that copies which the compiler leaves to libc come here.
 EXPORT void* __wrap_memmove(void* target, const void* source, size_t size) {
+    heed_host();
     check(source, size, MIRGEN_READ, CALLER);
     check(target, size, MIRGEN_WRITE, CALLER);
     return copy_bytes(target, source, size), target;
 }
 EXPORT void* __wrap_memset(void* target, int byte, size_t size) {
+    heed_host();
     check(target, size, MIRGEN_WRITE, CALLER);
     return memset(target, byte, size);
 }

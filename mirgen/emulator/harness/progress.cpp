@@ -4,8 +4,9 @@
 namespace {
 
 // Accesses that repeat earlier ones, with no change to memory, after which a loop is taken to be endless.
-constexpr uint64_t MAX_IDLE = 110'000'000, STALL_WEIGHT = 128;
-constexpr unsigned POLLS_BEFORE_STALL = 4;
+constexpr uint64_t MAX_IDLE = 110'000'000;
+// A poll is surer to be a wait than a plain read is, and takes longer here.
+constexpr unsigned POLLS_BEFORE_STALL = 4, POLL_WEIGHT = 10;
 constexpr uint64_t FIRST_WATCHED_ROUND = 16;
 constexpr int TICKS_REMEMBERED = 32, TICKS_TO_BE_SURE = 4;
 
@@ -63,11 +64,12 @@ void forget_progress() { idle = clock_time = ticks = ticks_alike = 0; }
 void end_slice(void* at) {
     Thread& thread = *current;
     const bool same = thread.slice == thread.last_slice;
+    const uint64_t counted = thread.idle;
     thread.last_slice = thread.slice;
-    thread.slice = 0;
+    thread.slice = thread.idle = 0;
     thread.slice_left = SLICE;
     if (same) {
-        add_idle(SLICE, at);
+        add_idle(SLICE - LEAST(counted, SLICE), at);
         block->waits_outside |= block->looked_outside && idle > MAX_IDLE / 1000;
     } else {
         idle = 0;
@@ -77,8 +79,10 @@ void end_slice(void* at) {
 }
 
 // Lets the others run. `outside` says that what the thread waits for may be another block's doing.
-void stall(void* at, bool outside) {
-    add_idle(STALL_WEIGHT, at);
+// The wait so far counts as that many idle `accesses`.
+void stall(void* at, bool outside, unsigned accesses) {
+    current->idle += accesses;
+    add_idle(accesses, at);
     block->waits_outside |= outside;
     current->warp->stalled |= current->bit;
     yield(at);
@@ -94,7 +98,7 @@ void before_poll(uintptr_t address, void* at) {
     poll.value = value;
     if (poll.repeats < POLLS_BEFORE_STALL) return;
     poll.repeats = 0;
-    stall(at, !is_shared(address));
+    stall(at, !is_shared(address), POLLS_BEFORE_STALL * POLL_WEIGHT);
 }
 
 // Brent's way to find a cycle: watch one address, and move on to another after ever longer times.
@@ -161,7 +165,7 @@ void report_endless_wait() {
 
 EXPORT void mirgen_sleep(unsigned nanoseconds) {
     clock_time += nanoseconds;
-    PARKED(stall(at, block->looked_outside));
+    PARKED(stall(at, block->looked_outside, 1));
 }
 
 // Time passes only as it is looked at, or slept away, so every run is the same.

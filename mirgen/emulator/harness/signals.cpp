@@ -1,6 +1,7 @@
 // Handlers that are there only while a kernel runs. A clock's tick hands control to Python from any
 // loop, so that Ctrl-C works, and a crash ends the launch and not the process.
 #include <fenv.h>
+#include <link.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -23,6 +24,19 @@ sigjmp_buf way_back;
 pthread_t runner;
 char signal_stack[1 << 16];
 
+// A loop may spend nearly all its time in libm, which holds no lock, and so can be left at any point.
+const Region LIBM = [] {
+    Region code = {};
+    dl_iterate_phdr([](dl_phdr_info* info, size_t, void* found) {
+        for (int i = 0; i < info->dlpi_phnum && strstr(info->dlpi_name, "/libm.so"); ++i) {
+            const ElfW(Phdr)& header = info->dlpi_phdr[i];
+            if (header.p_flags & PF_X) *static_cast<Region*>(found) = {"", "", info->dlpi_addr + header.p_vaddr, header.p_memsz};
+        }
+        return 0;
+    }, &code);
+    return code;
+}();
+
 struct Place {
     uintptr_t instruction, caller;  // The caller is right only on entry to a function.
 };
@@ -44,6 +58,7 @@ void on_tick(int, siginfo_t* info, void* context) {
     host_due = true;
     // Code of the harness or of libc may hold a lock, and soon gets to a better place.
     const uintptr_t instruction = place_of(context).instruction;
+    if (LIBM.holds(instruction, 1)) return let_host_run();
     if (!in_library(instruction)) return;
     *info = {};  // It lies among the registers, and has the number of the timer.
     if (repeats_itself(context)) {

@@ -79,6 +79,7 @@ struct Thread {
     // Its time slice: the accesses that are left, and the sum of the addresses in it and in the last.
     int slice_left;
     uintptr_t slice, last_slice;
+    uint64_t idle;  // The accesses of the slice that have been counted as idle.
     Poll poll;
     // At a barrier.
     const char* file;
@@ -208,6 +209,11 @@ void suspect(void* at, Party other, const char* text);
 void let_host_run();
 [[noreturn]] void fail_in(Thread& thread, Party other, const char* text);
 
+// For the start of whatever may take long outside the kernel's own code, where a tick cannot stop it.
+inline void heed_host() {
+    if (host_due) let_host_run();
+}
+
 // In block.cpp.
 void start_block(uint64_t index);
 bool take_turn();  // Returns whether the block has ended.
@@ -230,7 +236,7 @@ void sync_warp(void* at, const char* operation, unsigned mask);
 constexpr int SLICE = 5040;  // A thread's accesses. Any short loop's length divides it, so its slices look alike.
 void forget_progress();
 void end_slice(void* at);
-void stall(void* at, bool outside);
+void stall(void* at, bool outside, unsigned accesses);
 void before_poll(uintptr_t address, void* at);
 void after_poll(uintptr_t address, size_t size);
 bool is_stuck();
@@ -258,6 +264,7 @@ void acquire(Thread& thread, uintptr_t key);
 void check_global(const Region& buffer, uintptr_t address, size_t size, MirgenAccess kind, void* at);
 void fence_device();
 void undo_writes();
+void forget_region(const Region& region);
 void forget_global_accesses(bool free_them);
 
 // In copies.cpp.
@@ -269,9 +276,9 @@ void drop_handlers();
 
 // In libc.cpp.
 inline std::vector<char> printed;
-inline std::vector<void*> freed;
 inline bool asked_for_grid;
 void flush_printed();
+void settle_heap(bool keep);  // At the end of a launch: keeps what it allocated, or frees it.
 
 // In numbers.cpp.
 uint64_t combine(MirgenOperation operation, MirgenType type, uint64_t a, uint64_t b);

@@ -113,5 +113,5 @@ MIRGEN_UNCHECKED void call(void (*kernel)(Parameters...), void** arguments) {
 #define remove mirgen_remove
 #define select mirgen_select
 
-// Text that has any of these means something else to NVRTC, and so is left to it.
-#pragma GCC poison asm __asm __asm__ clock __CUDACC__ __CUDACC_RTC__ __NVCC__ __CUDACC_VER_MAJOR__ __CUDACC_VER_MINOR__
+// Text that has any of these is left to NVRTC.
+#pragma GCC poison asm __asm __asm__ clock remquo remquof __CUDACC__ __CUDACC_RTC__ __NVCC__ __CUDACC_VER_MAJOR__ __CUDACC_VER_MINOR__
