@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from mirgen.emulator import toolchain
 from mirgen.emulator.ptx.emit import emit
+from mirgen.emulator.ptx.step import Unknown
 from mirgen.emulator.translate import host_text
 from mirgen.errors import EmulationError
 from mirgen.runtime.jit import cache, nvrtc, standard_headers
@@ -124,15 +125,18 @@ def _from_text(unit: Unit) -> _Built | None:
 
 def _from_ptx(unit: Unit) -> _Built:
     ptx = nvrtc.compile_to_ptx(unit)
-    text = emit(
-        ptx.image.rstrip(b"\0").decode(errors="replace"), ptx.symbol, Path.cwd(), ptx.filled
-    )
+    failure = f"{unit.kernel}: the emulator cannot translate the kernel"
+    try:
+        text = emit(
+            ptx.image.rstrip(b"\0").decode(errors="replace"), ptx.symbol, Path.cwd(), ptx.filled
+        )
+    except Unknown as error:
+        raise EmulationError(f"{failure}: {error}") from None
     # NVRTC has optimized it, and the host's compiler would take long over so large a function.
     options = [*_BOTH, "-O0", "-w", "-include", str(toolchain.HERE / "ptx/machine.h"), *_LINK]
     with toolchain.workbench("kernel.c", text) as bench:
         files = ["-xc", "kernel.c", "-xnone", str(toolchain.harness_library()), "-o", "kernel.so"]
         if log := bench.failure([*options, *files]):
-            raise EmulationError(
-                f"{unit.kernel}: the emulator cannot translate its PTX:\n{log[:2000]}"
-            )
+            error = re.findall(r"error: (.*)", log) or [log]
+            raise EmulationError(f"{failure}, whose inline PTX may be malformed: {error[0]}")
         return bench.read("kernel.so"), ptx.reads

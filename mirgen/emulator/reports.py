@@ -58,20 +58,18 @@ def _places(library: Library, frames: Sequence[int]) -> list[str]:
 
 def _source_line(unit: Unit, place: str) -> str:
     """Return the text of `file:line` if it is the user's, by following `#line` directives."""
+    if place.rpartition(":")[0] == unit.source.name:
+        return ""
     file, number = "", 1
-    for position, line in enumerate(unit.source.text.split("\n"), 2):
+    for line in unit.source.text.split("\n"):
         if directive := re.fullmatch(r'#line (\d+) "(.*)"', line):
             file, number = directive[2], int(directive[1])
-            # An adopted file may have the same name as the generated one.
-            file = "" if (file, number) == (unit.source.name, position) else file
         elif f"{file}:{number}" == place:
             return line.strip()
         else:
             number += 1
     file, _, digits = place.rpartition(":")
     tools = toolchain.folders() + find_host_headers().search_path()
-    if file == unit.source.name:
-        return ""
     if not digits.isdigit() or any(Path(file).resolve().is_relative_to(t.resolve()) for t in tools):
         return ""
     linecache.checkcache(file)

@@ -39,12 +39,12 @@ class Cases:
         start, end, self.file = "{% kernel run %}", "{% endkernel %}", "templates/cases.cu.j2"
         if adopted:
             start = f"__global__ void run(const {kind}* x, {kind}* y, unsigned which) {{"
-            end, self.file = "}", "cases.cu"
+            end, self.file = "}", "legacy.cu"
         text = "\n".join([top, start, *lines, end, ""])
         # Jinja would take PTX's `{%0` for its own.
         self.project.write(self.file, re.sub(r"\{(?=%\d|\{)", "{ ", text))
         spec = SPEC.format(
-            text='source="cases.cu"' if adopted else 'template="cases.cu.j2"',
+            text='source="legacy.cu"' if adopted else 'template="cases.cu.j2"',
             options=list(options),
             dtype=dtype,
             scalars="which=Scalar(u32, which)," * adopted,

@@ -145,3 +145,27 @@ def test_some_against_numpy(translated):
         "__nv_fp8_e4m3(F(0))": np.where(np.isnan(floats), 0x7F, small),
     }
     assert_rows(expected, [y[name] for name in expected], expected.values())
+
+
+def test_what_nvrtc_spells_out_in_many_instructions(tmp_path, device):
+    """A long division, and functions that start from the card's approximations."""
+    functions = {
+        "exp": np.exp,
+        "log1p": np.log1p,
+        "sin": np.sin,
+        "cbrt": np.cbrt,
+        "atan": np.arctan,
+        "tanh": np.tanh,
+    }
+    body = "y[t] = ((unsigned __int128)x[t] << 50) / ((unsigned __int128)x[63 - t] << 20 | 1);"
+    for row, name in enumerate(functions):
+        body += f"((double*)y)[{128 * row + 64} + t] = {name}(0.37 * t);"
+        body += f"((double*)y)[{128 * row + 128} + t] = {name}f(0.375f * t);"
+    cases = Cases(tmp_path, {"": body}, FROM_PTX, dtype="u64", options=["--device-int128"])
+    x = np.random.default_rng(0).integers(2**40, 2**63, 64).tolist()
+    y = cases.run(device, "", x, np.zeros((1 + 2 * len(functions), 64)), threads=64)
+    assert y[0].tolist() == [(a << 50) // (b << 20 | 1) for a, b in zip(x, x[::-1], strict=True)]
+    for row, function in enumerate(functions.values()):
+        doubles, floats = y[1 + 2 * row : 3 + 2 * row].view(float)
+        np.testing.assert_allclose(doubles, function(0.37 * np.arange(64)), rtol=1e-14)
+        np.testing.assert_allclose(floats, function(0.375 * np.arange(64)), rtol=4e-7)

@@ -118,6 +118,7 @@ def integer_rows(t):
         )
         chain = f"{{ .reg .b{n} low; %s.cc.{t} low, %%1, %%2; %s.{t} %%0, %%3, %%4; }}"
         row(chain % ("add", "addc"), t, f"{two} {two}", lambda a, b, c, d: c + d + (a + b >> n))
+        row(chain % ("sub", "addc"), t, f"{two} {two}", lambda a, b, c, d: c + d + (a >= b))
         row(chain % ("sub", "subc"), t, f"{two} {two}", lambda a, b, c, d: c - d - (a < b))
         text = f"{{ .reg .b{n} low; mad.lo.cc.{t} low, %1, %2, %3; madc.hi.{t} %0, %1, %2, %4; }}"
         row(text, t, f"{two} {two}", lambda a, b, c, d: (a * b + c >> n) + d)

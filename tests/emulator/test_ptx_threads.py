@@ -146,6 +146,14 @@ RIGHT = {
         'R("{ .reg .b32 a<4>; ld.global.cs.v4.u32 {a0, a1, a2, a3}, [%1]; sub.u32 %0, a3, a1; }", "l"(x + 4 * t));',
         X[3::4] - X[1::4],
     ),
+    "vector register": (
+        'R("{ .reg .v2 .b32 v; ld.global.v2.b32 v, [%1]; sub.u32 %0, v.y, v.x; }", "l"(x + 2 * t));',
+        X[1:128:2] - X[:128:2],
+    ),
+    "own shared variable": (
+        'R("{ .shared .b32 one[2]; /* ; */ st.shared.u32 [one + 4], 8 / 2; ld.shared.u32 %0, [one+4]; }", "r"(0));',
+        [4] * 64,
+    ),
     "cache hint": (
         'R("{ .reg .b64 h; createpolicy.fractional.L2::evict_first.b64 h, 1.0; prefetch.global.L2 [%1];'
         'ld.global.L2::cache_hint.u32 %0, [%1], h; }", "l"(x + t));',
@@ -279,6 +287,13 @@ def test_an_unknown_instruction_is_an_error_only_if_it_is_reached(tmp_path):
         report = cases.report(name)
         assert f"the emulator cannot run the PTX instruction `{text.split()[0]}" in report
         assert cases.place(name) in report
+
+
+@pytest.mark.parametrize(("text", "options"), [("a: a: exit;", []), ("exit;", ["-dlto"])])
+def test_what_cannot_be_translated_gets_one_line(tmp_path, text, options):
+    report = Cases(tmp_path, {"": f'asm volatile("{text}");'}, options=options).report("")
+    assert report.startswith("Cases.run: the emulator cannot translate the kernel")
+    assert "\n" not in report
 
 
 def test_printf(tmp_path, capfd):

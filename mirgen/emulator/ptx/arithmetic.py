@@ -194,9 +194,11 @@ def _with_carry(step: Step) -> str:
     if name == "mad":
         product = _PRODUCTS[step.need("lo", "hi")]
         first = [product.format(a=first[0], b=first[1], wide=f"{c_type(kind)[0]}128", bits=bits)]
-    sign = "-" if name == "sub" else "+"
-    total = f"(u128)(u{bits})({first[0]}) {sign} (u{bits}){last}"
-    total += f" {sign} carry" if step.name != name else ""
+    # A subtraction adds the complement, so its carry is the opposite of a borrow. The manual says
+    # otherwise, but NVRTC's own division counts on it.
+    subtracts = name == "sub"
+    total = f"(u128)(u{bits})({first[0]}) + (u{bits}){'~' * subtracts}{last}"
+    total += f" + {'carry' if step.name != name else int(subtracts)}"
     keep = f"carry = total >> {bits} & 1;" if step.take("cc") else ""
     return f"u128 total = {total}; {keep} {step.write(target, 'total', kind)}"
 

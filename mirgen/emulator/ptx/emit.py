@@ -45,6 +45,8 @@ def emit(ptx: str, kernel: str, folder: Path, filled: Sequence[str] = ()) -> str
     module = parse(ptx)
     for number, path in module.files.items():
         module.files[number] = path.removeprefix(str(folder).rstrip("/") + "/")
+    if kernel not in module.functions:
+        raise Unknown("NVRTC gives no PTX for it, which may be for an option or for stray braces")
     program = _Program(module, kernel)
     for symbol in filled:
         program.place(module.variables[symbol])
@@ -189,6 +191,7 @@ class _Body:
         self._uses = collections.Counter(
             word for s in _statements(function.body) for word in re.findall(r"[\w$%]+", s.text)
         )
+        self.vectors: dict[str, int] = {}
         self.local_memory: tuple[str, int] | None = None
 
     def text(self) -> str:
@@ -224,9 +227,15 @@ class _Body:
             if isinstance(item, Label)
         }
         self._levels.append(_Level(self._blocks, variables, labels))
+        outer = self.vectors
+        self.vectors = {name: count for name, count in outer.items() if name not in variables} | {
+            name: v.count
+            for name, v in variables.items()
+            if v.space == "reg" and v.count > 1 and not v.numbered
+        }
         local = [variable for variable in variables.values() if variable.space == "local"]
         if local and not self._index:
-            only = len(local) == 1 and self._blocks == 1 and not self._uses["alloca"]
+            only = len(local) == 1 and self._blocks == 1
             name = self.find(local[0].name)
             self.local_memory = (name.c, local[0].size) if only and name else None
         for item in block.items:
@@ -239,13 +248,14 @@ class _Body:
                 yield f'#line {self._program.line(item)} "{FILE}"'
                 yield translate(item.text, self)
         self._levels.pop()
+        self.vectors = outer
 
     def find(self, name: str) -> Name | None:
         numbered = _NUMBERED.fullmatch(name)
         for level in reversed(self._levels):
             if known := self._names.get((level.number, name)):
                 return known
-            variable = level.variables.get(name)
+            variable = level.variables.get(name.partition(".")[0])
             if not variable and numbered and (family := level.variables.get(numbered[1])):
                 variable = family if family.numbered and int(numbered[2]) < family.count else None
             if variable:
@@ -256,8 +266,6 @@ class _Body:
     def _declare(self, variable: Variable) -> Name:
         name = f"v{len(self._names)}"
         if variable.space == "reg":
-            if variable.count > 1 and not variable.numbered:
-                raise Unknown
             self._declarations.append(f"u{variable.bits} {name};")
             return Name(name, "reg", variable.bits)
         if variable.space not in ("local", "param"):
@@ -282,7 +290,7 @@ class _Body:
         return [self.label(label.strip()) for label in listed.split(",")]
 
     def is_used(self, register: str) -> bool:
-        return register != "_" and self._uses[register] > 1
+        return register != "_" and self._uses[register.partition(".")[0]] > 1
 
     @property
     def line(self) -> str:

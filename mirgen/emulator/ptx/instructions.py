@@ -58,11 +58,6 @@ def _result(value: str) -> Handler:
     return lambda step: _plain(step.write(step.operands[0], value, step.type))(step)
 
 
-def _allocate(step: Step) -> str:
-    size = step.read(step.operands[1], "u64")
-    return step.write(step.operands[0], f"__builtin_alloca({size})", "u64")
-
-
 _ARITHMETIC = [*arithmetic.INTEGERS, *arithmetic.MOVES, *arithmetic.FLOATS, "addc", "subc", "madc"]
 
 INSTRUCTIONS: dict[str, Handler] = {
@@ -99,10 +94,10 @@ INSTRUCTIONS: dict[str, Handler] = {
     **dict.fromkeys(("trap", "brkpt"), _plain("mirgen_trap();")),
     "griddepcontrol": _control_grid,
     "nanosleep": lambda step: f"mirgen_sleep({step.read(step.operands[0], 'u32')});",
-    "alloca": _allocate,
-    **dict.fromkeys(("createpolicy", "stacksave"), _result("0")),
+    "createpolicy": _result("0"),
     **dict.fromkeys(
-        ("prefetch", "prefetchu", "applypriority", "pmevent", "stackrestore"), _plain("")
+        ("prefetch", "prefetchu", "applypriority", "pmevent", "setmaxnreg"),
+        _plain(""),
     ),
 }
 

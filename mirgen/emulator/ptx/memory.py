@@ -111,6 +111,9 @@ def copy(step: Step) -> str:
     """Translate cp.async, and the one bulk copy that cuda::memcpy_async uses."""
     step.need("async")
     operands = step.operands
+    if step.take("prefetch") and "tensor" not in step.modifiers:
+        step.modifiers.clear()
+        return ""
     if step.take("commit_group"):
         return "mirgen_commit_copies();"
     if step.take("wait_all"):

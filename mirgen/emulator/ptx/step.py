@@ -11,10 +11,10 @@ _TYPE = re.compile(
 _STATEMENT = re.compile(r"(?:@\s*(?P<guard>!?\s*[\w$%]+)\s+)?(?P<opcode>[\w.:]+)(?P<rest>.*)", re.S)
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\[[^]]*\]|\((?:[^()]|\([^()]*\))*\)|[^,])+")
 _INTEGER = r"(?:0[xX][\da-fA-F]+|0[bB][01]+|\d+)"
-_EXPRESSION = re.compile(rf"(?:{_INTEGER}U?|[-+*~!&|^()\s]|<<|>>)+")
+_EXPRESSION = re.compile(rf"(?:{_INTEGER}U?|[-+*/%~!&|^()\s]|<<|>>)+")
 _HEX_FLOAT = re.compile(r"(-?)0(?:[fF]([\da-fA-F]{8})|[dD]([\da-fA-F]{16}))")
 _DECIMAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-_OFFSET = re.compile(r"(?:generic\()?([A-Za-z_$%][\w$]*)\)?\s*([-+].*)?", re.DOTALL)
+_OFFSET = re.compile(r"(?:generic\()?([A-Za-z_$%][\w$.]*)\)?\s*([-+].*)?", re.DOTALL)
 _PACKED_AS = {"f32": "<f", "f64": "<d", "f16": "<e"}
 
 _AXES = {"tid": 0, "ctaid": 1, "ntid": 2, "nctaid": 3}
@@ -79,6 +79,10 @@ class Scope(Protocol):
     def is_used(self, register: str) -> bool: ...
 
     @property
+    def vectors(self) -> dict[str, int]:
+        """The length of each vector register in sight."""
+
+    @property
     def local_memory(self) -> tuple[str, int] | None:
         """The address and size of all the local memory that the function can reach, if known."""
 
@@ -138,7 +142,17 @@ class Step:
         self.scope, self.guard, self.name = scope, match["guard"], str(name)
         self.types = [word for word in words if _TYPE.fullmatch(word)]
         self.modifiers = [word for word in words if not _TYPE.fullmatch(word)]
-        self.operands = [text.strip() for text in _OPERAND.findall(match["rest"].strip())]
+        self.operands = [
+            self._expanded(text.strip()) for text in _OPERAND.findall(match["rest"].strip())
+        ]
+
+    def _expanded(self, operand: str) -> str:
+        count = self.scope.vectors.get(operand)
+        return (
+            "{" + ", ".join(f"{operand}.{axis}" for axis in "xyzw"[:count]) + "}"
+            if count
+            else operand
+        )
 
     @property
     def type(self) -> str:
