@@ -137,6 +137,6 @@ def _from_ptx(unit: Unit) -> _Built:
     with toolchain.workbench("kernel.c", text) as bench:
         files = ["-xc", "kernel.c", "-xnone", str(toolchain.harness_library()), "-o", "kernel.so"]
         if log := bench.failure([*options, *files]):
-            error = re.findall(r"error: (.*)", log) or [log]
-            raise EmulationError(f"{failure}, whose inline PTX may be malformed: {error[0]}")
+            errors = re.findall(r"error: (.*)", log) or [log]
+            raise EmulationError(f"{failure}, whose inline PTX may be malformed: {errors[0]}")
         return bench.read("kernel.so"), ptx.reads

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import mirgen
-from mirgen.runtime.jit import cache
+from mirgen.runtime.jit import cache, nvrtc
 from mirgen.testing import Device
 from tests.emulator.cases import FROM_PTX, Cases
 
@@ -214,3 +214,24 @@ def test_a_child_can_compile_what_another_thread_was_compiling(tmp_path, monkeyp
     finally:
         forked.set()
         thread.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_waits_for_nvrtc_whose_locks_a_child_would_keep(plain, monkeypatch):
+    started, ended = threading.Event(), []
+
+    def slowly(*_):
+        started.set()
+        time.sleep(0.2)
+        ended.append(True)
+        raise mirgen.CompileError
+
+    def compile_once():
+        with pytest.raises(mirgen.CompileError):
+            nvrtc.compile_to_ptx(next(plain.kernel._units()))
+
+    monkeypatch.setattr(nvrtc, "_run", slowly)
+    (thread := threading.Thread(target=compile_once)).start()
+    started.wait()
+    assert in_child(ended.pop) == 0
+    thread.join()

@@ -1,4 +1,4 @@
-"""What CUDA does not promise and the card allows: it passes in an adopted kernel, and only there."""
+"""What CUDA does not promise and the card allows: it passes only in an adopted kernel."""
 
 import numpy as np
 import pytest

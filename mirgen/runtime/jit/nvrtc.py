@@ -17,7 +17,7 @@ import attrs
 
 from mirgen.errors import CompileError, os_errors
 from mirgen.runtime.cuda import INSTALL_HINT, cupy
-from mirgen.runtime.jit import cache, standard_headers
+from mirgen.runtime.jit import cache, forks, standard_headers
 from mirgen.runtime.jit.headers import find_headers
 from mirgen.runtime.jit.reads import Reads, reads_of
 from mirgen.runtime.jit.source import Unit
@@ -161,6 +161,7 @@ def compile_to_ptx(unit: Unit) -> Cubin:
     return _compile(unit, _EMULATOR, [*options, "-lineinfo", f"-arch=compute_{arch[3:]}"])
 
 
+@forks.held_back()
 def _compile(unit: Unit, arch: str, options: list[str]) -> Cubin:
     toolkit, given = find_headers(version()).search_path(), unit.options()
     options = options + [f"-I{path}" for path in (*given.folders, *toolkit)]
