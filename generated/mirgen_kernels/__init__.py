@@ -10,6 +10,7 @@ from ._memory_probe import MemoryProbe
 from ._quantize import Quantize
 from ._row_fp8_linear import RowFp8Linear
 from ._sampler import Sampler
+from ._shipped_weights import ShippedWeights
 from ._shortlist import Shortlist
 from ._tiled_experts import TiledExperts
 from ._tiled_linear import TiledLinear
@@ -45,6 +46,7 @@ _FAMILIES = (
     RowFp8Linear,
     Sampler,
     SelectedDenseMoe,
+    ShippedWeights,
     Shortlist,
     TiledExperts,
     TiledLinear,

@@ -124,7 +124,7 @@ def config(**settings):
         (config(logits_scaling=2), "which some models divide by"),
         (config(quantization={"bits": 8, "group_size": 32}), r"8 bits in groups of 32, but the"),
         (config(quantization={"bits": 4}), "needs the bits and the group_size"),
-        (config(quantization={"mode": "mxfp4"}), "has the mode mxfp4"),
+        (config(quantization={"mode": "mxfp8"}), "mode in .* got 'mxfp8'"),
         (
             config(quantization={"bits": 4, "group_size": 32}, vocab_size=300),
             r"its vocab_size is 300, but model.embed_tokens is \[301, 64\]",

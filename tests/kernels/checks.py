@@ -11,7 +11,7 @@ import numpy as np
 from mirgen.ops import references
 from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen.testing import assert_same_bits
-from tests.kernels import bounded_checks, head_checks, moe_checks, tile_checks
+from tests.kernels import bounded_checks, head_checks, moe_checks, shipped_checks, tile_checks
 from tests.kernels.data import BF16, normal
 
 
@@ -72,6 +72,8 @@ CHECKS = {
     "SelectedDenseMoe.gated": moe_checks.gated,
     "SelectedDenseMoe.project": functools.partial(moe_checks.down, fused=False),
     "SelectedDenseMoe.reduce": functools.partial(moe_checks.down, fused=True),
+    "ShippedWeights.decode": shipped_checks.decode,
+    "ShippedWeights.transpose": shipped_checks.transpose,
     # Its keys mean nothing by themselves, so it is judged by what is refined from them.
     "Shortlist.collect": head_checks.refine,
     "Shortlist.rank": head_checks.rank,

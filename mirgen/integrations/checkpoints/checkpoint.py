@@ -9,7 +9,7 @@ from mirgen.integrations.checkpoints.config import Config
 from mirgen.integrations.checkpoints.files import ModelFiles
 from mirgen.integrations.checkpoints.layers import Layers
 from mirgen.integrations.checkpoints.tensors import Tensors
-from mirgen.ops import OutputHead
+from mirgen.ops import Linear, OutputHead
 from mirgen_kernels import AffineEmbedding
 
 
@@ -39,12 +39,18 @@ class Checkpoint:
         return self._layers.head
 
     def weight(self, layer: str, *, device: Any = None) -> Any:
-        """Return a layer's matrix as bf16. f32 and f16 are cast, and MLX's format is decoded."""
-        self._layers.check_sizes(layer)
+        """Return a layer's matrix, or those of stacked experts, as bf16, whatever its format."""
+        self._check("weight", layer)
         return self._tensors.matrix(layer, device)
 
+    def linear(self, layer: str, *, device: Any = None) -> Linear[Any]:
+        """Return a layer with its bias. A quantized weight stays so, and f32 is rounded to bf16."""
+        self._check("linear", layer)
+        return self._tensors.linear(layer, device)
+
     def quantized(self, layer: str, *, device: Any = None) -> tuple[AffineEmbedding, Any, Any, Any]:
-        """Return the kernels for an MLX-quantized layer, and its weight, scales and biases."""
+        """Return the kernels for a layer in MLX's affine format, its weight, scales and biases."""
+        self._check("quantized", layer, sizes=False)
         family = self._tensors.affine_family(layer)
         self._layers.check_sizes(layer)
         return family, *self._tensors.affine_arrays(layer, device)
@@ -58,6 +64,13 @@ class Checkpoint:
         weight, bias = self.weight(self.head_name, device=device), self._layers.head_bias
         found["bias"] = bias and self._tensors.vector(bias, len(weight), device)
         return found | {"weight": weight} | options
+
+    def _check(self, method: str, layer: object, *, sizes: bool = True) -> None:
+        if not isinstance(layer, str):
+            raise ArgumentError(f"Checkpoint.{method}: layer must be a name, got {layer!r}")
+        self._files.forget_changed()
+        if sizes:
+            self._layers.check_sizes(layer)
 
     def __repr__(self) -> str:
         return f"Checkpoint({self._files.model!r})"

@@ -91,6 +91,11 @@ class Config:
                 return module.CONFIG_MAPPING[self.kind].from_dict(copy.deepcopy(values))
         return None
 
+    @functools.cached_property
+    def quantization(self) -> Any:
+        """The file's settings of quantization, if it has any. MLX's own key comes first."""
+        return self.stated("quantization") or self.stated("quantization_config")
+
     def disagreement(self, how: str) -> FileError:
         """Return the error for a file that does not describe the tensors."""
         return FileError(f"{self.name} disagrees with the tensors: {how}")

@@ -4,10 +4,8 @@ import contextlib
 import json
 import re
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  (It teaches NumPy, and so safetensors, about bfloat16.)
-import numpy.typing as npt
 import safetensors
 
 from mirgen.errors import FileError
@@ -17,11 +15,31 @@ _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _SHARD = re.compile(r"model-\d{5}-of-(\d{5})\.safetensors")
 
 
+class Entry(NamedTuple):
+    """A tensor's dtype, as safetensors names it, its shape, and where its bytes are."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    path: str
+    start: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class _Header(NamedTuple):
+    path: Path
+    stamp: object
+    entries: dict[str, Entry]
+
+
 class ModelFiles:
     """Finds tensors by name. A file is downloaded only when it is needed."""
 
     def __init__(self, model: str, revision: str | None) -> None:
         self.model = model
+        self._headers: dict[str, _Header] = {}
         try:
             self._source = source_of(model, revision)
             self.names = self._tensor_files()
@@ -34,16 +52,19 @@ class ModelFiles:
         path = self._source.locate(name)
         return _read_json(path) if path else {}
 
-    def describe(self, name: str) -> tuple[str, tuple[int, ...]]:
-        """Return a tensor's dtype, as safetensors names it, and its shape."""
-        with self._holder(name) as file:
-            stored = file.get_slice(name)
-            return stored.get_dtype(), tuple(stored.get_shape())
+    def entry(self, name: str) -> Entry:
+        """Describe a tensor."""
+        if (shard := self.names.get(name)) is None:
+            raise FileError(f"{self.model} has no tensor {name}")
+        header = self._headers.get(shard) or self._header(shard, f", which should hold {name}")
+        if name not in header.entries:
+            raise FileError(f"{header.path} should hold {name}, but does not")
+        return header.entries[name]
 
-    def read(self, name: str) -> npt.NDArray[Any]:
-        with self._holder(name) as file:
-            tensor: npt.NDArray[Any] = file.get_tensor(name)
-            return tensor
+    def forget_changed(self) -> None:
+        """Let go of what is known of the files that have been written since they were opened."""
+        headers = [*self._headers.items()]
+        self._headers = {shard: own for shard, own in headers if _stamp(own.path) == own.stamp}
 
     def _tensor_files(self) -> dict[str, str]:
         doubt = None
@@ -87,20 +108,13 @@ class ModelFiles:
         return [f"model-{n + 1:05}-of-{count:05}.safetensors" for n in range(count)]
 
     def _contents(self, shard: str) -> dict[str, str]:
-        if not (path := self._source.locate(shard)):
-            raise FileError(f"{self.model} lacks {shard}")
-        with _open(path) as file:
-            return dict.fromkeys(file.keys(), shard)
+        return dict.fromkeys(self._header(shard).entries, shard)
 
-    def _holder(self, name: str) -> Any:
-        if name not in self.names:
-            raise FileError(f"{self.model} has no tensor {name}")
-        if not (path := self._source.locate(self.names[name])):
-            raise FileError(f"{self.model} lacks {self.names[name]}, which should hold {name}")
-        file = _open(path)
-        if name not in set(file.keys()):
-            raise FileError(f"{path} should hold {name}, but does not")
-        return file
+    def _header(self, shard: str, purpose: str = "") -> _Header:
+        if not (path := self._source.locate(shard)):
+            raise FileError(f"{self.model} lacks {shard}{purpose}")
+        header = self._headers[shard] = _Header(path, _stamp(path), _read_entries(path))
+        return header
 
 
 def _series(names: set[str] | list[str]) -> set[int]:
@@ -117,11 +131,29 @@ def _read_index(path: Path) -> dict[str, str]:
     return files
 
 
-def _open(path: Path) -> Any:
+def _stamp(path: Path) -> object:
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_ctime_ns
+    return None
+
+
+def _read_entries(path: Path) -> dict[str, Entry]:
+    """The library checks the header. It does not tell where a tensor is, or give FP8 to NumPy."""
     try:
-        return safetensors.safe_open(path, framework="numpy")
-    except (safetensors.SafetensorError, OSError) as error:
+        with safetensors.safe_open(path, framework="numpy"), path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(length))
+    except (safetensors.SafetensorError, OSError, ValueError) as error:
         raise FileError(f"{path} is cut short or is not a safetensors file: {error}") from None
+    header.pop("__metadata__", None)
+    entries, where = {}, str(path)
+    for name, own in header.items():
+        start, end = own["data_offsets"]
+        entries[name] = Entry(
+            own["dtype"], tuple(own["shape"]), where, 8 + length + start, end - start
+        )
+    return entries
 
 
 def _read_json(path: Path) -> dict[str, Any]:

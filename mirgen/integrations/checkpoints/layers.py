@@ -12,7 +12,8 @@ from typing import Any
 from mirgen.errors import FileError
 from mirgen.integrations.checkpoints.config import Config
 from mirgen.integrations.checkpoints.files import ModelFiles
-from mirgen.integrations.checkpoints.tensors import PARTS, Tensors
+from mirgen.integrations.checkpoints.parts import IGNORED, MATRIX_PARTS
+from mirgen.integrations.checkpoints.tensors import Tensors
 
 _EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings", "embeddings")
 _HEADS = ("lm_head", "embed_out", "output_layer", "output", "head")
@@ -91,7 +92,7 @@ class Layers:
     def head_extras(self) -> list[str]:
         """The tensors that show that the head is more than a matrix and a bias."""
         inside = tuple(f"{layer}." for layer in self._head_modules)
-        known = {f"{prefix}{part}" for prefix in inside for part in (*PARTS, "bias")}
+        known = {f"{prefix}{part}" for prefix in inside for part in (*MATRIX_PARTS, *IGNORED)}
         beside = (name for name in self._outer if re.search(r"logits?_bias$", name))
         return [
             name for name in self._files.names if name.startswith(inside) and name not in known
@@ -113,6 +114,8 @@ class Layers:
                 padded = not self.is_tied or self._config.stated("tie_word_embeddings") is False
         except FileError:  # Whoever names a layer needs no guess of ours.
             return
+        if len(shape) != 2:
+            raise FileError(f"{layer} of {self.model} must have 2 axes, got {[*shape]}")
         for name, size, said in zip(("vocab_size", self._width), shape, self._sizes, strict=True):
             more = padded and name == "vocab_size" and type(said) is int and said < size
             if said not in (None, size) and not more:
@@ -143,8 +146,9 @@ class Layers:
         return sorted((layer for layer in found if _owns(layer, self.head)), key=_rank)[:1]
 
     def _named(self, layers: Sequence[str]) -> list[str]:
-        endings = tuple(f".{layer}.weight" for layer in layers)
-        return [n.removesuffix(".weight") for n in self._outer if f".{n}".endswith(endings)]
+        split = (name.rpartition(".") for name in self._outer)
+        found = dict.fromkeys(layer for layer, _, part in split if part in MATRIX_PARTS)
+        return [layer for layer in found if layer.rpartition(".")[2] in layers]
 
     def _choose(self, role: str, layers: list[str], sizes: tuple[Any, ...]) -> str:
         rows, columns = (size if type(size) is int else None for size in sizes)
@@ -168,6 +172,11 @@ class Layers:
             return self._tensors.shape(layer)
         return None
 
+    def _any_shape(self, layer: str) -> tuple[int, ...]:
+        """That of the matrix, or else that of a weight which cannot be decoded."""
+        name = f"{layer}.weight"
+        return self._shape(layer) or (self._files.entry(name).shape if self.has(name) else ())
+
     @property
     def _width(self) -> str:
         return next((name for name in _WIDTHS if self._config.stated(name)), _WIDTHS[1])
@@ -178,7 +187,7 @@ class Layers:
 
     def _refuse_unknown_head(self, tied: bool) -> None:
         """Before taking the head for tied, look for a head or a bias under another name."""
-        table = self._files.describe(f"{self.embedding}.weight")[1]
+        table = self._any_shape(self.embedding)
         # A part with both a table and a head of its own is another model.
         tables = [each for each in self._named(_EMBEDDINGS) if each != self.embedding]
         models = [head for head in self._named(_HEADS) if any(_owns(head, t) for t in tables)]
@@ -187,12 +196,13 @@ class Layers:
             if part == "bias":
                 suspect = layer.rpartition(".")[2] not in _HEADS
             else:
-                suspect = part == "weight" and not tied and layer != self.embedding
+                suspect = part in MATRIX_PARTS and not tied and layer != self.embedding
             if not suspect or re.search("norm|ln|pe|pos", name):
                 continue
             if any(_owns(head, layer) for head in models):
                 continue
-            if self._files.describe(name)[1] in (table, table[:1]):
+            shape = self._files.entry(name).shape if part == "bias" else self._any_shape(layer)
+            if shape and shape in (table, table[:1]):
                 raise FileError(
                     f"{name} of {self.model} may belong to a head, but a head is known only by the "
                     f"names {', '.join(_HEADS)}, beside its embedding. Read it with "

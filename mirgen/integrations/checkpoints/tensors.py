@@ -1,122 +1,127 @@
-"""Reads a layer's tensors in the format that they are stored in, and puts them on a device."""
+"""A model's tensors, by layer. The loaders of whole models stand on this, as `Checkpoint._tensors`.
 
-import importlib
+A `device` is PyTorch's. None gives CuPy arrays or, on the emulator, NumPy's. Whatever is missing,
+misshapen or unknown is a `FileError` that names it.
+"""
+
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-import numpy.typing as npt
-
 from mirgen.errors import ArgumentError, FileError
+from mirgen.integrations.checkpoints import transfer, unpacking
 from mirgen.integrations.checkpoints.config import Config
+from mirgen.integrations.checkpoints.experts import Layers, StoredExperts, find_experts
 from mirgen.integrations.checkpoints.files import ModelFiles
-from mirgen.runtime.cuda import cupy, device_info
-from mirgen.runtime.device.backend import EMULATOR
-from mirgen_kernels import AffineEmbedding, DenseCast
-
-PARTS = ("weight", "scales", "biases")
-"""The tensors that a layer's matrix may be made of."""
-
-_FLOATS = ("BF16", "F16", "F32")
-_CASTS = DenseCast()
+from mirgen.integrations.checkpoints.parts import DTYPES, FLOATS, Index
+from mirgen.integrations.checkpoints.spellings import Spelling
+from mirgen.integrations.checkpoints.spellings.mlx import Affine
+from mirgen.integrations.checkpoints.stored import Stored, as_bf16
+from mirgen.ops import Linear
+from mirgen.ops.formats.quantized import Quantized
+from mirgen_kernels import AffineEmbedding
 
 
 class Tensors:
-    """The matrices and vectors of a model, checked against its config."""
+    """The matrices and vectors of a model, checked against its config.
+
+    `find` and `find_experts` check and describe, and read nothing big. The rest also read.
+    """
 
     def __init__(self, files: ModelFiles, config: Config) -> None:
         self._files, self._config = files, config
+        self.index, self.spelling = Index(files), Spelling(files, config)
+
+    def find(self, layers: str | Sequence[str]) -> Stored:
+        """Return a layer, or the same layer of each expert."""
+        return Stored(self.index, self.spelling, layers)
 
     def shape(self, layer: str) -> tuple[int, ...]:
         """Return the shape of a layer's matrix, once it is decoded."""
-        if not self._is_affine(layer):
-            return self._stored_shape(f"{layer}.weight", _FLOATS, 2)
-        family = self.affine_family(layer)
-        return family.vocab, family.hidden
+        return self.find(layer).shape
+
+    def stored(self, layer: str, device: Any) -> Any:
+        """Return a layer's matrix as a `Quantized`, or as bf16 or f16. f32 is rounded to bf16.
+
+        `unpacking` decodes a `Quantized`, whole or by rows, as an embedding needs.
+        """
+        return self.find(layer).read(device)
+
+    def bias(self, layer: str, device: Any) -> Any:
+        """Return a layer's bias in the file's dtype, or None."""
+        return self.find(layer).bias(device)
+
+    def floats(self, name: str, device: Any) -> Any:
+        """Return a tensor of bf16, f16 or f32 as it is."""
+        if (entry := self._files.entry(name)).dtype not in FLOATS:
+            wanted = " or ".join(FLOATS)
+            raise FileError(f"{name} of {self._files.model} must be {wanted}, got {entry}")
+        return transfer.read([entry], entry.shape, DTYPES[entry.dtype], device)
+
+    @functools.cached_property
+    def expert_layers(self) -> dict[str, Layers]:
+        """By each module that has experts, such as `model.layers.0.mlp`."""
+        return find_experts(self.index)
+
+    def find_experts(self, prefix: str) -> StoredExperts:
+        if prefix not in self.expert_layers:
+            raise FileError(f"{self._files.model} has no tensors under {prefix}.experts")
+        return StoredExperts(self.expert_layers[prefix], self.find, self._config.kind)
+
+    def experts(self, prefix: str, device: Any) -> dict[str, Any]:
+        """Return all of `Moe`'s keywords but the activation. Absent biases are left out."""
+        return self.find_experts(prefix).read(device)
 
     def matrix(self, layer: str, device: Any) -> Any:
         """Return a layer's matrix as bf16."""
-        rows, _ = self.shape(layer)
-        if not self._is_affine(layer):
-            return _as_bf16(self._files.read(f"{layer}.weight"), device)
-        arrays = self.affine_arrays(layer, device)
-        return self.affine_family(layer).execute(*arrays, _upload(np.arange(rows), device))
+        weight = self.stored(layer, device)
+        return unpacking.decode(weight) if isinstance(weight, Quantized) else as_bf16(weight)
+
+    def linear(self, layer: str, device: Any) -> Linear[Any]:
+        """Return a layer with its bias."""
+        found = self.find(layer)
+        if len(found.shape) != 2:
+            raise FileError(
+                f"{layer} of {self._files.model} must be one matrix, got {list(found.shape)}. "
+                "Checkpoint.weight reads stacked experts"
+            )
+        bias = found.bias(device)
+        return Linear(found.read(device), bias)
 
     def vector(self, name: str, length: int, device: Any) -> Any:
         """Return a tensor of one axis as bf16."""
-        if self._stored_shape(name, _FLOATS, 1) != (length,):
-            raise FileError(f"{name} of {self._files.model} must have {length} values")
-        return _as_bf16(self._files.read(name), device)
+        if (entry := self._files.entry(name)).shape != (length,):
+            raise FileError(f"{name} of {self._files.model} must have {length} values, got {entry}")
+        return as_bf16(self.floats(name, device))
+
+    def is_affine(self, layer: str) -> bool:
+        """Tell whether a layer is in MLX's affine format."""
+        return isinstance(self.find(layer).scheme, Affine)
 
     def affine_family(self, layer: str) -> AffineEmbedding:
-        """Return the kernels that decode a layer in MLX's format."""
-        if not self._is_affine(layer):
-            raise FileError(f"{layer} of {self._files.model} is not quantized: it has no scales")
-        bits, group_size = self._quantization(layer)
-        rows, words = self._stored_shape(f"{layer}.weight", ("U32",), 2)
-        shapes = [self._stored_shape(f"{layer}.{part}", _FLOATS, 2) for part in PARTS[1:]]
-        groups = shapes[0][1]
-        if shapes != [(rows, groups)] * 2 or groups * group_size * bits != 32 * words:
-            raise self._config.disagreement(
-                f"it gives {layer} {bits} bits in groups of {group_size}, but the weight is "
-                f"{[rows, words]}, the scales {list(shapes[0])} and the biases {list(shapes[1])}"
+        """Return the kernels that decode a layer in MLX's affine format."""
+        where = f"{layer} of {self._files.model}"
+        if not self.index.names(layer).keys() - {"weight", "bias"}:
+            raise FileError(f"{where} is not quantized: it has no scales")
+        found = self.find(layer)
+        if not isinstance(scheme := found.scheme, Affine) or len(found.shape) != 2:
+            raise FileError(
+                f"{where} is {scheme or 'not quantized'} of {list(found.shape)}, and not a "
+                "matrix in MLX's affine format. Checkpoint.weight and Checkpoint.linear read it"
             )
+        vocab, hidden = found.shape
+        bits: Any = scheme.bits
         try:
             return AffineEmbedding(
-                vocab=rows, hidden=groups * group_size, group_size=group_size, bits=bits
+                vocab=vocab, hidden=hidden, group_size=scheme.group_size, bits=bits
             )
         except ArgumentError as error:
-            raise FileError(f"{layer} of {self._files.model} cannot be decoded: {error}") from None
+            raise FileError(f"{where} cannot be decoded: {error}") from None
 
     def affine_arrays(self, layer: str, device: Any) -> tuple[Any, Any, Any]:
-        """Return the weight, scales and biases of a layer in MLX's format."""
-        weight, scales, biases = (self._files.read(f"{layer}.{part}") for part in PARTS)
-        convert = _upload if scales.dtype == biases.dtype == np.float16 else _as_bf16
-        return _upload(weight, device), convert(scales, device), convert(biases, device)
-
-    def _is_affine(self, layer: str) -> bool:
-        return f"{layer}.scales" in self._files.names
-
-    def _stored_shape(self, name: str, dtypes: Sequence[str], axes: int) -> tuple[int, ...]:
-        dtype, shape = self._files.describe(name)
-        if dtype not in dtypes or len(shape) != axes or 0 in shape:
-            raise FileError(
-                f"{name} of {self._files.model} must be {' or '.join(dtypes)}, not empty, with "
-                f"{axes} axes, got {dtype}{list(shape)}"
-            )
-        return shape
-
-    def _quantization(self, layer: str) -> tuple[Any, int]:
-        """Return a layer's own bits and group size, or else the model's."""
-        config = self._config
-        settings = config.stated("quantization") or config.stated("quantization_config")
-        own = settings.get(layer, True) if isinstance(settings, dict) else False
-        if own is False:
-            raise config.disagreement(f"it does not say that {layer} is quantized")
-        # A layer's own entry without a mode is affine, whatever the model's mode is.
-        settings = settings | {"mode": "affine"} | own if isinstance(own, dict) else settings
-        if (mode := settings.get("mode", "affine")) != "affine":
-            raise FileError(
-                f"{layer} of {self._files.model} has the mode {mode}: only affine is read"
-            )
-        bits, group_size = settings.get("bits"), settings.get("group_size")
-        if type(bits) is not int or type(group_size) is not int:
-            raise FileError(f"{config.name} needs the bits and the group_size of {layer}")
-        return bits, group_size
-
-
-def _upload(values: npt.NDArray[Any], device: Any) -> Any:
-    if device is not None:
-        torch = importlib.import_module("torch")
-        dtype = getattr(torch, values.dtype.name)
-        return torch.from_numpy(values.view(np.uint8)).view(dtype).to(device, copy=True)
-    if EMULATOR.get():
-        return values
-    device_info()  # It explains why there is no GPU.
-    return cupy().asarray(values)
-
-
-def _as_bf16(values: npt.NDArray[Any], device: Any) -> Any:
-    casts: dict[str, Any] = {"float32": _CASTS.f32_to_bf16, "float16": _CASTS.f16_to_bf16}
-    array = _upload(values, device)
-    return casts[values.dtype.name](array) if values.dtype.name in casts else array
+        """Return the weight, scales and biases of a layer in MLX's affine format."""
+        parts = self.find(layer).parts
+        scales, biases = (parts.read(part, device) for part in ("scales", "biases"))
+        if not parts.dtype("scales") == parts.dtype("biases") == "F16":
+            scales, biases = as_bf16(scales), as_bf16(biases)
+        return parts.read("weight", device, dtype="u32"), scales, biases

@@ -1,0 +1,1 @@
+"""What reading a checkpoint does on the device."""
