@@ -44,7 +44,8 @@ def test_check_shows_drift_and_writes_nothing(sandbox):
 def test_a_build_from_nothing_is_the_committed_one_and_needs_no_runtime(tmp_path):
     for folder in ("specs", "templates"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    for name in ("pyproject.toml", "profile.json"):
+        shutil.copy(ROOT / name, tmp_path)
     result = python("-c", BUILD_AND_LIST_MODULES, cwd=tmp_path, PYTHONHASHSEED=123)
     assert result.stdout.endswith("[]\n"), result.stderr
     built, committed = (

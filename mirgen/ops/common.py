@@ -6,6 +6,7 @@ from typing import Any
 
 from mirgen import empty, expect
 from mirgen.errors import ArgumentError
+from mirgen.runtime.device.libraries import library_of
 
 
 @contextlib.contextmanager
@@ -17,6 +18,12 @@ def refusing_as(owner: str, family: type) -> Iterator[None]:
         raise ArgumentError(str(error).replace(family.__name__, owner, 1)) from None
 
 
+def bits_of(array: Any, dtype: str) -> Any:
+    """Return the same bytes as another dtype, for a real array or a program's."""
+    library = library_of(array)
+    return array.view(library.dtype(dtype) if library else dtype)
+
+
 class Batch:
     """Inside a program, the arrays of a call that have a row for each token. Any may be flat.
 
@@ -26,7 +33,7 @@ class Batch:
 
     def __init__(self, name: str, x: Any, dtypes: str, features: Mapping[str, int]) -> None:
         self.x = expect(name, x, dtypes, {"tokens": None, **features}, strided=1)
-        self.tokens: int = len(self.x)
+        self.tokens: int = self.x.shape[0]
         self._flat = x.ndim == 1 and self.tokens == 1
         self.results: list[Any] = []
         self._scratch: dict[str, Any] = {}

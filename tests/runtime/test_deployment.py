@@ -112,7 +112,9 @@ def test_an_moe_layer_s_families_cover_every_batch():
         input_features=64, output_features=16, expert_count=32, selected_count=2
     )
     layer = layer_like(general)
-    runs = [layer.dry_run("Moe", tokens, 2) for tokens in range(1, 1000, 7)]
+    runs = [
+        layer.dry_run("Moe", tokens, 2) for tokens in (*range(1, 99, 7), *range(99, 20000, 131))
+    ]
     assert {family for run in runs for family in run.families} == set(layer.families(2))
 
 

@@ -103,4 +103,4 @@ def _run(storage: Storage, x: Any, output: Any, weight: Any, order: Any, bias: A
 @functools.lru_cache(256)
 def _program_for(storage: Storage) -> Program[..., Any]:
     """Layers that are stored alike share their traces."""
-    return program(functools.partial(_run, storage), name="Linear")
+    return program(functools.partial(_run, storage), name="Linear", varying=("x", "output"))

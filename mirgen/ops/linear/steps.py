@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mirgen import empty
+from mirgen.ops.common import bits_of
 from mirgen.ops.formats.storage import FLOAT_KINDS, Matrix, Storage, dtype_of
 from mirgen.ops.linear.gates import Fields, Gate
 from mirgen_kernels._elementwise import Elementwise
@@ -15,7 +16,10 @@ _LARGEST_BUCKET = 4096
 
 def bucket_of(tokens: int, largest: int = _LARGEST_BUCKET) -> int:
     """Return the bucket whose tiles serve a batch."""
-    return 1 if tokens == 1 else min(largest, max(8, 1 << (tokens - 1).bit_length()))
+    bucket = 1 if tokens == 1 else 8
+    while bucket < largest and bucket < tokens:
+        bucket *= 2
+    return bucket
 
 
 def words_and_biases(matrices: Sequence[Matrix]) -> tuple[list[Any], int]:
@@ -23,8 +27,8 @@ def words_and_biases(matrices: Sequence[Matrix]) -> tuple[list[Any], int]:
     arrays, kind = list[Any](), 0
     for _, words, _, bias in matrices:
         arrays += (
-            words.view("u16") if dtype_of(words) != "u16" else words,
-            None if bias is None else bias.view("u16"),
+            bits_of(words, "u16"),
+            None if bias is None else bits_of(bias, "u16"),
         )
         kind = kind if bias is None else FLOAT_KINDS.index(dtype_of(bias))
     return arrays, kind
@@ -71,7 +75,7 @@ def multiply(
     steady = steady or not first.storage.in_place
     storages = tuple([matrix.storage for matrix in matrices])
     (weight, *others), kind = words_and_biases(matrices)
-    _kernels(storages, gate, bucket_of(len(x)), steady).multiply(
+    _kernels(storages, gate, bucket_of(x.shape[0]), steady).multiply(
         x, weight, output, *others, bias_kind=kind
     )
 

@@ -30,7 +30,7 @@ class Layer:
         widths = geometry.hidden + geometry.inner + sum(s.width for s in storages if s.order)
         apart = not storages[0].goes_with(storages[-2])
         self._slot_bytes = 2 * (widths + 2 * geometry.inner * apart) + 20
-        self.run = program(self._run, name="Moe")
+        self.run = program(self._run, name="Moe", varying=("x", "ids", "routing", "output"))
 
     def _run(self, x: Any, ids: Any, routing: Any, output: Any, *weights: Any) -> Any:
         (experts, hidden, *_), held = self.geometry, Weights(*weights)

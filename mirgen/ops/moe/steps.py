@@ -51,7 +51,7 @@ def project(
     scratch: Scratch,
 ) -> Any:
     """Return each slot's result, [tokens * selected, hidden]. One with no expert is not written."""
-    slots, dtype = len(x) * routes.selected, dtype_of(x)
+    slots, dtype = x.shape[0] * routes.selected, dtype_of(x)
     words, id_words = ids.view("u32"), ids.itemsize // 4
     second = _kernels(down.storage, None, routes, True)
     schedule = None
@@ -62,7 +62,7 @@ def project(
         )
 
     def multiply(name: str, rows: Any, matrices: Sequence[Matrix], kernels: TiledExperts) -> Any:
-        sharers, order = slots // len(rows), matrices[0].order
+        sharers, order = slots // rows.shape[0], matrices[0].order
         if order is not None:
             gathered = scratch(f"input of {name}", (slots, order.shape[1]), dtype)
             rows = elementwise().gather(

@@ -101,7 +101,7 @@ def write_fast_path(
         keys=_items(_key(i, scalar) for i, scalar in enumerate(declared) if scalar.planned),
         passed=_items(f"n{i}" for i, scalar in enumerate(declared) if not scalar.optional),
         layouts=_items(
-            library.layout_code(f"a{i}", strided=buffers[i].strided > 0)
+            f"a{i}.shape, " + library.layout_code(f"a{i}", strided=buffers[i].strided > 0)
             for i, library in given.items()
         ),
         max_plans=_MAX_PLANS,

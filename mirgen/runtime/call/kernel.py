@@ -19,7 +19,7 @@ from mirgen.runtime.device.arguments import Arguments, Blob, Kind, Packing, pack
 from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.backend import Backend, Function, Launcher
 from mirgen.runtime.device.launch import Launch
-from mirgen.runtime.device.signature import Buffer, Scalar
+from mirgen.runtime.device.signature import Buffer, Scalar, zeroed_spans
 from mirgen.runtime.device.streams import Stream
 from mirgen.runtime.device.tracing import Tracer, refuse_in_program
 from mirgen.runtime.jit.source import Adopted, Unit
@@ -57,6 +57,9 @@ class Kernel(Generic[FamilyT]):
         self._run: FastPath = self._checker.dispatcher(LAUNCH, self, "_run")
         self._functions: dict[tuple[Backend, tuple[str, ...]], Function] = {}
         self._tuned: dict[str, tuple[Any, ...]] = {}
+        adopted = self._adopted
+        self._is_assembled = adopted and (adopted.structs or adopted.constants or adopted.tables)
+        self._zeroes = any(buffer.zeroed for buffer in self._buffers)
         self._choices = [
             b for b in self._buffers if isinstance(b.dtypes, tuple) and len(b.dtypes) > 1
         ]
@@ -144,12 +147,12 @@ class Kernel(Generic[FamilyT]):
             self._owner, function.static_shared, backend.max_shared, function.max_threads
         )
         launcher = function.launcher(launch, buffers)
-        if (adopted := self._adopted) and (adopted.structs or adopted.constants or adopted.tables):
+        if self._is_assembled and (adopted := self._adopted):
             packing = self._packing_of(launch)
             launcher = after_assembly(
                 launcher, self._owner, adopted, packing, function, backend, buffers
             )
-        if zeroed := zeroed_spans(buffers):
+        if self._zeroes and (zeroed := zeroed_spans(buffers)):
             return _after_zeroing(launcher, zeroed, backend)
         return launcher
 
@@ -184,11 +187,6 @@ class Kernel(Generic[FamilyT]):
 def kernels_of(family: Family) -> list[Kernel[Any]]:
     """Return a geometry's kernels."""
     return [getattr(family, name) for name in family._kernel_names]
-
-
-def zeroed_spans(buffers: Sequence[tuple[Buffer, View | None]]) -> list[tuple[int, int]]:
-    """Return the index and the bytes of each buffer that is cleared before the launch."""
-    return [(i, view.span) for i, (buffer, view) in enumerate(buffers) if buffer.zeroed and view]
 
 
 def _after_zeroing(launch: Launcher, zeroed: list[tuple[int, int]], backend: Backend) -> Launcher:

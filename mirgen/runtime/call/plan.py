@@ -18,7 +18,9 @@ class Plan(Generic[WorkT]):
         self.work, self.site, self.current_stream = work, site, site.current_stream
         self._buffers = list(call.buffers.values())
         self._omitted = {
-            index: (call.omitted[buffer.name], call.dtype_of(buffer.name))
+            index: site.library.maker(
+                call.omitted[buffer.name], call.dtype_of(buffer.name), site.device
+            )
             for index, buffer in enumerate(self._buffers)
             if buffer.name in call.omitted
         }
@@ -53,9 +55,8 @@ class Plan(Generic[WorkT]):
         """Fill in an array that the caller omitted, and return its address: 0 if it has none."""
         if index not in self._omitted:
             return 0
-        library = self.site.library
-        arrays[index] = library.empty(*self._omitted[index], self.site.device, stream)
-        return library.address(arrays[index])
+        arrays[index] = self._omitted[index](stream)
+        return self.site.library.address(arrays[index])
 
 
 class Checked(NamedTuple, Generic[WorkT]):

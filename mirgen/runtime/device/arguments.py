@@ -90,6 +90,10 @@ class Arguments:
         self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
         self.table = ctypes.byref(self._pointers)
 
+    @property
+    def table_address(self) -> int:
+        return ctypes.addressof(self._pointers)
+
 
 class _PerThread(threading.local):
     def __init__(self, packing: Packing) -> None:

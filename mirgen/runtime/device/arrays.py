@@ -77,10 +77,10 @@ class _Addresses:
     def __init__(self, pointer: int, view: View) -> None:
         self.__array_interface__ = {
             "version": 3,
-            "data": (pointer, True),
+            "data": (operator.index(pointer), True),
             "typestr": f"|V{view.itemsize}",
-            "shape": view.shape,
-            "strides": view.strides,
+            "shape": tuple(map(operator.index, view.shape)),
+            "strides": tuple(map(operator.index, view.strides)),
         }
 
 

@@ -5,10 +5,12 @@ dozens of errors. They are called with no `argtypes`, which would double the cos
 pointers as ctypes objects or `bytes`.
 """
 
+import contextlib
 import ctypes
 import functools
 import struct
 import sys
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from mirgen.errors import DeviceError
@@ -17,6 +19,7 @@ from mirgen.runtime.cuda import cupy
 COOPERATIVE = 2
 PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
+_RELAXED_CAPTURE = 2
 _CONFIG = struct.Struct("7I2PI")
 _ATTRIBUTE = struct.Struct("iq56x")
 
@@ -36,6 +39,17 @@ def check(status: int, doing: str) -> None:
     """Raise unless a function's result is 0."""
     if status:
         fail(status, doing)
+
+
+@contextlib.contextmanager
+def beside_captures() -> Iterator[None]:
+    """Keep this thread's calls from spoiling a capture of some other stream."""
+    mode = ctypes.c_int(_RELAXED_CAPTURE)
+    driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
 def launch_attributes(*attributes: tuple[int, int]) -> "ctypes.Array[ctypes.c_char]":

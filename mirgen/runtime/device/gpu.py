@@ -33,6 +33,7 @@ class Gpu:
         self.multiprocessors = self._info.multiprocessors
         self.max_shared = self._info.max_shared_memory
         self._functions: dict[tuple[object, ...], GpuFunction] = {}
+        self._is_capturing = driver.driver().cuStreamIsCapturing
         self._captured: dict[bytes, bytes] = {}
 
     def load(self, unit: Unit) -> Function:
@@ -72,8 +73,14 @@ class Gpu:
             runtime.memcpyAsync(target, source, size, runtime.memcpyDeviceToDevice, stream)
 
     def capturing(self, stream: int) -> bool:
-        with driver_errors("asking about a stream"), on_device(self._info.index):
-            return bool(stream and cupy().cuda.runtime.streamIsCapturing(stream))
+        status = ctypes.c_int()
+        if stream:
+            asked = self._is_capturing(ctypes.c_void_p(stream), ctypes.byref(status))
+            if asked:
+                # A special handle means nothing in a thread that has no context yet.
+                with driver_errors("asking about a stream"), on_device(self._info.index):
+                    return bool(cupy().cuda.runtime.streamIsCapturing(stream))
+        return bool(status)
 
     def synchronize(self, stream: int) -> None:
         with driver_errors("waiting for a stream"), on_device(self._info.index):
@@ -99,11 +106,13 @@ class GpuFunction:
     filled: Sequence[tuple[int, int]] = ()
     _shared_allowed: int = DEFAULT_SHARED_BYTES
 
+    def overlaps(self, launch: Launch) -> bool:
+        return launch.overlap and self.device.compute_capability >= (9, 0)
+
     def attributes(self, launch: Launch) -> list[tuple[int, int]]:
         """Return what the driver is told of a launch, beside its geometry."""
-        overlaps = launch.overlap and self.device.compute_capability >= (9, 0)
         wanted = {
-            driver.PROGRAMMATIC_STREAM_SERIALIZATION: overlaps,
+            driver.PROGRAMMATIC_STREAM_SERIALIZATION: self.overlaps(launch),
             driver.COOPERATIVE: launch.cooperative,
         }
         return [(attribute, 1) for attribute, is_on in wanted.items() if is_on]

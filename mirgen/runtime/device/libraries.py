@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mirgen import dtypes
 from mirgen.errors import ArgumentError
 from mirgen.runtime.cuda import cupy
-from mirgen.runtime.device.arrays import HOST, View
+from mirgen.runtime.device.arrays import HOST, View, dense_strides
 from mirgen.runtime.device.backend import EMULATOR
 from mirgen.runtime.device.lifetimes import keep_if_captured
 from mirgen.runtime.device.streams import cupy_stream, torch_stream
@@ -48,11 +48,14 @@ class Library(abc.ABC):
 
     @abc.abstractmethod
     def layout_code(self, array: str, *, strided: bool) -> str:
-        """Return code for hashable values that settle an array's `view`, if it can be accepted."""
+        """Return code for hashable values that, with its shape, settle a sound array's `view`."""
 
     @abc.abstractmethod
+    def maker(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[int], Any]:
+        """Return a function that allocates an array which is safe to use on a given stream."""
+
     def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
-        """Allocate an array that is safe to use on `stream`."""
+        return self.maker(shape, dtype, device)(stream)
 
     def view(self, array: Any) -> View:
         """Describe the array."""
@@ -81,10 +84,10 @@ class _NumPy(Library):
         return f"{array}.ctypes.data"
 
     def layout_code(self, array: str, *, strided: bool) -> str:
-        return f"{array}.dtype, {array}.shape, {array}.strides, {array}.flags.writeable"
+        return f"{array}.dtype, {array}.strides, {array}.flags.writeable"
 
-    def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
-        return sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
+    def maker(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[int], Any]:
+        return lambda _: sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
 
 
 class _CuPy(Library):
@@ -92,7 +95,7 @@ class _CuPy(Library):
         return f"{array}.data.ptr"
 
     def layout_code(self, array: str, *, strided: bool) -> str:
-        return f"{array}.dtype, {array}.shape, {array}.strides, {array}.data.device_id"
+        return f"{array}.dtype, {array}.strides, {array}.data.device_id"
 
     def _placement(self, array: Any) -> tuple[int, bool]:
         return array.data.device_id, True
@@ -101,15 +104,21 @@ class _CuPy(Library):
         current = cupy().cuda.get_current_stream
         return lambda: current(device).ptr
 
-    def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
-        cuda = cupy().cuda
-        if cuda.runtime.getDevice() == device and cuda.get_current_stream(device).ptr == stream:
-            array = cupy().empty(shape, numpy_dtype(dtype))
-        else:
-            with cupy_stream(stream, device):
-                array = cupy().empty(shape, numpy_dtype(dtype))
-        keep_if_captured(array, stream)
-        return array
+    def maker(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[int], Any]:
+        new, cuda, kind = cupy().ndarray, cupy().cuda, numpy_dtype(dtype)
+        current_device, current_stream = cuda.runtime.getDevice, cuda.get_current_stream
+
+        def make(stream: int) -> Any:
+            if current_device() == device and current_stream(device).ptr == stream:
+                array = new(shape, kind)
+            else:
+                with cupy_stream(stream, device):
+                    array = new(shape, kind)
+            if stream:
+                keep_if_captured(array, stream)
+            return array
+
+        return make
 
 
 class _Torch(Library):
@@ -118,9 +127,7 @@ class _Torch(Library):
 
     def layout_code(self, array: str, *, strided: bool) -> str:
         strides = "stride" if strided else "is_contiguous"
-        return (
-            f"{array}.dtype, {array}.shape, {array}.{strides}(), {array}.device, {array}.is_neg()"
-        )
+        return f"{array}.dtype, {array}.{strides}(), {array}.device, {array}.is_neg()"
 
     def view(self, array: Any) -> View:
         if not (array.is_cuda or array.is_cpu):
@@ -136,14 +143,24 @@ class _Torch(Library):
         # `torch.cuda.current_stream` costs as much as a launch. Triton uses this function too.
         return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device)
 
-    def empty(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
-        torch = sys.modules["torch"]
+    def maker(self, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[int], Any]:
+        torch, kind = sys.modules["torch"], _torch_dtype(dtype)
         if device == HOST:
-            return torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu")
-        if torch._C._cuda_getCurrentRawStream(device) == stream:
-            return torch.empty(shape, dtype=_torch_dtype(dtype), device=device)
-        with torch_stream(stream, device):
-            return torch.empty(shape, dtype=_torch_dtype(dtype), device=device)
+            return lambda _: torch.empty(shape, dtype=kind, device="cpu")
+        # What `torch.compile` allocates with, on the current device, in half the time.
+        new, strides = torch._C._dynamo.guards._empty_strided_cuda, dense_strides(shape, 1)
+        current_device, current_stream = (
+            torch._C._cuda_getDevice,
+            torch._C._cuda_getCurrentRawStream,
+        )
+
+        def make(stream: int) -> Any:
+            if current_device() == device and current_stream(device) == stream:
+                return new(shape, strides, kind)
+            with torch_stream(stream, device):
+                return torch.empty(shape, dtype=kind, device=device)
+
+        return make
 
     def dtype(self, name: str) -> Any:
         return _torch_dtype(name) if name in dtypes.BY_NAME else name

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import ctypes
 import threading
 import time
 from typing import Any
@@ -13,7 +12,6 @@ from mirgen.runtime.cuda import cupy, driver_errors, on_device
 from mirgen.runtime.device import driver
 
 _POLL_SECONDS = 0.01
-_RELAXED_CAPTURE = 2
 
 
 @attrs.define
@@ -64,10 +62,8 @@ class _InFlight:
                 self._watched = True
                 threading.Thread(target=self._watch, name="mirgen lifetimes", daemon=True).start()
 
+    @driver.beside_captures()
     def _watch(self) -> None:
-        # Else asking about an event would spoil a capture in any other thread.
-        mode = ctypes.c_int(_RELAXED_CAPTURE)
-        driver.driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
         while True:
             time.sleep(_POLL_SECONDS)
             for _ in range(len(self._waiting)):

@@ -1,8 +1,11 @@
 """The parameters of a kernel, as a generated module declares them."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import attrs
+
+from mirgen.runtime.device.arrays import View
 
 
 @attrs.frozen
@@ -41,3 +44,8 @@ class Scalar:
     """Shapes, rules or the launch depend on it."""
     optional: bool = attrs.field(default=False, kw_only=True)
     """It may be None, and the plan then works out its value."""
+
+
+def zeroed_spans(buffers: Sequence[tuple[Buffer, View | None]]) -> list[tuple[int, int]]:
+    """Return the index and the bytes of each buffer that is cleared before the launch."""
+    return [(i, view.span) for i, (buffer, view) in enumerate(buffers) if buffer.zeroed and view]

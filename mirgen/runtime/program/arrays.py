@@ -10,10 +10,10 @@ from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.libraries import TORCH, Library, short_name
 from mirgen.runtime.device.tracing import TRACE
 from mirgen.runtime.program import views
-from mirgen.runtime.program.numbers import plain
+from mirgen.runtime.program.numbers import extent, integer, plain
 
-Chain: TypeAlias = tuple[Callable[[Any], Any], ...]
-"""The steps that make a view from its root's real array."""
+Chain: TypeAlias = tuple[tuple[str, tuple[Any, ...]], ...]
+"""The methods, with their arguments, that make a view from its root's real array."""
 
 _ADVICE = "Do it before or after the program, or write a kernel for it"
 
@@ -97,7 +97,7 @@ class Traced:
         return self.layout.size
 
     def __len__(self) -> int:
-        return self.layout.shape[0]
+        return operator.index(self.layout.shape[0])
 
     def __iter__(self) -> Iterator["Traced"]:
         return map(self.__getitem__, range(len(self)))
@@ -110,7 +110,7 @@ class Traced:
             raise ArgumentError(str(error)) from None
         # With `...`, NumPy gives a view of one element, and not its value.
         kept = items if ... in items else (*items, ...)
-        return self._viewed(layout, operator.itemgetter(kept), offset)
+        return self._viewed(layout, "__getitem__", kept, offset=offset)
 
     def reshape(self, *shape: Any) -> "Traced":
         wanted = tuple(shape[0]) if shape and isinstance(shape[0], tuple | list) else shape
@@ -118,7 +118,7 @@ class Traced:
             layout = views.reshaped(self.layout, wanted)
         except (TypeError, ValueError) as error:
             raise ArgumentError(str(error)) from None
-        return self._viewed(layout, operator.methodcaller("reshape", layout.shape))
+        return self._viewed(layout, "reshape", layout.shape)
 
     def ravel(self) -> "Traced":
         return self.reshape(-1)
@@ -136,14 +136,14 @@ class Traced:
             layout = views.reinterpreted(self.layout, dtype.name, dtype.itemsize)
         except ValueError as error:
             raise ArgumentError(str(error)) from None
-        return self._viewed(layout, operator.methodcaller("view", library.dtype(dtype.name)))
+        return self._viewed(layout, "view", library.dtype(dtype.name))
 
     def swapaxes(self, first: int, second: int) -> "Traced":
         shape, strides, axes = [*self.shape], [*self.layout.strides], (int(first), int(second))
         for values in (shape, strides):
             values[axes[0]], values[axes[1]] = values[axes[1]], values[axes[0]]
         layout = self.layout._replace(shape=tuple(shape), strides=tuple(strides))
-        return self._viewed(layout, operator.methodcaller("swapaxes", *axes))
+        return self._viewed(layout, "swapaxes", *axes)
 
     def unsqueeze(self, dim: int) -> "Traced":
         return self[(*[slice(None)] * (int(dim) % (self.ndim + 1)), None)]
@@ -155,8 +155,8 @@ class Traced:
     def contiguous(self) -> "Traced":
         return self if self.layout.dense_from(0) else self._refuse("a copy")
 
-    def _viewed(self, layout: View, step: Callable[[Any], Any], offset: int = 0) -> "Traced":
-        chain = (*self.chain, step)
+    def _viewed(self, layout: View, method: str, *arguments: Any, offset: int = 0) -> "Traced":
+        chain = (*self.chain, (method, arguments))
         return Traced(self.root, layout, self.library, self.name, self.offset + offset, chain)
 
     def __dlpack_device__(self) -> NoReturn:
@@ -203,12 +203,12 @@ def dtype_named(dtype: Any) -> dtypes.DType:
 
 def _index(item: Any) -> Any:
     if type(item) is slice:
-        return slice(plain(item.start), plain(item.stop), plain(item.step))
+        return slice(extent(item.start), extent(item.stop), plain(item.step))
     if item is None or item is ...:
         return item
     if isinstance(item, bool) or hasattr(item, "__len__") or not hasattr(item, "__index__"):
         refuse("indexing by anything but integers and slices")
-    return operator.index(item)
+    return integer(item)
 
 
 def _refusing(what: str) -> Callable[..., NoReturn]:

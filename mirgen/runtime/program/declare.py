@@ -1,6 +1,5 @@
 """What a program's function can say about arrays: that it needs a new one, or expects a shape."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from mirgen.runtime.call.shapes import Call
 from mirgen.runtime.device.signature import Buffer
 from mirgen.runtime.device.tracing import TRACE
 from mirgen.runtime.program.arrays import Traced, dtype_named
-from mirgen.runtime.program.numbers import plain
+from mirgen.runtime.program.numbers import extent, integer
 from mirgen.runtime.program.trace import Trace
 
 
@@ -21,7 +20,7 @@ def empty(shape: int | Sequence[int], dtype: Any) -> Any:
     """
     trace = _running("empty")
     try:
-        extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+        extents = tuple(map(integer, shape if isinstance(shape, Sequence) else (shape,)))
     except TypeError:
         extents = (0,)
     if min(extents, default=1) < 1:
@@ -51,7 +50,7 @@ def expect(
     trace = _running("expect")
     traced = trace.adopt(trace.owner, name, array)
     layout, allowed = traced.layout, dtypes.split("|")
-    wanted = [plain(extent) for extent in axes.values()]
+    wanted = [*map(extent, axes.values())]
     fits = len(wanted) == len(layout.shape) and layout.dtype in allowed and layout.dense_from(0)
     if not (fits and all(map(_fits, layout.shape, wanted))):
         kinds = tuple(dtype_named(each).name for each in allowed)
@@ -68,8 +67,8 @@ def expect(
     return Traced(traced.root, traced.layout, traced.library, name, traced.offset, traced.chain)
 
 
-def _fits(extent: int, wanted: int | None) -> bool:
-    return extent > 0 and (wanted is None or extent == wanted)
+def _fits(length: int, wanted: int | None) -> bool:
+    return length > 0 and (wanted is None or length == wanted)
 
 
 def _running(name: str) -> Trace:

@@ -1,9 +1,10 @@
-"""A program's scalar arguments while it is traced.
+"""A program's scalar arguments, and its extents that may vary, while it is traced.
 
 Arithmetic on one is noted, so that later calls can repeat it. So is each comparison, and each use
 of its plain value: a trace serves only the calls for which all of those come out the same.
 """
 
+import functools
 import numbers
 import operator
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from mirgen.runtime.device.tracing import Symbol
 
 
 class Recipe(NamedTuple):
-    """A tape that has ended."""
+    """What each call repeats of a tape: the part that follows from its scalars."""
 
     constants: tuple[Any, ...]
     """The values after the call's own, with None where a step puts one."""
@@ -30,30 +31,49 @@ class Recipe(NamedTuple):
                 values[target] = function(*map(pick, operands))
         except (ArithmeticError, TypeError, ValueError):
             return values, None
-        return values, tuple(map(pick, self.decisions))
+        return values, self.decisions and tuple(map(pick, self.decisions))
 
 
 class Tape:
-    """All that one trace does with its scalars."""
+    """All that one trace does with its numbers. The values begin with its scalars and extents."""
 
-    def __init__(self, given: Sequence[Any]) -> None:
-        self.values, self._given = list(given), len(given)
+    def __init__(self, scalars: Sequence[Any] = (), extents: Sequence[int] = ()) -> None:
+        self.values = [*scalars, *extents]
+        self.numbers, self.given = len(scalars), len(self.values)
+        self.steps: dict[tuple[Callable[..., Any], tuple[int, ...]], int] = {}
+        self.decisions: dict[int, None] = {}
         self._constants: dict[object, int] = {}
-        self._steps: dict[tuple[Callable[..., Any], tuple[int, ...]], int] = {}
-        self._decisions: dict[int, None] = {}
+        # For each value, a bit for each given one that it follows from.
+        self._sources = [1 << index for index in range(self.given)]
+
+    def follows_scalars(self, index: int) -> bool:
+        return bool(self._sources[index] % (1 << self.numbers))
+
+    def as_extent(self, number: "Number") -> Any:
+        """Return a number that will shape something, so that no scalar may change it."""
+        sources = self._sources[number.index]
+        if not sources >> self.numbers:
+            return number.plain()
+        for index in range(self.numbers):
+            if sources >> index & 1:
+                Number(self, index).plain()
+        return number
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> int:
         """Note a step, unless it has been noted, and return the index of its result."""
         step = function, tuple(map(self._index, operands))
-        if step not in self._steps:
+        if step not in self.steps:
             self.values.append(function(*(self.values[index] for index in step[1])))
-            self._steps[step] = len(self.values) - 1
-        return self._steps[step]
+            self._sources.append(
+                functools.reduce(operator.or_, (self._sources[i] for i in step[1]))
+            )
+            self.steps[step] = len(self.values) - 1
+        return self.steps[step]
 
     def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
         """Return a step's plain result, on which the trace now depends."""
         index = self.apply(function, *operands)
-        self._decisions[index] = None
+        self.decisions[index] = None
         return self.values[index]
 
     def _index(self, operand: Any) -> int:
@@ -65,15 +85,15 @@ class Tape:
         if key not in self._constants:
             self._constants[key] = len(self.values)
             self.values.append(operand)
+            self._sources.append(0)
         return self._constants[key]
 
     def recipe(self) -> Recipe:
-        constant = set(self._constants.values())
-        rest = range(self._given, len(self.values))
+        follows, rest = self.follows_scalars, range(self.numbers, len(self.values))
         return Recipe(
-            tuple([self.values[index] if index in constant else None for index in rest]),
-            tuple([(target, *step) for step, target in self._steps.items()]),
-            tuple(self._decisions),
+            tuple([None if follows(index) else self.values[index] for index in rest]),
+            tuple([(target, *step) for step, target in self.steps.items() if follows(target)]),
+            tuple(filter(follows, self.decisions)),
         )
 
 
@@ -83,7 +103,7 @@ def _identity(value: Any) -> object:
 
 
 class Number(Symbol):
-    """A scalar of the call, or one worked out from those."""
+    """A scalar or an extent of the call, or a number that is worked out from those."""
 
     __slots__ = ("index", "tape")
 
@@ -124,6 +144,18 @@ class Number(Symbol):
 def plain(value: Any) -> Any:
     """Return a number's plain value, and anything else as it is."""
     return value.plain() if type(value) is Number else value
+
+
+def extent(value: Any) -> Any:
+    """Return an integer that may shape an array or a launch, and anything else as it is."""
+    return value.tape.as_extent(value) if type(value) is Number else value
+
+
+def integer(value: Any) -> int:
+    """The same, but raise `TypeError` for what is no integer."""
+    keeps = type(value) is Number and type(value.tape.values[value.index]) is int
+    result: int = extent(value) if keeps else operator.index(value)
+    return result
 
 
 def _arithmetic(function: Callable[..., Any], *, swapped: bool = False) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -10,13 +10,15 @@ from mirgen.errors import ArgumentError
 from mirgen.runtime.call.bound import Bound
 from mirgen.runtime.device import foreign, libraries
 from mirgen.runtime.device.arrays import Array
-from mirgen.runtime.device.backend import EMULATOR
 from mirgen.runtime.device.streams import Stream
 from mirgen.runtime.device.tracing import TRACE, refuse_in_program
-from mirgen.runtime.program import results, tracer
+from mirgen.runtime.program import results, scratch, tracer
+from mirgen.runtime.program.fitting import write_fit
 from mirgen.runtime.program.numbers import Recipe
 from mirgen.runtime.program.reader import Reading, reader_for
-from mirgen.runtime.program.replay import Replay, plan_scratch
+from mirgen.runtime.program.replay import Replay, Setting
+from mirgen.runtime.program.scope import Scope
+from mirgen.runtime.program.script import script_of
 from mirgen.runtime.program.tracer import Arguments
 from mirgen.runtime.program.watch import Watch
 
@@ -28,23 +30,7 @@ T = TypeVar("T")
 MAX_TRACES = 1024
 _MAX_LAUNCHES = 2**15
 
-_tracing, _emulator = TRACE.get, EMULATOR.get
-
-
-class _Scope:
-    """The traces for one value of each argument that is neither an array nor a number."""
-
-    def __init__(self, watch: Watch) -> None:
-        self.watch = watch
-        self.traces: dict[object, tuple[tuple[Recipe, dict[object, Replay]], ...]] = {}
-
-    def add(self, layouts: object, recipe: Recipe, decisions: object, replay: Replay) -> None:
-        known = self.traces.get(layouts, ())
-        for other, replays in known:
-            if other == recipe:
-                replays[decisions] = replay
-                return
-        self.traces[layouts] = (*known, (recipe, {decisions: replay}))
+_tracing = TRACE.get
 
 
 class Program(Generic[P, R_co]):
@@ -53,19 +39,23 @@ class Program(Generic[P, R_co]):
     Beside the function's own arguments, a call takes `stream=` and `workspace=`.
     """
 
-    def __init__(self, function: Callable[P, R_co], name: str | None = None) -> None:
+    def __init__(
+        self, function: Callable[P, R_co], name: str | None = None, varying: Collection[str] = ()
+    ) -> None:
         if not callable(function):
             raise ArgumentError(f"mirgen.program takes a function, got {function!r}")
         functools.update_wrapper(self, function, updated=())
         label = name or getattr(function, "__qualname__", "program").rpartition("<locals>.")[2]
-        self._function = tracer.Function(function, label)
+        self._function = tracer.Function(
+            function, label, [varying] if isinstance(varying, str) else varying
+        )
         self._takes_workspace = "workspace" in self._function.parameters
         self._takes_stream = "stream" in self._function.parameters
         self._reader = reader_for([None])
         self._forget()
 
     def _forget(self) -> None:
-        self._scopes: dict[object, _Scope] = {}
+        self._scopes: dict[object, Scope] = {}
         self._traces = self._launches = 0
 
     @overload
@@ -101,7 +91,8 @@ class Program(Generic[P, R_co]):
         arguments, _ = self._take_apart((*args, *kwargs.values(), None), tuple(kwargs), 0)
         watch = self._watch(arguments)
         trace, _, leaves = tracer.start(self._function, arguments, watch)
-        return plan_scratch(trace, tracer.run(self._function, arguments, leaves, trace, watch))[1]
+        result = tracer.run(self._function, arguments, leaves, trace, watch)
+        return scratch.lay_out(scratch.needs(result.scratch, trace.steps), len(trace.steps))[1]
 
     def _hand_over(self, args: Sequence[Any], kwargs: dict[str, Any], workspace: Any) -> Any:
         """A function's own `workspace` is an argument like any other. Its `stream` is None."""
@@ -143,29 +134,43 @@ class Program(Generic[P, R_co]):
             ) from None
         if scope and not scope.watch.is_unchanged():
             scope = None
-        for recipe, replays in scope.traces.get((_emulator(), layouts), ()) if scope else ():
+        for recipe, replays in scope.replays.get(layouts, ()) if scope else ():
             scalars, decisions = recipe.follow(numbers)
             if replay := replays.get(decisions):
-                if not replay.has_moved():
+                if not (replay.setting.tensors and replay.setting.has_moved()):
                     return replay, arrays, addresses, scalars
                 scope = None
 
-        arguments = arguments or Arguments(leaves, reader.roles, keywords, None, None)
         if self._traces >= MAX_TRACES or self._launches >= _MAX_LAUNCHES:
             self._forget()
             scope = None
-        scope = self._scopes[others, keywords] = scope or _Scope(self._watch(arguments))
         self._traces += 1
-        trace, site, stand_ins = tracer.start(self._function, arguments, scope.watch)
-        result = tracer.run(self._function, arguments, stand_ins, trace, scope.watch)
-        usable = [leaf for leaf in arguments.leaves if libraries.library_of(leaf)]
-        given = stand_ins[-1].root if stand_ins[-1] is not None else None
-        replay = Replay(trace, result, site, usable, given)
-        recipe = trace.tape.recipe()
+        if not (scope and scope.varying and (found := scope.fitted(layouts, numbers))):
+            arguments = arguments or Arguments(leaves, reader.roles, keywords, None, None)
+            scope = self._scopes[others, keywords] = scope or Scope(self._watch(arguments))
+            found = self._trace(scope, arguments, layouts)
+        replay, recipe = found
         scalars, decisions = recipe.follow(numbers)
-        scope.add((_emulator(), layouts), recipe, decisions, replay)
+        scope.add(layouts, recipe, decisions, replay)
         self._launches += replay.length
         return replay, arrays, addresses, scalars
+
+    def _trace(
+        self, scope: Scope, arguments: Arguments, layouts: tuple[Any, ...]
+    ) -> tuple[Replay, Recipe]:
+        scope.varying = self._function.varying_arrays(arguments)
+        trace, site, stand_ins = tracer.start(self._function, arguments, scope.watch, scope.varying)
+        result = tracer.run(self._function, arguments, stand_ins, trace, scope.watch)
+        script, tape = script_of(trace, result), trace.tape
+        usable = [leaf for leaf in arguments.leaves if libraries.library_of(leaf)]
+        given = stand_ins[-1].root if stand_ins[-1] is not None else None
+        setting = Setting(trace, result, site, usable, given)
+        if tape.given == tape.numbers:
+            return Replay(setting, script), tape.recipe()
+        scope.add_fit(layouts, fit := write_fit(tape, script), setting)
+        found = fit(*tape.values[: tape.given])
+        assert found
+        return Replay(setting, found[0]), found[1]
 
     def _watch(self, arguments: Arguments) -> Watch:
         pairs = zip(arguments.leaves, arguments.roles, strict=True)
@@ -230,7 +235,7 @@ class Program(Generic[P, R_co]):
         # A shallow copy of an instance has the original's.
         if own is None or own._function.call.__self__ is not instance:
             method = MethodType(self._function.call, instance)
-            own = programs[key] = Program(method, self._function.name)
+            own = programs[key] = Program(method, self._function.name, self._function.varying)
         return own
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -244,18 +249,22 @@ class Program(Generic[P, R_co]):
             is self
         ):
             return call.__qualname__
-        return Program, (call, self._function.name)
+        return Program, (call, self._function.name, self._function.varying)
 
     def __repr__(self) -> str:
         return f"<program {self._function.name}>"
 
 
-def program(function: Callable[P, T], *, name: str | None = None) -> Program[P, T]:
+def program(
+    function: Callable[P, T], *, name: str | None = None, varying: Collection[str] = ()
+) -> Program[P, T]:
     """Turn a function that calls kernels, ops and other programs into one checked call.
 
     It is traced once for each combination of layouts, and later calls repeat its launches.
 
     Args:
         name: What refusals call it, in place of the function's name.
+        varying: The arguments whose first extent is traced as a number is, so that one trace
+            serves many batch sizes.
     """
-    return Program(function, name)
+    return Program(function, name, varying)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from mirgen.runtime.call.scalars import is_real
+from mirgen.runtime.device.backend import EMULATOR
 from mirgen.runtime.device.libraries import Library, library_of
 
 Role: TypeAlias = Library | Literal["number", "other"]
@@ -23,7 +24,8 @@ def read(leaves):
     if len(leaves) == {count}:
         {leaves} = leaves
         if {same_types}:
-            return (token, {others}), ({layouts}), [{arrays}], ({addresses}), ({numbers})
+            layouts = ({shapes} {layouts} emulator())
+            return (token, {others}), layouts, [{arrays}], ({addresses}), ({numbers})
 """
 
 
@@ -62,12 +64,13 @@ def _reader(signature: tuple[tuple[type, Role], ...]) -> Reader:
         leaves=listed(f"a{i}" for i in range(len(signature))),
         same_types=" and ".join(f"type(a{i}) is type{i}" for i in range(len(signature))),
         others=listed(others),
+        shapes=listed(f"{name}.shape" for name in arrays),
         layouts=listed(library.layout_code(name, strided=True) for name, library in arrays.items()),
         arrays=listed(arrays),
         addresses=listed(library.address_code(name) for name, library in arrays.items()),
         numbers=listed(f"a{i}" for i, (_, role) in enumerate(signature) if role == "number"),
     )
     scope: dict[str, Any] = {f"type{i}": kind for i, (kind, _) in enumerate(signature)}
-    scope["token"] = object()
+    scope |= {"token": object(), "emulator": EMULATOR.get}
     exec(compile(text, "<mirgen program's arguments>", "exec"), scope)
     return Reader(tuple(role for _, role in signature), scope["read"])

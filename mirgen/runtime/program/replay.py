@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from mirgen.arithmetic import ceil_div
 from mirgen.runtime.call.bound import Bound
 from mirgen.runtime.call.shapes import Call
 from mirgen.runtime.call.site import Site
@@ -12,24 +11,23 @@ from mirgen.runtime.device.libraries import TORCH, library_of, version_raiser
 from mirgen.runtime.device.lifetimes import CAPTURES
 from mirgen.runtime.device.signature import Buffer
 from mirgen.runtime.device.streams import Stream
-from mirgen.runtime.program import scratch
+from mirgen.runtime.program import launches, scratch
 from mirgen.runtime.program.arrays import Root
-from mirgen.runtime.program.launches import Launches
 from mirgen.runtime.program.placement import Placement
 from mirgen.runtime.program.results import Result
+from mirgen.runtime.program.script import Argument, Script
 from mirgen.runtime.program.trace import Trace
 
 _WORKSPACE = {"workspace": Buffer("workspace", "workspace", ("u32",), ("",), at_least=True)}
 
-
-def plan_scratch(trace: Trace, result: Result) -> tuple[dict[int, int], int]:
-    """Return the offset of each root that is scratch, and the u32 elements that all need."""
-    offsets, size = scratch.lay_out(result.scratch, trace.steps)
-    return offsets, ceil_div(size, 4)
+# A graph's launches are ordered, so it can keep its scratch, and save each call an allocation.
+_MOST_KEPT_WORDS = 2**18
 
 
-class Replay:
-    """Checks a call's addresses, allocates for it, and launches.
+class Setting:
+    """What all replays of one trace share. Its construction compiles the kernels.
+
+    A call's addresses are those of its arguments, its outputs and its scratch, in that order.
 
     Args:
         arrays: The call's arrays, of which only the libraries matter.
@@ -44,39 +42,58 @@ class Replay:
         arrays: Sequence[Any],
         workspace: Root | None,
     ) -> None:
-        self._site, self._build = site, result.build
+        self.site, self.backend, self.build = site, trace.backend, result.build
         arguments = trace.roots[: len(arrays)]
-        offsets, words = plan_scratch(trace, result)
-        self._offsets = [offsets.get(root.index, 0) for root in trace.roots[len(arrays) :]]
-        self._outputs = [(r.index, shape, r.view.dtype) for r, shape in result.outputs.items()]
         for root in result.outputs:
             site.check_can_allocate(root.name or "the output")
-        self._alignment = max([trace.roots[index].alignment for index in offsets], default=1)
-        self._workspace = workspace.index if workspace and words else None
-        self._words = 0 if workspace else words
-        if workspace and words:
-            views = {"workspace": workspace.view}
-            Call(site.owner, _WORKSPACE, views, site.device, trace.backend).expect(
-                "workspace", (words,)
-            )
-            workspace.view = workspace.view._replace(shape=(words,))
+        self.slots = {root: slot for slot, root in enumerate([*arguments, *result.outputs])}
+        self.alignment = max([root.alignment for root in result.scratch], default=1)
+        self.workspace = workspace.index if workspace and result.scratch else None
+        if workspace and result.scratch:
             workspace.written = workspace.declared = True
-            workspace.alignment = self._alignment
-        self.written = [root.index for root in arguments if root.written]
-        self._written_tensors = [i for i in self.written if library_of(arrays[i]) is TORCH]
-        self._held = list(trace.held.storage.values())
-        self._held_written = list(trace.held.written_tensors.values())
-        self._tensors = trace.held.tensors()
-        self._pointers = [tensor.data_ptr() for tensor in self._tensors]
-        self._placement = Placement(site.owner, arguments, trace.steps)
-        self._launches = Launches(trace.steps, trace.backend)
-        self.length = len(trace.steps)
+            workspace.alignment = self.alignment
+        written = (root.index for root in arguments if root.written)
+        self.written_tensors = [i for i in written if library_of(arrays[i]) is TORCH]
+        self.held = list(trace.held.storage.values())
+        self.held_written = list(trace.held.written_tensors.values())
+        self.tensors = trace.held.tensors()
+        self._pointers = [tensor.data_ptr() for tensor in self.tensors]
+        self.functions = launches.load(trace.steps, trace.backend)
 
     def has_moved(self) -> bool:
-        """Tell whether a tensor that the function holds now has other memory."""
-        if not self._tensors:
-            return False
-        return [*map(sys.modules["torch"].Tensor.data_ptr, self._tensors)] != self._pointers
+        """Tell whether one of the `tensors` that the function holds now has other memory."""
+        return [*map(sys.modules["torch"].Tensor.data_ptr, self.tensors)] != self._pointers
+
+    def written_among(self, arrays: list[Any]) -> list[Any]:
+        return [*map(arrays.__getitem__, self.written_tensors), *self.held_written]
+
+
+class Replay:
+    """Checks a call's addresses, allocates for it, and launches."""
+
+    def __init__(self, setting: Setting, script: Script) -> None:
+        self.setting, self.length = setting, len(script.steps)
+        self._site = site = setting.site
+        library, device, arguments = site.library, site.device, script.arguments
+        offsets, words = scratch.lay_out(script.scratch, self.length)
+        self._outputs = [library.maker(shape, r.view.dtype, device) for r, shape in script.outputs]
+        self._make_scratch = None
+        if setting.workspace is not None:
+            root, view, _ = arguments[setting.workspace]
+            call = Call(site.owner, _WORKSPACE, {"workspace": view}, device, setting.backend)
+            call.expect("workspace", (words,))
+            arguments = arguments.copy()
+            arguments[root.index] = Argument(root, call.checked["workspace"], 4 * words)
+        elif words:
+            # Pools align to 256 bytes, but NumPy does not.
+            slack = setting.alignment // 4 if setting.alignment > 16 else 0
+            self._make_scratch = library.maker((words + slack,), "u32", device)
+        self._keeps_scratch = bool(self._make_scratch) and words <= _MOST_KEPT_WORDS
+        self._writes_tensors = bool(setting.written_tensors or setting.held_written)
+        self._placement = Placement(site.owner, arguments, script.steps, script.held)
+        self._launches = launches.for_steps(
+            script.steps, setting.functions, setting.backend, setting.slots, offsets
+        )
 
     def __call__(
         self,
@@ -88,43 +105,36 @@ class Replay:
         """Launch, and return the result. `arrays` is extended with the outputs."""
         if addresses != self._placement.passed:
             self._placement.check(addresses)
-        site = self._site
-        if not self.length:
-            return (
-                self._build(arrays, scalars) if not self._outputs else self._idle(arrays, scalars)
-            )
+        site, setting = self._site, self.setting
+        if not (self.length or self._outputs):
+            return setting.build(arrays, scalars)
         handle = site.current_stream() if stream is None else site.given_stream(stream)
-        self._launches.run(self._allocate(arrays, addresses, handle), scalars, handle)
-        written = self._tensors_among(arrays)
-        if written:
-            version_raiser()(written)
+        found = [*addresses]
+        for make in self._outputs:
+            arrays.append(array := make(handle))
+            found.append(site.library.address(array))
+        runner = self._launches.runner(handle)
+        if self._keeps_scratch and runner is not self._launches:
+            if not runner.kept:
+                kept: list[Any] = []
+                runner.kept.append((self._scratch(kept, addresses, handle), kept))
+            found.append(runner.kept[0][0])
+        else:
+            found.append(self._scratch(arrays, addresses, handle))
+        runner.run(found, scalars, handle)
+        if self._writes_tensors:
+            version_raiser()(setting.written_among(arrays))
         if CAPTURES or stream is not None:
-            site.keep([*arrays, self._held], written, handle)
-        return self._build(arrays, scalars)
+            site.keep([*arrays, setting.held], setting.written_among(arrays), handle)
+        return setting.build(arrays, scalars)
 
-    def _idle(self, arrays: list[Any], scalars: list[Any]) -> Any:
-        self._allocate(arrays, (0,) * len(arrays), self._site.current_stream())
-        return self._build(arrays, scalars)
-
-    def _tensors_among(self, arrays: list[Any]) -> list[Any]:
-        return [*map(arrays.__getitem__, self._written_tensors), *self._held_written]
-
-    def _allocate(self, arrays: list[Any], addresses: tuple[int, ...], stream: int) -> list[int]:
-        """Add the outputs and the scratch to `arrays`, and return every root's address."""
-        library, device = self._site.library, self._site.device
-        arrays += [None] * len(self._offsets)
-        start = 0 if self._workspace is None else addresses[self._workspace]
-        if self._words:
-            # Pools align to 256 bytes, but NumPy does not.
-            slack = self._alignment // 4 if self._alignment > 16 else 0
-            arrays.append(library.empty((self._words + slack,), "u32", device, stream))
-            start = library.address(arrays[-1])
-            start += -start % self._alignment
-        found = [*addresses, *map(start.__add__, self._offsets)]
-        for index, shape, dtype in self._outputs:
-            arrays[index] = library.empty(shape, dtype, device, stream)
-            found[index] = library.address(arrays[index])
-        return found
+    def _scratch(self, arrays: list[Any], addresses: tuple[int, ...], stream: int) -> int:
+        """Return the address of the scratch. If that is allocated, add it to `arrays`."""
+        if self._make_scratch:
+            arrays.append(array := self._make_scratch(stream))
+            start = self._site.library.address(array)
+            return start + -start % self.setting.alignment
+        return 0 if self.setting.workspace is None else addresses[self.setting.workspace]
 
     def bind(
         self,
@@ -135,15 +145,18 @@ class Replay:
     ) -> Bound[Any]:
         """Check and allocate once."""
         self._placement.check(addresses)
-        site, run = self._site, self._launches.run
+        site, setting = self._site, self.setting
         handle = site.current_stream() if stream is None else site.given_stream(stream)
-        found = self._allocate(arrays, addresses, handle)
+        outputs = [make(handle) for make in self._outputs]
+        arrays += outputs
+        found = [*addresses, *map(site.library.address, outputs)]
+        fixed = self._launches.fixed([*found, self._scratch(arrays, addresses, handle)], scalars)
         return Bound(
-            lambda _, stream: run(found, scalars, stream),
-            None,
-            self._build(arrays, scalars),
+            lambda nothing, stream: fixed.runner(stream).run(nothing, nothing, stream),
+            (),
+            setting.build(arrays, scalars),
             site=site,
-            arrays=[*arrays, self._held],
-            written=[*self._tensors_among(arrays), *(arrays[i] for i, *_ in self._outputs)],
+            arrays=[*arrays, setting.held],
+            written=[*setting.written_among(arrays), *outputs],
             stream=stream,
         )

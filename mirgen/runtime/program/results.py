@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 from mirgen.runtime.call.scalars import is_real
 from mirgen.runtime.device.libraries import library_of
 from mirgen.runtime.program.arrays import Root, Traced
-from mirgen.runtime.program.numbers import Number
+from mirgen.runtime.program.numbers import Number, plain
 from mirgen.runtime.program.trace import Trace
 
 Structure: TypeAlias = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
 """A container's type, keys and its items' structures. None stands for a leaf."""
 
 Builder: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Any]
-"""Takes the roots' arrays and the tape's values."""
+"""Takes the arguments' and the outputs' arrays, and the tape's values."""
 
 
 def is_container(kind: type) -> bool:
@@ -64,6 +64,7 @@ class Result:
         leaves: list[Any] = []
         structure = take_apart(returned, leaves)
         self.outputs: dict[Root, tuple[int, ...]] = {}
+        self._arguments = sum(root.kind == "argument" for root in trace.roots)
         parts = [self._part(trace, leaf) for leaf in leaves]
         made = (root for root in trace.roots if root.kind == "fresh" and root.last >= 0)
         self.scratch = [root for root in made if root not in self.outputs]
@@ -99,22 +100,29 @@ class Result:
         return lambda *_: leaf
 
     def _array(self, array: Traced) -> int | Builder:
-        root, layout, chain = array.root, array.layout, array.chain
+        root, layout, chain, index = array.root, array.layout, array.chain, array.root.index
         if root.kind == "fresh":
             whole = layout.dtype == root.view.dtype and layout.size == root.view.size
             whole = whole and layout.dense_from(0)
             shape = self.outputs.setdefault(root, layout.shape if whole else root.view.shape)
+            index = self._arguments + [*self.outputs].index(root)
             if whole and shape == layout.shape:
-                return root.index
-            chain = (operator.methodcaller("reshape", root.view.shape), *chain)
+                return index
+            chain = (("reshape", (root.view.shape,)), *chain)
         if not chain:
-            return root.index
-        index = root.index
+            return index
+        steps = [operator.methodcaller(method, *_plain(given)) for method, given in chain]
 
         def build(arrays: Sequence[Any], _: object) -> Any:
             view = arrays[index]
-            for step in chain:
+            for step in steps:
                 view = step(view)
             return view
 
         return build
+
+
+def _plain(item: Any) -> Any:
+    if type(item) is slice:
+        return slice(*_plain((item.start, item.stop, item.step)))
+    return tuple(map(_plain, item)) if type(item) is tuple else plain(item)

@@ -1,6 +1,8 @@
 """Lays a trace's intermediates out in one workspace, by their lifetimes."""
 
+import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mirgen.arithmetic import round_up
 from mirgen.runtime.program.arrays import Root
@@ -9,29 +11,43 @@ from mirgen.runtime.program.trace import Step
 # A cache line. Smaller arrays gain nothing by starting on one.
 _LINE, _LINE_FROM, _LEAST_ALIGNMENT = 128, 4096, 16
 
+_size = operator.itemgetter(0)
 
-def lay_out(roots: Sequence[Root], steps: Sequence[Step]) -> tuple[dict[int, int], int]:
-    """Return each root's offset by its index, and the bytes that all need.
 
-    A launch that overlaps its predecessor runs beside it, so what it uses first is born a launch
-    sooner. The largest arrays are placed first, each in the lowest gap that is free for its life.
+class Need(NamedTuple):
+    """The bytes of one intermediate, and the launches during which they are its own."""
+
+    size: int
+    root: Root
+    life: slice
+
+
+def needs(roots: Sequence[Root], steps: Sequence[Step]) -> list[Need]:
+    """An overlapping launch runs beside its predecessor, so what it uses first is born sooner."""
+    return [
+        Need(r.view.span, r, slice(max(0, r.first - steps[r.first].launch.overlap), r.last + 1))
+        for r in roots
+    ]
+
+
+def lay_out(needs: Sequence[Need], launches: int) -> tuple[dict[Root, int], int]:
+    """Return each root's offset, and the u32 elements that all need.
+
+    The largest arrays are placed first, each in the lowest gap that is free for its life.
     """
     offsets, total = {}, 0
-    living: list[list[tuple[int, int]]] = [[] for _ in steps]
-    sizes = {root: root.view.span for root in roots}
-    for root in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        size = sizes[root]
-        life = living[max(0, root.first - steps[root.first].launch.overlap) : root.last + 1]
+    living: list[list[tuple[int, int]]] = [[] for _ in range(launches)]
+    for size, root, life in sorted(needs, key=_size, reverse=True):
         alignment = max(root.alignment, _LINE if size >= _LINE_FROM else _LEAST_ALIGNMENT)
         offset = 0
-        for start, end in sorted(set().union(*life)):
+        for start, end in sorted(set().union(*living[life])):
             if offset + size <= start:
                 break
-            offset = max(offset, round_up(end, alignment))
-        for neighbours in life:
+            offset = max(offset, end + -end % alignment)
+        for neighbours in living[life]:
             neighbours.append((offset, offset + size))
-        offsets[root.index], total = offset, max(total, offset + size)
-    return offsets, total
+        offsets[root], total = offset, max(total, offset + size)
+    return offsets, (total + 3) // 4
 
 
 def most_bytes(roots: Sequence[Root]) -> int:

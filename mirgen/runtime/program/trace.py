@@ -1,7 +1,6 @@
 """Notes the launches of a program's function, after each has passed its kernel's checks."""
 
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -20,7 +19,16 @@ from mirgen.runtime.device.launch import Launch
 from mirgen.runtime.device.signature import Buffer
 from mirgen.runtime.program.arrays import Root, Traced
 from mirgen.runtime.program.held import Held, base_of
-from mirgen.runtime.program.numbers import Number, Tape, plain
+from mirgen.runtime.program.numbers import Number, Tape, extent, integer
+
+
+class Use(NamedTuple):
+    """The memory of a launch's buffer, and what messages call it if not by the buffer's name."""
+
+    position: int
+    root: Root
+    offset: int
+    name: str
 
 
 class Step(NamedTuple):
@@ -28,9 +36,7 @@ class Step(NamedTuple):
 
     Attributes:
         buffers: Each buffer with the part of it that the kernel may touch, if the call has it.
-        arrays: For each buffer that the call has, its position and what it is a view of.
         values: The packed arguments. Those that change from call to call are 0.
-        moves: An argument's position, the index of a root, and the offset into that.
         numbers: An argument's position, and the index of its value on the tape.
     """
 
@@ -38,24 +44,21 @@ class Step(NamedTuple):
     dtypes: tuple[str, ...]
     launch: Launch
     buffers: list[tuple[Buffer, View | None]]
-    arrays: list[tuple[int, Traced]]
+    uses: list[Use]
     values: list[Any]
-    moves: list[tuple[int, int, int]]
     numbers: list[tuple[int, int]]
 
     def accesses(self, addresses: Sequence[int] | None = None) -> list[tuple[Root, Access]]:
         """Return what it touches: at these addresses of the roots, or else as offsets."""
-        names = {self.buffers[i][0].name: array.name for i, array in self.arrays if array.name}
+        names = {self.buffers[i][0].name: name for i, _, _, name in self.uses if name}
         found = []
-        for position, array in self.arrays:
-            (buffer, view), root = self.buffers[position], array.root
+        for position, root, offset, _ in self.uses:
+            buffer, view = self.buffers[position]
             assert view
             start = addresses[root.index] if addresses and root.kind == "argument" else 0
             name, alias = names.get(buffer.name, buffer.name), buffer.may_alias
             alias = alias and names.get(alias, alias)
-            found.append(
-                (root, Access(name, start + array.offset, view, buffer.role != "in", alias))
-            )
+            found.append((root, Access(name, start + offset, view, buffer.role != "in", alias)))
         return found
 
 
@@ -63,11 +66,11 @@ class _PinningCall(Call):
     """A call whose shapes may come from a program's scalars."""
 
     def expect(self, name: str, shape: tuple[int, ...], *, needed: str = "") -> None:
-        super().expect(name, tuple(map(plain, shape)), needed=needed)
+        super().expect(name, tuple(map(extent, shape)), needed=needed)
 
     def infer(self, dim: str, name: str, axis: int, shape: Any, *rest: int, offset: int = 0) -> int:
-        known = tuple(map(plain, shape))
-        return super().infer(dim, name, axis, known, *map(plain, rest), offset=plain(offset))
+        known = tuple(map(extent, shape))
+        return super().infer(dim, name, axis, known, *map(extent, rest), offset=extent(offset))
 
 
 class Trace:
@@ -84,7 +87,7 @@ class Trace:
     ) -> None:
         self.owner, self.first = owner, first
         self.library, self.device, self.backend = library, device, backend
-        self.tape = Tape(())
+        self.tape = Tape()
         self.roots: list[Root] = []
         self.steps: list[Step] = []
         self.held, self.adopted = Held(), False
@@ -120,7 +123,7 @@ class Trace:
             view = view._replace(writable=True)
         address = library.address(array)
         check_address(owner, name, address if view.size else 1, 1)
-        chain = (lambda _: array,) if self.held.note(name, array) else ()
+        chain = (("held", (array,)),) if self.held.note(name, array) else ()
         return Traced(self._memory, view, library, "", address, chain)
 
     def record(
@@ -147,7 +150,7 @@ class Trace:
         passed += [converter(owner, name, kind)(value) for name, kind, value in launch.values]
 
         buffers = [(buffer, call.checked.get(buffer.name)) for buffer in declared]
-        step = Step(kernel, kernel._dtypes(call), launch, buffers, [], [0] * len(declared), [], [])
+        step = Step(kernel, kernel._dtypes(call), launch, buffers, [], [0] * len(declared), [])
         for position, (buffer, view) in enumerate(buffers):
             if view:
                 if traced[position] is None:
@@ -155,19 +158,26 @@ class Trace:
                     traced[position] = arrays[position] = made
                 self._use(step, position, traced[position], max(buffer.align, view.itemsize))
         for value in passed:
-            if type(value) is Number and value.tape is self.tape:
+            if (
+                type(value) is Number
+                and value.tape is self.tape
+                and self.tape.follows_scalars(value.index)
+            ):
                 step.numbers.append((len(step.values), value.index))
                 value = 0
-            step.values.append(plain(value))
-        if len({array.root for _, array in step.arrays}) < len(step.arrays):
+            step.values.append(self._own(value))
+        if len({use.root for use in step.uses}) < len(step.uses):
             self._check_apart(step)
         self.steps.append(step)
         return kernel._result(arrays)
 
+    def _own(self, value: Any) -> Any:
+        return value.plain() if type(value) is Number and value.tape is not self.tape else value
+
     def _describe(
         self, kernel: Kernel[Any], views: dict[str, View], planned: list[Any]
     ) -> tuple[Kernel[Any], Call, Launch]:
-        symbolic = Number in map(type, planned)
+        symbolic = Number in map(type, planned) or self.tape.given > self.tape.numbers
         for variant in kernel._variants(self.backend.card):
             kind = _PinningCall if symbolic else Call
             call = kind(kernel._owner, kernel._by_name, views, self.device, self.backend)
@@ -178,22 +188,21 @@ class Trace:
                 if variant is kernel:
                     raise
         if symbolic:
-            grid, block = (tuple(map(operator.index, each)) for each in launch[:2])
-            launch = launch._replace(grid=grid, block=block, shared=plain(launch.shared))  # type: ignore[arg-type]
+            grid, block = (tuple(map(integer, each)) for each in launch[:2])
+            launch = launch._replace(grid=grid, block=block, shared=extent(launch.shared))  # type: ignore[arg-type]
         return variant, call, launch
 
     def _use(self, step: Step, position: int, array: Traced, alignment: int) -> None:
         root, buffer = array.root, step.buffers[position][0]
-        step.arrays.append((position, array))
+        step.uses.append(Use(position, root, array.offset, array.name))
         if alignment > root.alignment or array.offset:
             self.align(step.kernel._owner, buffer.name, array, alignment)
         if root is self._memory:
             step.values[position] = array.offset
             if buffer.role != "in" and array.library is libraries.TORCH:
-                tensor = array.chain[0](None)
+                tensor = array.chain[0][1][0]
                 self.held.written_tensors[id(tensor)] = tensor
             return
-        step.moves.append((position, root.index, array.offset))
         if root.last < 0:
             root.first = len(self.steps)
         root.last = len(self.steps)
@@ -208,7 +217,7 @@ class Trace:
         if root.kind == "argument" and alignment > root.alignment:
             if past := (root.past + array.offset) % root.alignment:
                 raise misaligned(owner, name, alignment, past)
-            root.alignment, root.past = alignment, -array.offset % alignment
+            root.alignment, root.past = alignment, int(-array.offset % alignment)
         elif past := (root.past + array.offset) % alignment:
             raise misaligned(owner, name, alignment, past)
         elif root.kind == "fresh":
@@ -216,8 +225,8 @@ class Trace:
 
     def _check_apart(self, step: Step) -> None:
         """Check the arrays that have one root. The others' distances are known only at a call."""
-        roots = [array.root for _, array in step.arrays]
-        written = (array.root for i, array in step.arrays if step.buffers[i][0].role != "in")
+        roots = [use.root for use in step.uses]
+        written = (root for i, root, _, _ in step.uses if step.buffers[i][0].role != "in")
         if any(roots.count(root) > 1 for root in written):
             for (root, first), (other, second) in itertools.combinations(step.accesses(), 2):
                 if root is other:

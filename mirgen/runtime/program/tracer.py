@@ -2,7 +2,8 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from mirgen.errors import ArgumentError, MirgenError
@@ -38,12 +39,21 @@ class Arguments(NamedTuple):
 class Function:
     """A program's function, and what messages call it and its arguments."""
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.call, self.name = function, name
+    def __init__(self, function: Callable[..., Any], name: str, varying: Collection[str]) -> None:
+        self.call, self.name, self.varying = function, name, tuple(varying)
         self.parameters = inspect.signature(function).parameters
+        if unknown := [each for each in self.varying if each not in self.parameters]:
+            raise ArgumentError(f"{name}: varying names {unknown[0]!r}, which is no parameter")
         self._positional = [
             p.name for p in self.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD
         ]
+
+    def varying_arrays(self, arguments: Arguments) -> list[int]:
+        """Return the places, among a call's arrays, of those whose first extent may vary."""
+        pairs = zip(self.leaf_names(arguments), arguments.roles, strict=True)
+        names = [name.partition("[")[0] for name, role in pairs if not isinstance(role, str)]
+        wanted = self.varying and (*self.varying, "workspace")
+        return [index for index, name in enumerate(names) if name in wanted]
 
     def leaf_names(self, arguments: Arguments) -> list[str]:
         structures = arguments.structures
@@ -55,7 +65,9 @@ class Function:
         return [*names, "workspace"]
 
 
-def start(function: Function, arguments: Arguments, watch: Watch) -> tuple[Trace, Site, list[Any]]:
+def start(
+    function: Function, arguments: Arguments, watch: Watch, varying: Sequence[int] = ()
+) -> tuple[Trace, Site, list[Any]]:
     """Return a new trace, where it runs, and the stand-in for each leaf."""
     owner, names = function.name, function.leaf_names(arguments)
     leaves, roles = list(arguments.leaves), arguments.roles
@@ -72,13 +84,22 @@ def start(function: Function, arguments: Arguments, watch: Watch) -> tuple[Trace
     uniform = arguments.read_only is None and all(other is library for other, _ in found.values())
     trace = Trace(owner, first, library, device, backend_for(owner, first, device))
     trace.held, trace.adopted = Held(watch.reach.arrays), arguments.read_only is not None
-    for i, (_, view) in zip(positions, found.values(), strict=False):
+    numbers = [i for i, role in enumerate(roles) if role == "number"]
+    views = [view for _, view in found.values()]
+    varying = [index for index in varying if views[index].shape]
+    tape = trace.tape = Tape([leaves[i] for i in numbers], [views[i].shape[0] for i in varying])
+    for index, i in enumerate(numbers):
+        leaves[i] = Number(tape, index)
+    extents: dict[int, Any] = {}
+    for index, i in enumerate(varying, len(numbers)):
+        # Extents that are equal share the steps that follow from them.
+        shared = extents.setdefault(views[i].shape[0], own := Number(tape, index))
+        if shared is not own:
+            tape.decide(operator.eq, shared, own)
+        views[i] = views[i]._replace(shape=(shared, *views[i].shape[1:]))
+    for i, view in zip(positions, views, strict=False):
         locked = i in (arguments.read_only or ())
         leaves[i] = trace.argument(names[i], view._replace(writable=False) if locked else view)
-    numbers = [i for i, role in enumerate(roles) if role == "number"]
-    trace.tape = Tape([leaves[i] for i in numbers])
-    for index, i in enumerate(numbers):
-        leaves[i] = Number(trace.tape, index)
     return trace, Site(owner, library, device, uniform=uniform), leaves
 
 

@@ -1,10 +1,10 @@
 """The layouts that slicing and reshaping give, as NumPy would make them with no copy."""
 
 import math
-import operator
 from typing import Any
 
 from mirgen.runtime.device.arrays import View, dense_strides
+from mirgen.runtime.program.numbers import integer
 
 
 def indexed(view: View, key: tuple[Any, ...]) -> tuple[int, View]:
@@ -25,10 +25,10 @@ def indexed(view: View, key: tuple[Any, ...]) -> tuple[int, View]:
         else:
             extent, stride = view.shape[axis], view.strides[axis]
             if type(item) is slice:
-                chosen = range(extent)[item]
-                offset += chosen.start * stride
-                shape.append(len(chosen))
-                strides.append(chosen.step * stride)
+                start, length, step = _sliced(extent, item)
+                offset += start * stride
+                shape.append(length)
+                strides.append(step * stride)
             elif -extent <= item < extent:
                 offset += item % extent * stride
             else:
@@ -38,9 +38,24 @@ def indexed(view: View, key: tuple[Any, ...]) -> tuple[int, View]:
     return offset, View(view.dtype, view.itemsize, *whole, view.device, view.writable)
 
 
+def _sliced(extent: int, item: slice) -> tuple[int, int, int]:
+    """Return the start, the length and the step. `range` would need the extent's plain value."""
+    if item.step is not None:
+        chosen = range(extent)[item]
+        return chosen.start, len(chosen), chosen.step
+
+    def clipped(end: Any, default: int) -> int:
+        if end is None:
+            return default
+        return max(0, extent + integer(end)) if end < 0 else min(extent, integer(end))
+
+    start = clipped(item.start, 0)
+    return start, max(0, clipped(item.stop, extent) - start), 1
+
+
 def reshaped(view: View, wanted: tuple[Any, ...]) -> View:
     """Return the layout in another shape, in which one extent may be -1."""
-    shape, size = tuple(map(operator.index, wanted)), view.size
+    shape, size = tuple(map(integer, wanted)), view.size
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
         shape = tuple([size // rest if extent == -1 else extent for extent in shape])
     if math.prod(shape) != size or min(shape, default=0) < 0:

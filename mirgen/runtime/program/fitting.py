@@ -1,0 +1,60 @@
+"""Fits a trace to other extents, by code that is written from its tape.
+
+In the code, value i of the tape is `vi`. Nothing that a user wrote goes into the text.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from mirgen.runtime.program.numbers import Number, Recipe, Tape
+from mirgen.runtime.program.script import Script
+
+Fit: TypeAlias = Callable[..., tuple[Script, Recipe] | None]
+"""Takes a call's numbers, then its extents. Gives None if the function would decide otherwise."""
+
+
+def write_fit(tape: Tape, script: Script) -> Fit:
+    """Compile the tape's steps, each decision as soon as it is known, and a copy of the script."""
+    scope: dict[str, Any] = {"new": tuple.__new__, "Recipe": Recipe}
+    names: dict[int, str] = {}
+    parts: dict[str, str] = {}
+
+    def constant(value: Any) -> str:
+        scope[name := names.setdefault(id(value), f"c{len(names)}")] = value
+        return name
+
+    def varying(item: Any) -> str | None:
+        """Return code for an item, unless it is the same in every call."""
+        if (kind := type(item)) is Number:
+            return f"v{item.index}" if item.tape is tape else constant(item.plain())
+        if not issubclass(kind, tuple | list) or not any(found := [*map(varying, item)]):
+            return None
+        items = "".join(f"{code or constant(x)}, " for code, x in zip(found, item, strict=True))
+        code = f"[{items}]" if kind is list else f"({items})"
+        if kind not in (list, tuple):
+            code = f"new({constant(kind)}, {code})"
+        return parts.setdefault(code, f"p{len(parts)}")
+
+    whole, recipe = varying(script) or constant(script), tape.recipe()
+    lines, known = [], []
+    steps = {target: step for step, target in tape.steps.items()}
+    for index in range(tape.given, len(tape.values)):
+        if index not in steps:
+            scope[f"v{index}"] = tape.values[index]
+            continue
+        function, operands = steps[index]
+        lines.append(f"v{index} = {constant(function)}({', '.join(f'v{i}' for i in operands)})")
+        if index in tape.decisions:
+            lines.append(f"if v{index} != {constant(tape.values[index])}: return None")
+    for index in range(tape.numbers, len(tape.values)):
+        known.append("None, " if tape.follows_scalars(index) else f"v{index}, ")
+    lines += [f"{name} = {code}" for code, name in parts.items()]
+    rest = f"{constant(recipe.steps)}, {constant(recipe.decisions)}"
+    lines.append(f"return {whole}, Recipe(({''.join(known)}), {rest})")
+    text = "\n        ".join(lines)
+    given = ", ".join(f"v{index}" for index in range(tape.given))
+    failures = "except (ArithmeticError, TypeError, ValueError):\n        return None"
+    text = f"def fit({given}):\n    try:\n        {text}\n    {failures}"
+    exec(compile(text, "<mirgen program's extents>", "exec"), scope)
+    fit: Fit = scope["fit"]
+    return fit
