@@ -1,0 +1,1 @@
+"""Whole language models on mirgen's kernels."""
