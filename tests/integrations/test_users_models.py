@@ -349,4 +349,4 @@ def test_quantized_experts_say_what_to_do(torch, transformers, accelerate, place
         mlp.experts.down_proj = torch.nn.Parameter(mlp.experts.down_proj.char(), False)
     decision = accelerate(model).experts
     assert not decision.changed
-    assert "are quantized" in decision.reason and "dequantize=True" in decision.reason
+    assert "are quantized" in decision.reason and "transformers.load" in decision.reason

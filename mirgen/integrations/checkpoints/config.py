@@ -88,8 +88,13 @@ class Config:
         if self.kind and (module := transformers()) and self.kind in module.CONFIG_MAPPING:
             # The classes check their values with errors of every type.
             with contextlib.suppress(Exception):
-                return module.CONFIG_MAPPING[self.kind].from_dict(copy.deepcopy(values))
+                return self.parse(values)
         return None
+
+    def parse(self, values: dict[str, Any]) -> Any:
+        """Return Transformers' object for some values, which may have its spelling of infinity."""
+        kind = transformers().CONFIG_MAPPING[self.kind]
+        return kind.from_dict(getattr(kind, "_decode_special_floats", dict)(copy.deepcopy(values)))
 
     @functools.cached_property
     def quantization(self) -> Any:

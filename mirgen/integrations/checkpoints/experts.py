@@ -72,15 +72,19 @@ class StoredExperts:
                 f"{where} do not fit together: {_described(odd)} and {_described(matrices['down'])}"
             )
         self.sizes = self._shape(matrices["down"], self.transposed)
-        for matrix in matrices.values():
-            matrix.check_bias(self._shape(matrix, self.transposed)[1])
+        for role, matrix in matrices.items():
+            matrix.check_bias(self.rows(role))
+
+    def rows(self, role: str) -> int:
+        """Return the outputs of one of the matrices."""
+        return self._shape(self.matrices[role], self.transposed)[1]
 
     def read(self, device: Any) -> dict[str, Any]:
         """Return all of `Moe`'s keywords but the activation."""
         found: dict[str, Any] = {"layout": self.layout, "transposed": self.transposed}
         for role, matrix in self.matrices.items():
             found[role] = matrix.read(device)
-            if (bias := matrix.bias(device, self._shape(matrix, self.transposed)[1])) is not None:
+            if (bias := matrix.bias(device, self.rows(role))) is not None:
                 found[f"{role}_bias"] = bias
         return found
 

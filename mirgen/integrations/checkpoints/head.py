@@ -32,17 +32,17 @@ def scaling(config: Config, layers: Layers, given: Mapping[str, Any]) -> dict[st
     if extras := layers.head_extras:
         layers.check_sizes(layers.head)  # A format that is not read is the better reason.
         raise _not_plain(layers, f"it also has {extras[0]}")
-    own_code = _own_code(config)
-    if not own_code and (found := _try(config, layers)):
+    foreign = own_code(config)
+    if not foreign and (found := _try(config, layers)):
         return found
     kind = _deciding_kind(config)
     if kind in architectures.OTHER:
         raise _not_plain(layers, f"{kind} models compute more")
-    rule = None if own_code or not config.kind else architectures.rule_of(kind)
+    rule = None if foreign or not config.kind else architectures.rule_of(kind)
     if rule is None:
         if normalizing := _keys(config, _NORMALIZING):
             raise _not_plain(layers, f"its config sets {normalizing[0]}")
-        if "logit_scale" not in given and (doubt := own_code or _doubt(config, kind)):
+        if "logit_scale" not in given and (doubt := foreign or _doubt(config, kind)):
             raise FileError(f"the head of {layers.model} is not known, since {doubt}. {_VOUCH}")
         rule = _usual_keys(config, kind)
     parts = {"logit_scale": rule.logit_scale, "softcap": rule.softcap}
@@ -79,7 +79,7 @@ def _try(config: Config, layers: Layers) -> dict[str, Any] | None:
     return {"logit_scale": found.logit_scale, "softcap": found.softcap}
 
 
-def _own_code(config: Config) -> str:
+def own_code(config: Config) -> str:
     """Name a model class that comes with the checkpoint, unless Transformers has taken it in."""
     for level in config.levels:
         classes = level.get("auto_map")

@@ -94,10 +94,6 @@ class Tensors:
             raise FileError(f"{name} of {self._files.model} must have {length} values, got {entry}")
         return as_bf16(self.floats(name, device))
 
-    def is_affine(self, layer: str) -> bool:
-        """Tell whether a layer is in MLX's affine format."""
-        return isinstance(self.find(layer).scheme, Affine)
-
     def affine_family(self, layer: str) -> AffineEmbedding:
         """Return the kernels that decode a layer in MLX's affine format."""
         where = f"{layer} of {self._files.model}"

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import torch
 
 from mirgen.errors import ArgumentError
 from mirgen.integrations.checkpoints import Checkpoint
+from mirgen.integrations.checkpoints.spellings.mlx import Affine
 from mirgen.integrations.torch.kernel_op import custom_op
+from mirgen.integrations.torch.table import QuantizedTable
 from mirgen.integrations.torch.tensors import check_tensor
 from mirgen.ops.common import refusing_as
+from mirgen.ops.head.checks import positive
 from mirgen_kernels import AffineEmbedding
 
 
@@ -57,10 +60,18 @@ class QuantizedEmbedding(torch.nn.Module):
         device: torch.device | str = "cuda",
         revision: str | None = None,
         output_scale: float = 1.0,
-    ) -> Self:
-        """Read the embedding of an MLX-quantized checkpoint, from a folder or the hub."""
+    ) -> Any:
+        """Read a checkpoint's quantized embedding, from a folder or the hub.
+
+        A format other than MLX's affine one gives another module, which is called alike.
+        """
         checkpoint = Checkpoint(model, revision=revision)
-        family, *tensors = checkpoint.quantized(checkpoint.embedding_name, device=device)
+        found = checkpoint._tensors.find(layer := checkpoint.embedding_name)
+        if found.scheme and not isinstance(found.scheme, Affine):
+            checkpoint._layers.check_sizes(layer)
+            scale = positive("QuantizedEmbedding", "output_scale", output_scale)
+            return QuantizedTable(found.read(device), torch.bfloat16, scale)
+        family, *tensors = checkpoint.quantized(layer, device=device)
         bits: Any = family.bits
         return cls(*tensors, bits=bits, group_size=family.group_size, output_scale=output_scale)
 

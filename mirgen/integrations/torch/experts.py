@@ -6,7 +6,7 @@ import torch
 
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch.library import define, is_plain
-from mirgen.integrations.torch.tensors import as_rows, check_features, check_tensor, realign
+from mirgen.integrations.torch.tensors import as_rows, check_features, check_routes, realign
 from mirgen.ops.linear.gates import ClampedSilu, activation_fields
 from mirgen.ops.moe.layer import Layer, gate_for, layer_for
 from mirgen.ops.moe.weights import Weights, take_weights
@@ -115,13 +115,7 @@ class Experts(torch.nn.Module):
     def forward(self, x: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor) -> torch.Tensor:
         """Return [..., H] for `x` of [..., H], and `ids` and `routing` of [..., K]."""
         check_features("Experts", "x", x, self.down_proj.shape[2 if self._transposed else 1])
-        check_tensor("Experts", "ids", ids)
-        check_tensor("Experts", "routing", routing)
-        if ids.dim() != x.dim() or ids.shape[:-1] != x.shape[:-1] or ids.shape != routing.shape:
-            raise ArgumentError(
-                f"Experts: ids and routing must both be {[*x.shape[:-1], 'K']}, got "
-                f"{list(ids.shape)} and {list(routing.shape)}"
-            )
+        check_routes("Experts", x, ids, routing)
         weights = self.gate_up_proj, self.down_proj, self.gate_up_proj_bias, self.down_proj_bias
         return moe(x, ids, routing, *weights, *self._settings)
 

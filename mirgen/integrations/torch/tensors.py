@@ -32,6 +32,17 @@ def check_features(owner: str, name: str, x: torch.Tensor, features: int) -> Non
         raise ArgumentError(f"{owner}: {name} must be [..., {features}], got {list(x.shape)}")
 
 
+def check_routes(owner: str, x: torch.Tensor, ids: torch.Tensor, routing: torch.Tensor) -> None:
+    """Refuse experts' ids and weights that are not a row for each token of `x`."""
+    check_tensor(owner, "ids", ids)
+    check_tensor(owner, "routing", routing)
+    if ids.dim() != x.dim() or ids.shape[:-1] != x.shape[:-1] or ids.shape != routing.shape:
+        raise ArgumentError(
+            f"{owner}: ids and routing must both be {[*x.shape[:-1], 'K']}, got "
+            f"{list(ids.shape)} and {list(routing.shape)}"
+        )
+
+
 def broadcast_mask(owner: str, mask: torch.Tensor, x: torch.Tensor, rows: int) -> torch.Tensor:
     """Expand a mask of a vocabulary to each token of `x`."""
     check_features(owner, "mask", mask, rows)

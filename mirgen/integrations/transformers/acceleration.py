@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 
 from mirgen.errors import ArgumentError
 from mirgen.integrations.torch import Head
+from mirgen.integrations.torch.quantized import QuantizedExperts
 from mirgen.integrations.torch.tensors import realign
 from mirgen.integrations.transformers import experts, generation, settings
 from mirgen.integrations.transformers.probe import CALIBRATION_SHAPE, probe
@@ -75,6 +76,17 @@ def _outermost(module: object) -> Iterator[Any]:
 def _change_experts(model: Any) -> tuple[bool, str]:
     modules = dict(model.named_modules())
     layers = {name: each for name, each in modules.items() if experts.is_experts(each)}
+    count = sum(isinstance(each, QuantizedExperts) for each in modules.values())
+    loaded = f"{count} quantized layers already run on mirgen's kernels"
+    if not count:
+        return _change_layers(modules, layers)
+    if not layers:
+        return False, loaded
+    changed, reason = _change_layers(modules, layers)
+    return changed, f"{reason}, and {loaded}"
+
+
+def _change_layers(modules: dict[str, Any], layers: dict[str, Any]) -> tuple[bool, str]:
     if not layers:
         # A quantizer puts its own class in their place, which may not dispatch at all.
         for name, each in modules.items():

@@ -31,19 +31,24 @@ def is_experts(module: torch.nn.Module) -> bool:
     return hasattr(module, "is_transposed") and hasattr(module, "_apply_gate")
 
 
+def weight_names(module: Any) -> tuple[str, ...]:
+    """Return the parameters that a gated layer of experts has."""
+    return _WEIGHTS[: 4 if module.has_bias else 2]
+
+
 def quantized(module: torch.nn.Module) -> str:
     """Return what to do about a layer of experts, if its weights are quantized."""
     for name, weight in (*module.named_parameters(), *module.named_buffers()):
         if weight.dim() > 1 and (weight.element_size() == 1 or not weight.is_floating_point()):
             return (
-                f"its weights are quantized ({name} is {weight.dtype}): load the model in "
-                "bfloat16, with dequantize=True in its quantization_config"
+                f"its weights are quantized ({name} is {weight.dtype}): read the model with "
+                "mirgen.integrations.transformers.load, which runs them as they are"
             )
     return ""
 
 
-def recognise(module: Any) -> tuple[Any, ...] | str:
-    """Return the weights and settings that compute what a module does, or why none are known.
+def arithmetic(module: Any) -> tuple[Any, ...] | str:
+    """Return the settings that compute what a module does, or why none are known.
 
     The layout flags say nothing of the arithmetic, so every part must be on a list.
     """
@@ -67,10 +72,18 @@ def recognise(module: Any) -> tuple[Any, ...] | str:
     else:
         return f"its gate function, {gate.__qualname__}, is unknown"
 
-    names, parameters = _WEIGHTS[: 4 if module.has_bias else 2], module._parameters
+    names, parameters = weight_names(module), module._parameters
     for name in (*parts, *parameters, *module._buffers):
         if name != "act_fn" and name not in names and getattr(module, name) is not None:
             return f"its part {name} is unknown"
+    return settings
+
+
+def recognise(module: Any) -> tuple[Any, ...] | str:
+    """Return a module's weights and then its settings, or why the kernels cannot take them."""
+    if isinstance(settings := arithmetic(module), str):
+        return settings
+    names, parameters = weight_names(module), module._parameters
     for name in names:
         weight = parameters.get(name)
         if not isinstance(weight, torch.Tensor) or hasattr(weight, "__tensor_flatten__"):

@@ -13,6 +13,7 @@ from transformers import GenerationMixin, LogitsProcessorList
 
 from mirgen.integrations.torch.head import Head
 from mirgen.integrations.torch.narrowing import all_logits_inside
+from mirgen.integrations.torch.quantized import QuantizedLinear
 from mirgen.integrations.transformers import hooks
 from mirgen.integrations.transformers.settings import needed_logits
 from mirgen.runtime.device.backend import EMULATOR
@@ -35,6 +36,8 @@ class _Widening(LogitsProcessorList):
 def obstacle(model: Any) -> str:
     """Return why the model's head, as it is now, cannot take the top-k path."""
     head = model.get_output_embeddings()
+    if isinstance(head, QuantizedLinear):
+        return "it is quantized, and already gives all its logits on mirgen's kernels"
     if type(head) not in (torch.nn.Linear, Head):
         name, package = type(head).__name__, type(head).__module__.partition(".")[0]
         return f"it is a {name}{f' of {package}' * (name == 'Linear')}, and not a plain nn.Linear"

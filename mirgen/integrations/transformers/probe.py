@@ -34,7 +34,8 @@ def probe(model: Any, shape: tuple[int, int]) -> torch.Tensor | str:
     try:
         # The embedding may be inside a module of the user's.
         table = model.get_input_embeddings()
-        words, device = getattr(table, "num_embeddings", rows), next(table.parameters()).device
+        words = getattr(table, "num_embeddings", rows)
+        device = (*table.parameters(), *table.buffers())[0].device
         ids = torch.randint(words, shape, generator=random, device="cpu").to(device)
         with head.register_forward_hook(plant), _leaving_no_trace(model):
             logits = model(input_ids=ids, use_cache=False, return_dict=True).logits

@@ -62,6 +62,10 @@ class Spelling:
             return mlx
         return _METHODS[settings.choice("quant_method", _METHODS)]
 
+    def check_method(self) -> None:
+        """Refuse an unknown method at once, whichever layers it is used for."""
+        _ = self.method
+
     def scheme(self, layer: str) -> Scheme | None:
         """Return how a layer is stored if it is quantized, or None if nothing says."""
         try:
