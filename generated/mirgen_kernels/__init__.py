@@ -5,13 +5,21 @@ from ._arrange import Arrange
 from ._bounded_head import BoundedHead
 from ._column_survey import ColumnSurvey
 from ._elementwise import Elementwise
+from ._expert_choice import ExpertChoice
 from ._expert_routes import ExpertRoutes
+from ._head_rotation import HeadRotation
 from ._memory_probe import MemoryProbe
+from ._page_writer import PageWriter
+from ._prompt_attention import PromptAttention
 from ._quantize import Quantize
+from ._residual_linear import ResidualLinear
+from ._routing_linear import RoutingLinear
 from ._row_fp8_linear import RowFp8Linear
+from ._row_norm import RowNorm
 from ._sampler import Sampler
 from ._shipped_weights import ShippedWeights
 from ._shortlist import Shortlist
+from ._step_attention import StepAttention
 from ._tiled_experts import TiledExperts
 from ._tiled_linear import TiledLinear
 from .affine_embedding import AffineEmbedding
@@ -40,14 +48,22 @@ _FAMILIES = (
     DenseCast,
     DenseVector,
     Elementwise,
+    ExpertChoice,
     ExpertRoutes,
+    HeadRotation,
     MemoryProbe,
+    PageWriter,
+    PromptAttention,
     Quantize,
+    ResidualLinear,
+    RoutingLinear,
     RowFp8Linear,
+    RowNorm,
     Sampler,
     SelectedDenseMoe,
     ShippedWeights,
     Shortlist,
+    StepAttention,
     TiledExperts,
     TiledLinear,
 )

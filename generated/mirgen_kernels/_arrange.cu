@@ -368,6 +368,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #line 60 "templates/linear/operands.cuh"
 }
 
+template <class T>
+__device__ __forceinline__ unsigned pair_of(float low, float high) {
+    if (Pair<T>::BIAS == Pair<F16>::BIAS) return mirgen::bit_cast<unsigned>(__floats2half2_rn(low, high));
+    return mirgen::bit_cast<unsigned>(__floats2bfloat162_rn(low, high));
+}
+
 // One half of a pair, twice.
 __device__ __forceinline__ unsigned spread(unsigned pair, int half) { return __byte_perm(pair, 0, half ? 0x3232 : 0x1010); }
 
@@ -384,6 +390,12 @@ __device__ __forceinline__ void multiply(float (&sum)[4], const unsigned (&a)[4]
     } else {
         mirgen::mma_bf16(sum, a[0], a[1], a[2], a[3], b0, b1);
     }
+}
+
+// One of some numbers that are bf16, f16 or f32, by `kind`.
+__device__ __forceinline__ float number_at(const unsigned short* words, int kind, int index) {
+    if (kind == 2) return __uint_as_float(words[2 * index] | unsigned(words[2 * index + 1]) << 16);
+    return kind ? Pair<F16>::low(words[index]) : Pair<Bf16>::low(words[index]);
 }
 
 // Loads and stores of N elements, of which the first `count` exist, at any address.
@@ -1135,7 +1147,7 @@ using Format = Chosen<weight_format, Bf16, weight_bits, record_columns, format_v
 static_assert(Format::RECORD_BYTES == record_bytes && 64 * Format::ROW_FACTORS == factor_bytes, "the class and the type agree");
 
 // A block owns a line, and a warp one of its units at a time. What lies past the matrix is zeros.
-#line 1139 "_arrange.cu"
+#line 1151 "_arrange.cu"
 // Prepare `rows` of each matrix from `first_row` on, adding `added` to each code.
 #if defined(MIRGEN_ENTRY_Arrange_execute_u8)
 #define MIRGEN_ENTRY Arrange_execute_u8
@@ -1254,7 +1266,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const float factor = own & HAS_NAN ? __uint_as_float(0x7FFFFFFF) : factors ? factors[matrix * all_rows + first_row + first + threadIdx.x] : 1.0f;
         if (Format::ROW_FACTORS) mirgen::store(line + Line<Format>::factors(columns) + 4 * threadIdx.x, factor);
     }
-#line 1258 "_arrange.cu"
+#line 1270 "_arrange.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

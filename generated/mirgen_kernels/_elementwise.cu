@@ -279,9 +279,21 @@ struct ExpertBatch {
     }
 };
 
+// A tile's prologue that gives each slot the factor of its token.
+template <bool Given, int Selected>
+struct GivenFactors {
+    static constexpr bool SCALES = Given;
+    const float* given;
+
+    template <class Tile, class Batch>
+    __device__ __forceinline__ void operator()(Tile, const Batch& batch, float* factors) const {
+        for (int slot = threadIdx.x; Given && slot < batch.count; slot += Tile::THREADS) factors[slot] = given[batch.output_row(slot) / Selected];
+    }
+};
+
 #line 5 "templates/linear/elementwise.cu.j2"
 // A block owns some columns of one slot.
-#line 285 "_elementwise.cu"
+#line 297 "_elementwise.cu"
 // Write each slot's input in the order of its expert, or of the only one. -1 gives 0.
 #if defined(MIRGEN_ENTRY_Elementwise_gather_bf16)
 #define MIRGEN_ENTRY Elementwise_gather_bf16
@@ -332,7 +344,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const int column = (4 * blockIdx.y + i) * THREADS + threadIdx.x;
         if (column < width) output[blockIdx.x * width + column] = values[i];
     }
-#line 336 "_elementwise.cu"
+#line 348 "_elementwise.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -363,7 +375,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     const long long index = 1ll * blockIdx.x * THREADS + threadIdx.x;
     if (index < rows * features) output[index] = output_type(Gate<activation>{alpha, limit, up_shift}(gates[index], ups[index]));
-#line 367 "_elementwise.cu"
+#line 379 "_elementwise.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

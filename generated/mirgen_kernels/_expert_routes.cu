@@ -180,6 +180,18 @@ struct ExpertBatch {
         __syncthreads();
     }
 };
+
+// A tile's prologue that gives each slot the factor of its token.
+template <bool Given, int Selected>
+struct GivenFactors {
+    static constexpr bool SCALES = Given;
+    const float* given;
+
+    template <class Tile, class Batch>
+    __device__ __forceinline__ void operator()(Tile, const Batch& batch, float* factors) const {
+        for (int slot = threadIdx.x; Given && slot < batch.count; slot += Tile::THREADS) factors[slot] = given[batch.output_row(slot) / Selected];
+    }
+};
 #line 1 "templates/linear/operands.cuh"
 // Pairs of 16-bit numbers, as the tensor cores take them.
 #line 3 "templates/linear/operands.cuh"
@@ -416,6 +428,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #line 60 "templates/linear/operands.cuh"
 }
 
+template <class T>
+__device__ __forceinline__ unsigned pair_of(float low, float high) {
+    if (Pair<T>::BIAS == Pair<F16>::BIAS) return mirgen::bit_cast<unsigned>(__floats2half2_rn(low, high));
+    return mirgen::bit_cast<unsigned>(__floats2bfloat162_rn(low, high));
+}
+
 // One half of a pair, twice.
 __device__ __forceinline__ unsigned spread(unsigned pair, int half) { return __byte_perm(pair, 0, half ? 0x3232 : 0x1010); }
 
@@ -432,6 +450,12 @@ __device__ __forceinline__ void multiply(float (&sum)[4], const unsigned (&a)[4]
     } else {
         mirgen::mma_bf16(sum, a[0], a[1], a[2], a[3], b0, b1);
     }
+}
+
+// One of some numbers that are bf16, f16 or f32, by `kind`.
+__device__ __forceinline__ float number_at(const unsigned short* words, int kind, int index) {
+    if (kind == 2) return __uint_as_float(words[2 * index] | unsigned(words[2 * index + 1]) << 16);
+    return kind ? Pair<F16>::low(words[index]) : Pair<Bf16>::low(words[index]);
 }
 
 // Loads and stores of N elements, of which the first `count` exist, at any address.
@@ -548,7 +572,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 #line 5 "templates/moe/expert_routes.cu.j2"
 // One block sorts by counting. The order within an expert varies from run to run, but a slot's
 // results do not depend on its place in a batch.
-#line 552 "_expert_routes.cu"
+#line 576 "_expert_routes.cu"
 // Write the schedule: four words for each batch, and then the slots in order of expert.
 #if defined(MIRGEN_ENTRY_ExpertRoutes_group)
 #define MIRGEN_ENTRY ExpertRoutes_group
@@ -620,14 +644,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(schedule + 4 * i, uint4{0, 0, 0, 0});
     }
     for_each_slot([&](int slot, int expert) { sorted[atomicAdd(&next[expert], 1u)] = slot; });
-#line 624 "_expert_routes.cu"
+#line 648 "_expert_routes.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 66 "templates/moe/expert_routes.cu.j2"
 // A thread owns eight hidden features of one token, and loads up to eight of its slots at a time.
-#line 631 "_expert_routes.cu"
+#line 655 "_expert_routes.cu"
 // Sum each token's projections with its routing weights.
 #if defined(MIRGEN_ENTRY_ExpertRoutes_combine_bf16_bf16)
 #define MIRGEN_ENTRY ExpertRoutes_combine_bf16_bf16
@@ -709,7 +733,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
     }
     if (token < tokens) store_some(output + 1ll * token * HIDDEN + feature, totals, HIDDEN - feature);
-#line 713 "_expert_routes.cu"
+#line 737 "_expert_routes.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

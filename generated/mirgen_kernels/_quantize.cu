@@ -353,6 +353,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #line 60 "templates/linear/operands.cuh"
 }
 
+template <class T>
+__device__ __forceinline__ unsigned pair_of(float low, float high) {
+    if (Pair<T>::BIAS == Pair<F16>::BIAS) return mirgen::bit_cast<unsigned>(__floats2half2_rn(low, high));
+    return mirgen::bit_cast<unsigned>(__floats2bfloat162_rn(low, high));
+}
+
 // One half of a pair, twice.
 __device__ __forceinline__ unsigned spread(unsigned pair, int half) { return __byte_perm(pair, 0, half ? 0x3232 : 0x1010); }
 
@@ -369,6 +375,12 @@ __device__ __forceinline__ void multiply(float (&sum)[4], const unsigned (&a)[4]
     } else {
         mirgen::mma_bf16(sum, a[0], a[1], a[2], a[3], b0, b1);
     }
+}
+
+// One of some numbers that are bf16, f16 or f32, by `kind`.
+__device__ __forceinline__ float number_at(const unsigned short* words, int kind, int index) {
+    if (kind == 2) return __uint_as_float(words[2 * index] | unsigned(words[2 * index + 1]) << 16);
+    return kind ? Pair<F16>::low(words[index]) : Pair<Bf16>::low(words[index]);
 }
 
 // Loads and stores of N elements, of which the first `count` exist, at any address.
@@ -429,7 +441,7 @@ struct Eight {
 };
 
 // Magnitudes are compared as integers, so a NaN wins and reaches the scale.
-#line 433 "_quantize.cu"
+#line 445 "_quantize.cu"
 // Write the f32 bits of how far each block reaches above zero, and how far below.
 #if defined(MIRGEN_ENTRY_Quantize_measure_bf16)
 #define MIRGEN_ENTRY Quantize_measure_bf16
@@ -460,7 +472,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     for (int side = 0; side < 2; ++side) {
         if (sides[side]) atomicMax(reaches + 2 * own.block + side, sides[side]);
     }
-#line 464 "_quantize.cu"
+#line 476 "_quantize.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -479,7 +491,7 @@ __device__ __forceinline__ float largest(const unsigned* reaches) { return __uin
 __device__ __forceinline__ float share_of(float size, float top) { return size == 0.0f ? 1.0f : __fdiv_rn(size, top); }
 
 // A block with an infinity or a NaN gets the scale NaN.
-#line 483 "_quantize.cu"
+#line 495 "_quantize.cu"
 // Write the codes and the scales. NVFP4 also needs the reaches of each whole matrix.
 #if defined(MIRGEN_ENTRY_Quantize_encode_bf16_u8)
 #define MIRGEN_ENTRY Quantize_encode_bf16_u8
@@ -593,7 +605,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     }
     unsigned char* place = codes + own.row * ((columns * weight_bits + 7) / 8) + own.column / 8 * weight_bits;
     for (int i = 0; 8 * i < own.count * weight_bits; ++i) place[i] = stream >> 8 * i;
-#line 597 "_quantize.cu"
+#line 609 "_quantize.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

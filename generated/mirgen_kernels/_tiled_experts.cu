@@ -14,7 +14,9 @@ enum class Activation { silu, gelu_tanh, clamped_silu };
 [[maybe_unused]] constexpr long long record_columns = MIRGEN_record_columns;
 [[maybe_unused]] constexpr Pairing pairing = static_cast<Pairing>(MIRGEN_pairing);
 [[maybe_unused]] constexpr Activation activation = static_cast<Activation>(MIRGEN_activation);
+[[maybe_unused]] constexpr long long selected_count = MIRGEN_selected_count;
 [[maybe_unused]] constexpr bool routes_ready = MIRGEN_routes_ready;
+[[maybe_unused]] constexpr bool scaled_inputs = MIRGEN_scaled_inputs;
 [[maybe_unused]] constexpr long long slots = MIRGEN_slots;
 [[maybe_unused]] constexpr long long batch_slots = MIRGEN_batch_slots;
 [[maybe_unused]] constexpr long long tile_rows = MIRGEN_tile_rows;
@@ -194,6 +196,18 @@ struct ExpertBatch {
         }
         count = earlier % Slots ? 0 : min(later, Slots);
         __syncthreads();
+    }
+};
+
+// A tile's prologue that gives each slot the factor of its token.
+template <bool Given, int Selected>
+struct GivenFactors {
+    static constexpr bool SCALES = Given;
+    const float* given;
+
+    template <class Tile, class Batch>
+    __device__ __forceinline__ void operator()(Tile, const Batch& batch, float* factors) const {
+        for (int slot = threadIdx.x; Given && slot < batch.count; slot += Tile::THREADS) factors[slot] = given[batch.output_row(slot) / Selected];
     }
 };
 #line 1 "templates/linear/own_tile.cuh"
@@ -448,6 +462,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #line 60 "templates/linear/operands.cuh"
 }
 
+template <class T>
+__device__ __forceinline__ unsigned pair_of(float low, float high) {
+    if (Pair<T>::BIAS == Pair<F16>::BIAS) return mirgen::bit_cast<unsigned>(__floats2half2_rn(low, high));
+    return mirgen::bit_cast<unsigned>(__floats2bfloat162_rn(low, high));
+}
+
 // One half of a pair, twice.
 __device__ __forceinline__ unsigned spread(unsigned pair, int half) { return __byte_perm(pair, 0, half ? 0x3232 : 0x1010); }
 
@@ -464,6 +484,12 @@ __device__ __forceinline__ void multiply(float (&sum)[4], const unsigned (&a)[4]
     } else {
         mirgen::mma_bf16(sum, a[0], a[1], a[2], a[3], b0, b1);
     }
+}
+
+// One of some numbers that are bf16, f16 or f32, by `kind`.
+__device__ __forceinline__ float number_at(const unsigned short* words, int kind, int index) {
+    if (kind == 2) return __uint_as_float(words[2 * index] | unsigned(words[2 * index + 1]) << 16);
+    return kind ? Pair<F16>::low(words[index]) : Pair<Bf16>::low(words[index]);
 }
 
 // Loads and stores of N elements, of which the first `count` exist, at any address.
@@ -1288,19 +1314,6 @@ struct Gate {
 // operand, so a batch costs tensor-core time in steps of 8 slots. The sums end up where the stages were.
 
 #line 8 "templates/linear/tile.cuh"
-// A prologue gives each slot a factor for its sums, once the previous kernel has ended.
-struct NoPrologue {
-    static constexpr bool SCALES = false;
-    template <class Tile, class Batch>
-    __device__ __forceinline__ void operator()(Tile, const Batch&, float*) const {}
-};
-
-// A bias is bf16, f16 or f32, by `kind`.
-__device__ __forceinline__ float bias_at(const unsigned short* bias, int kind, int row) {
-    if (kind == 2) return __uint_as_float(bias[2 * row] | unsigned(bias[2 * row + 1]) << 16);
-    return kind ? Pair<F16>::low(bias[row]) : Pair<Bf16>::low(bias[row]);
-}
-
 // With Steady, nothing ahead of this kernel writes the weights, so their copies start before the wait for
 // it. Else they only go as far as L2. A batch's `count` is at least 1. If Sparse, it is often far below SLOTS.
 template <class Weights, class Input, class Tile, bool Steady, bool Sparse, int Trigger = 0>
@@ -1369,7 +1382,8 @@ struct Product {
         }
     }
 
-    // Leaves the sums in shared memory, for `total`. The whole block must call it.
+    // Leaves the sums in shared memory, for `total`. The whole block must call it. The prologue runs once the
+    // previous kernel has ended. One that SCALES gives each slot a factor for its sums.
     template <class Rows, class Batch, class Prologue>
     static __device__ __forceinline__ void run(const Rows& rows, int columns, int bias_kind, const Batch& batch, Prologue prologue) {
         constexpr int DEPTH = Tile::DEPTH, AHEAD = (STAGES - 1) * DEPTH;
@@ -1401,7 +1415,7 @@ struct Product {
             }
             mirgen::commit_copies();
         }
-        for_each_row(rows, [&](int row, const MatrixRows& own) { biases()[row] = own.bias ? bias_at(own.bias, bias_kind, own.first) : 0.0f; });
+        for_each_row(rows, [&](int row, const MatrixRows& own) { biases()[row] = own.bias ? number_at(own.bias, bias_kind, own.first) : 0.0f; });
         prologue(Tile{}, batch, slot_factors());
 
         Sums sums = {};
@@ -1494,6 +1508,19 @@ struct OwnProduct : Product<typename StagingOf<weight_format, Input, OwnTiling, 
     static_assert(OwnProduct::SHARED_BYTES == shared_bytes, "the spec and the tile agree");
 };
 
+// Neighbouring tokens.
+template <class Input, int Slots>
+struct TokenBatch {
+    const Input* input;
+    long long stride, first;
+    int count;
+
+    __device__ __forceinline__ TokenBatch(const Input* input, long long stride, long long tokens)
+        : input(input), stride(stride), first(1ll * blockIdx.x * Slots), count(min(tokens - first, 1ll * Slots)) {}
+    __device__ __forceinline__ long long input_row(int slot) const { return first + slot; }
+    __device__ __forceinline__ long long output_row(int slot) const { return first + slot; }
+};
+
 __device__ __forceinline__ MatrixRows rows_of(const unsigned short* matrix, long long stride, int first, int end, const unsigned short* bias) {
     return {reinterpret_cast<const char*>(matrix), 2 * stride, first, end, bias};
 }
@@ -1520,7 +1547,7 @@ struct OwnEpilogue<Pairing::none> {
 #line 4 "templates/moe/tiled_experts.cu.j2"
 // A block owns a tile of rows of one expert's matrix, or of a pair, and one batch of its slots. Each kernel
 // of a layer lets the next start only after its own wait, so what was written two kernels back can be read.
-#line 1524 "_tiled_experts.cu"
+#line 1551 "_tiled_experts.cu"
 // Each row of the input serves `sharers` slots. A slot with no expert is not written.
 #if defined(MIRGEN_ENTRY_TiledExperts_multiply_bf16)
 #define MIRGEN_ENTRY TiledExperts_multiply_bf16
@@ -1532,6 +1559,7 @@ using weight_type = unsigned short;
 using bias_type = unsigned short;
 using second_type = unsigned short;
 using second_bias_type = unsigned short;
+using factors_type = float;
 #elif defined(MIRGEN_ENTRY_TiledExperts_multiply_f16)
 #define MIRGEN_ENTRY TiledExperts_multiply_f16
 using input_type = __half;
@@ -1542,6 +1570,7 @@ using weight_type = unsigned short;
 using bias_type = unsigned short;
 using second_type = unsigned short;
 using second_bias_type = unsigned short;
+using factors_type = float;
 #endif
 #ifdef MIRGEN_ENTRY
 extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
@@ -1553,6 +1582,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const bias_type* bias,
     const second_type* second,
     const second_bias_type* second_bias,
+    const factors_type* factors,
     const unsigned sharers,
     const unsigned id_words,
     const unsigned bias_kind,
@@ -1588,9 +1618,9 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         rows_of(second + expert * second_stride0, second_stride1, first, rows, second_bias ? second_bias + expert * second_bias_stride0 : nullptr),
     } };
     OwnProduct<input_type, true, true>::run(
-        both, columns, bias_kind, batch, NoPrologue{},
+        both, columns, bias_kind, batch, GivenFactors<scaled_inputs, selected_count>{factors},
         OwnEpilogue<pairing>::of(output, features, blockIdx.x, rows, {alpha, limit, up_shift}));
-#line 1594 "_tiled_experts.cu"
+#line 1624 "_tiled_experts.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -18,7 +18,8 @@ rt.require_interface(1, __name__)
 class TiledExperts(rt.Family):
     """Multiplies each expert's matrix, or pair of them, by the slots that select it.
 
-    With `routes_ready`, the kernel just ahead of it did not write the ids or the schedule.
+    With `routes_ready`, the kernel just ahead of it did not write the ids or the schedule. With
+    `scaled_inputs`, each token's input counts as if multiplied by its one of `factors`.
     """
 
     _source = rt.Source.beside(__file__, "_tiled_experts.cu")
@@ -44,6 +45,7 @@ class TiledExperts(rt.Family):
         "expert_count",
         "selected_count",
         "routes_ready",
+        "scaled_inputs",
     )
     _kernel_names = ("multiply",)
     _tunables = (
@@ -78,6 +80,7 @@ class TiledExperts(rt.Family):
         expert_count: int,
         selected_count: int,
         routes_ready: bool = False,
+        scaled_inputs: bool = False,
     ) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")
         self.weight_format: Final = self._choice("weight_format", weight_format, enums.WeightFormat)
@@ -100,6 +103,7 @@ class TiledExperts(rt.Family):
         self.expert_count: Final = self._integer("expert_count", expert_count, "dim")
         self.selected_count: Final = self._integer("selected_count", selected_count, "dim")
         self.routes_ready: Final = self._bool("routes_ready", routes_ready)
+        self.scaled_inputs: Final = self._bool("scaled_inputs", scaled_inputs)
         self._seal()
 
     @functools.cached_property
@@ -396,6 +400,7 @@ class TiledExperts(rt.Family):
                 expert_count=5,
                 selected_count=2,
                 routes_ready=False,
+                scaled_inputs=True,
             ),
             "scheduled": cls(
                 input_features=200,
@@ -416,6 +421,7 @@ class TiledExperts(rt.Family):
                 expert_count=2,
                 selected_count=2,
                 routes_ready=True,
+                scaled_inputs=False,
             ),
         }
 
@@ -468,7 +474,9 @@ class TiledExperts(rt.Family):
             "record_columns": self.record_columns,
             "pairing": self.pairing,
             "activation": self.activation,
+            "selected_count": self.selected_count,
             "routes_ready": self.routes_ready,
+            "scaled_inputs": self.scaled_inputs,
             "slots": self._slots,
             "batch_slots": self.batch_slots,
             "tile_rows": self._tile_rows,
@@ -505,6 +513,7 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
             optional=True,
             conditional=True,
         ),
+        rt.Buffer("factors", "in", ("f32",), ("",), conditional=True),
     )
     _scalars = (
         rt.Scalar("sharers", "u32", planned=True),
@@ -522,6 +531,7 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
         bias: rt.ArrayT | None = None,
         second: rt.ArrayT | None = None,
         second_bias: rt.ArrayT | None = None,
+        factors: rt.ArrayT | None = None,
         *,
         sharers: int,
         id_words: int,
@@ -552,6 +562,7 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
             second_bias: u16[expert_count, 2 * output_features if bias_kind == 2 else
                 output_features], any stride on 1 leading axis, only when pairing == separate,
                 optional.
+            factors: f32[inputs * sharers // selected_count], only when scaled_inputs.
             sharers: u32.
             id_words: u32.
             bias_kind: u32. Defaults to 0.
@@ -561,7 +572,7 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
             output
         """
         result: rt.ArrayT = self._run(
-            [input, selected, output, schedule, weight, bias, second, second_bias],
+            [input, selected, output, schedule, weight, bias, second, second_bias, factors],
             (sharers, id_words, bias_kind),
             stream,
         )
@@ -577,6 +588,7 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
         bias: rt.ArrayT | None = None,
         second: rt.ArrayT | None = None,
         second_bias: rt.ArrayT | None = None,
+        factors: rt.ArrayT | None = None,
         *,
         sharers: int,
         id_words: int,
@@ -585,7 +597,7 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
     ) -> rt.Bound[rt.ArrayT]:
         """Check these arguments once, and return a cheap callable that launches on them."""
         return self._bind(
-            [input, selected, output, schedule, weight, bias, second, second_bias],
+            [input, selected, output, schedule, weight, bias, second, second_bias, factors],
             (sharers, id_words, bias_kind),
             stream,
         )
@@ -668,6 +680,10 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
                     spec.expert_count,
                     2 * spec.output_features if bias_kind == 2 else spec.output_features,
                 ),
+            )
+        if call.has("factors", spec.scaled_inputs, "scaled_inputs"):
+            call.expect(
+                "factors", (inputs * sharers // spec.selected_count,), needed="scaled_inputs"
             )
         return rt.Launch(
             grid=(

@@ -8,6 +8,7 @@
 enum class WeightFormat { row_major, column_major, mxfp4, nvfp4, fp8, integers };
 enum class Pairing { none, separate, interleaved };
 enum class Activation { silu, gelu_tanh, clamped_silu };
+[[maybe_unused]] constexpr long long SQUARES_SPAN = 16;
 [[maybe_unused]] constexpr WeightFormat weight_format = static_cast<WeightFormat>(MIRGEN_weight_format);
 [[maybe_unused]] constexpr long long format_variant = MIRGEN_format_variant;
 [[maybe_unused]] constexpr long long weight_bits = MIRGEN_weight_bits;
@@ -15,6 +16,8 @@ enum class Activation { silu, gelu_tanh, clamped_silu };
 [[maybe_unused]] constexpr Pairing pairing = static_cast<Pairing>(MIRGEN_pairing);
 [[maybe_unused]] constexpr Activation activation = static_cast<Activation>(MIRGEN_activation);
 [[maybe_unused]] constexpr bool steady_weights = MIRGEN_steady_weights;
+[[maybe_unused]] constexpr long long deferred_features = MIRGEN_deferred_features;
+[[maybe_unused]] constexpr bool keeps_sums = MIRGEN_keeps_sums;
 [[maybe_unused]] constexpr long long batch_slots = MIRGEN_batch_slots;
 [[maybe_unused]] constexpr long long tile_rows = MIRGEN_tile_rows;
 [[maybe_unused]] constexpr long long slot_warps = MIRGEN_slot_warps;
@@ -25,28 +28,9 @@ enum class Activation { silu, gelu_tanh, clamped_silu };
 [[maybe_unused]] constexpr long long trigger_at = MIRGEN_trigger_at;
 [[maybe_unused]] constexpr long long shared_bytes = MIRGEN_shared_bytes;
 
-#line 1 "templates/linear/own_tile.cuh"
-// Binds the tile loop to the fields of a spec that is a `Tiled`.
-#line 1 "templates/linear/chosen_format.cuh"
-// The type of the format that a spec's fields name. `Variant` holds a format's own options.
-#line 1 "templates/linear/staging.cuh"
-// How a block brings a tile's weights and inputs into shared memory, a step of columns at a time.
-#line 1 "templates/linear/formats.cuh"
-// The quantized formats: how each is laid out once it is prepared, and how a lane decodes it.
-//
-// A prepared matrix has a line for each 16 rows: their codes, then a record of scales for each GROUP
-// columns, and then perhaps an f32 factor for each row. The codes are in units of 64 columns. Of each
-// 512 bytes of a unit, lane i has the 16 from 16i on, and in all it has just the codes of its own
-// operands of four mma. Operand r of those holds two neighbouring columns of row g + 8 (r % 2).
-//
-// Every weight is decoded exactly. A scale that 16 bits cannot take in is applied to the f32 sum of
-// each SPAN columns. `decode` gets the lane's codes, and its LANE_BYTES of the unit's first record.
-#line 1 "templates/linear/operands.cuh"
-// Pairs of 16-bit numbers, as the tensor cores take them.
-#line 3 "templates/linear/operands.cuh"
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
+#line 1 "templates/norm/deferred_norm.cuh"
+// An RMSNorm with no launch of its own. The kernel that adds to the residual stream writes the stream times
+// the norm's weight, and its sums of squares. The next product multiplies its sums by the missing factor.
 #line 1 "mirgen/memory.cuh"
 // Wide loads and stores.
 
@@ -151,6 +135,122 @@ __device__ __forceinline__ V load_once(const void* pointer) {
 #undef MIRGEN_LOAD_PAST_L1
 
 }  // namespace mirgen
+#line 1 "mirgen/reduce.cuh"
+// Combines a value of each thread: a number, or a plain struct. The order is fixed, so every run
+// gives the same bits. `combine(a, b)` must equal `combine(b, a)`.
+
+#line 5 "mirgen/reduce.cuh"
+namespace mirgen {
+
+namespace detail {
+template <class T>
+__device__ __forceinline__ T shuffle_xor(unsigned mask, T value, int step) {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (unsigned& word : words) word = __shfl_xor_sync(mask, word, step);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+}  // namespace detail
+
+// Gives each lane the result of its group of Lanes neighbours. All 32 lanes must call it.
+template <int Lanes = 32, class T, class Combine>
+__device__ __forceinline__ T warp_reduce(T value, Combine combine) {
+#pragma unroll
+    for (int step = Lanes / 2; step > 0; step /= 2) value = combine(value, detail::shuffle_xor(~0u, value, step));
+    return value;
+}
+
+template <int Lanes = 32, class T>
+__device__ __forceinline__ T warp_sum(T value) {
+    return warp_reduce<Lanes>(value, [](T a, T b) { return a + b; });
+}
+
+// Gives every thread the block's result. The whole block must call it, and may have any shape. One
+// that gives its Threads, which must all be along x, saves some instructions.
+template <int Threads, class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    __shared__ T shares[Threads ? (Threads + 31) / 32 : 32];
+    const unsigned threads = Threads ? Threads : blockDim.x * blockDim.y * blockDim.z;
+    const unsigned thread = Threads ? threadIdx.x : threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    if ((Threads && Threads % 32 == 0) || (thread | 31) < threads) {
+        value = warp_reduce(value, combine);
+    } else {
+        // The last warp lacks some lanes, and only its first gets the whole result.
+        for (int step = 16; step > 0; step /= 2) {
+            const T other = detail::shuffle_xor((1u << threads % 32) - 1, value, step);
+            if ((thread ^ step) < threads) value = combine(value, other);
+        }
+    }
+    // An earlier call may still be reading.
+    __syncthreads();
+    if (thread % 32 == 0) shares[thread / 32] = value;
+    __syncthreads();
+    value = shares[0];
+    for (unsigned warp = 1; 32 * warp < threads; ++warp) value = combine(value, shares[warp]);
+    return value;
+}
+
+template <class T, class Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine) {
+    return block_reduce<0>(value, combine);
+}
+
+template <class T>
+__device__ __forceinline__ T block_sum(T value) {
+    return block_reduce(value, [](T a, T b) { return a + b; });
+}
+
+}  // namespace mirgen
+
+#line 7 "templates/norm/deferred_norm.cuh"
+// The prologue of that product, for a stream of Features, which is a multiple of four spans. With none, it does nothing.
+template <int Features>
+struct DeferredNorm {
+    static constexpr bool SCALES = Features > 0;
+    const float* squares;
+    float eps;
+
+    template <class Tile, class Batch>
+    __device__ __forceinline__ void operator()(Tile, const Batch& batch, float* factors) const {
+        constexpr int FOURS = Features / SQUARES_SPAN / 4, MOST = Tile::THREADS / Tile::SLOTS, LANES = MOST > 32 ? 32 : MOST > 0 ? MOST : 1;
+        static_assert(!SCALES || MOST > 0, "a slot has a thread");
+        if (!SCALES) return;
+        const int slot = threadIdx.x / LANES, lane = threadIdx.x % LANES;
+        const float* own = squares + batch.input_row(slot < batch.count ? slot : 0) * (4 * FOURS);
+        float sum = 0.0f;
+#pragma unroll
+        for (int first = 0; first < FOURS; first += LANES) {
+            const float4 four = first + lane < FOURS && slot < batch.count ? mirgen::load<float4>(own + 4 * (first + lane)) : float4{};
+            sum += (four.x + four.y) + (four.z + four.w);
+        }
+        sum = mirgen::warp_sum<LANES>(sum);
+        if (lane == 0 && slot < batch.count) factors[slot] = rsqrtf(sum / Features + eps);
+    }
+};
+#line 1 "templates/linear/own_tile.cuh"
+// Binds the tile loop to the fields of a spec that is a `Tiled`.
+#line 1 "templates/linear/chosen_format.cuh"
+// The type of the format that a spec's fields name. `Variant` holds a format's own options.
+#line 1 "templates/linear/staging.cuh"
+// How a block brings a tile's weights and inputs into shared memory, a step of columns at a time.
+#line 1 "templates/linear/formats.cuh"
+// The quantized formats: how each is laid out once it is prepared, and how a lane decodes it.
+//
+// A prepared matrix has a line for each 16 rows: their codes, then a record of scales for each GROUP
+// columns, and then perhaps an f32 factor for each row. The codes are in units of 64 columns. Of each
+// 512 bytes of a unit, lane i has the 16 from 16i on, and in all it has just the codes of its own
+// operands of four mma. Operand r of those holds two neighbouring columns of row g + 8 (r % 2).
+//
+// Every weight is decoded exactly. A scale that 16 bits cannot take in is applied to the f32 sum of
+// each SPAN columns. `decode` gets the lane's codes, and its LANE_BYTES of the unit's first record.
+#line 1 "templates/linear/operands.cuh"
+// Pairs of 16-bit numbers, as the tensor cores take them.
+#line 3 "templates/linear/operands.cuh"
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #line 1 "mirgen/mma.cuh"
 // Matrix products on the tensor cores.
 
@@ -381,6 +481,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #line 60 "templates/linear/operands.cuh"
 }
 
+template <class T>
+__device__ __forceinline__ unsigned pair_of(float low, float high) {
+    if (Pair<T>::BIAS == Pair<F16>::BIAS) return mirgen::bit_cast<unsigned>(__floats2half2_rn(low, high));
+    return mirgen::bit_cast<unsigned>(__floats2bfloat162_rn(low, high));
+}
+
 // One half of a pair, twice.
 __device__ __forceinline__ unsigned spread(unsigned pair, int half) { return __byte_perm(pair, 0, half ? 0x3232 : 0x1010); }
 
@@ -397,6 +503,12 @@ __device__ __forceinline__ void multiply(float (&sum)[4], const unsigned (&a)[4]
     } else {
         mirgen::mma_bf16(sum, a[0], a[1], a[2], a[3], b0, b1);
     }
+}
+
+// One of some numbers that are bf16, f16 or f32, by `kind`.
+__device__ __forceinline__ float number_at(const unsigned short* words, int kind, int index) {
+    if (kind == 2) return __uint_as_float(words[2 * index] | unsigned(words[2 * index + 1]) << 16);
+    return kind ? Pair<F16>::low(words[index]) : Pair<Bf16>::low(words[index]);
 }
 
 // Loads and stores of N elements, of which the first `count` exist, at any address.
@@ -1221,19 +1333,6 @@ struct Gate {
 // operand, so a batch costs tensor-core time in steps of 8 slots. The sums end up where the stages were.
 
 #line 8 "templates/linear/tile.cuh"
-// A prologue gives each slot a factor for its sums, once the previous kernel has ended.
-struct NoPrologue {
-    static constexpr bool SCALES = false;
-    template <class Tile, class Batch>
-    __device__ __forceinline__ void operator()(Tile, const Batch&, float*) const {}
-};
-
-// A bias is bf16, f16 or f32, by `kind`.
-__device__ __forceinline__ float bias_at(const unsigned short* bias, int kind, int row) {
-    if (kind == 2) return __uint_as_float(bias[2 * row] | unsigned(bias[2 * row + 1]) << 16);
-    return kind ? Pair<F16>::low(bias[row]) : Pair<Bf16>::low(bias[row]);
-}
-
 // With Steady, nothing ahead of this kernel writes the weights, so their copies start before the wait for
 // it. Else they only go as far as L2. A batch's `count` is at least 1. If Sparse, it is often far below SLOTS.
 template <class Weights, class Input, class Tile, bool Steady, bool Sparse, int Trigger = 0>
@@ -1302,7 +1401,8 @@ struct Product {
         }
     }
 
-    // Leaves the sums in shared memory, for `total`. The whole block must call it.
+    // Leaves the sums in shared memory, for `total`. The whole block must call it. The prologue runs once the
+    // previous kernel has ended. One that SCALES gives each slot a factor for its sums.
     template <class Rows, class Batch, class Prologue>
     static __device__ __forceinline__ void run(const Rows& rows, int columns, int bias_kind, const Batch& batch, Prologue prologue) {
         constexpr int DEPTH = Tile::DEPTH, AHEAD = (STAGES - 1) * DEPTH;
@@ -1334,7 +1434,7 @@ struct Product {
             }
             mirgen::commit_copies();
         }
-        for_each_row(rows, [&](int row, const MatrixRows& own) { biases()[row] = own.bias ? bias_at(own.bias, bias_kind, own.first) : 0.0f; });
+        for_each_row(rows, [&](int row, const MatrixRows& own) { biases()[row] = own.bias ? number_at(own.bias, bias_kind, own.first) : 0.0f; });
         prologue(Tile{}, batch, slot_factors());
 
         Sums sums = {};
@@ -1427,6 +1527,19 @@ struct OwnProduct : Product<typename StagingOf<weight_format, Input, OwnTiling, 
     static_assert(OwnProduct::SHARED_BYTES == shared_bytes, "the spec and the tile agree");
 };
 
+// Neighbouring tokens.
+template <class Input, int Slots>
+struct TokenBatch {
+    const Input* input;
+    long long stride, first;
+    int count;
+
+    __device__ __forceinline__ TokenBatch(const Input* input, long long stride, long long tokens)
+        : input(input), stride(stride), first(1ll * blockIdx.x * Slots), count(min(tokens - first, 1ll * Slots)) {}
+    __device__ __forceinline__ long long input_row(int slot) const { return first + slot; }
+    __device__ __forceinline__ long long output_row(int slot) const { return first + slot; }
+};
+
 __device__ __forceinline__ MatrixRows rows_of(const unsigned short* matrix, long long stride, int first, int end, const unsigned short* bias) {
     return {reinterpret_cast<const char*>(matrix), 2 * stride, first, end, bias};
 }
@@ -1450,56 +1563,50 @@ struct OwnEpilogue<Pairing::none> {
     }
 };
 
-#line 3 "templates/linear/tiled_linear.cu.j2"
-// Neighbouring tokens.
-template <class Input, int Slots>
-struct TokenBatch {
-    const Input* input;
-    long long stride, first;
-    int count;
-
-    __device__ __forceinline__ TokenBatch(const Input* input, long long stride, long long tokens)
-        : input(input), stride(stride), first(1ll * blockIdx.x * Slots), count(min(tokens - first, 1ll * Slots)) {}
-    __device__ __forceinline__ long long input_row(int slot) const { return first + slot; }
-    __device__ __forceinline__ long long output_row(int slot) const { return first + slot; }
-};
-
+#line 4 "templates/linear/tiled_linear.cu.j2"
 // A block owns a tile of rows of one matrix, or of a pair, and a batch of tokens. Blocks that share rows are
 // neighbours, so a long batch reads them through L2.
-#line 1470 "_tiled_linear.cu"
+#line 1570 "_tiled_linear.cu"
 // The biases are bf16, f16 or f32, for a `bias_kind` of 0, 1 or 2.
 #if defined(MIRGEN_ENTRY_TiledLinear_multiply_bf16)
 #define MIRGEN_ENTRY TiledLinear_multiply_bf16
 using input_type = __nv_bfloat16;
 using output_type = __nv_bfloat16;
+using sums_type = float;
 using weight_type = unsigned short;
 using bias_type = unsigned short;
 using second_type = unsigned short;
 using second_bias_type = unsigned short;
 using third_type = unsigned short;
 using third_bias_type = unsigned short;
+using squares_type = float;
 #elif defined(MIRGEN_ENTRY_TiledLinear_multiply_f16)
 #define MIRGEN_ENTRY TiledLinear_multiply_f16
 using input_type = __half;
 using output_type = __half;
+using sums_type = float;
 using weight_type = unsigned short;
 using bias_type = unsigned short;
 using second_type = unsigned short;
 using second_bias_type = unsigned short;
 using third_type = unsigned short;
 using third_bias_type = unsigned short;
+using squares_type = float;
 #endif
 #ifdef MIRGEN_ENTRY
 extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) MIRGEN_ENTRY(
     const input_type* input,
     output_type* output,
+    sums_type* sums,
     const weight_type* weight,
     const bias_type* bias,
     const second_type* second,
     const second_bias_type* second_bias,
     const third_type* third,
     const third_bias_type* third_bias,
+    const squares_type* squares,
     const unsigned bias_kind,
+    const float eps,
     const int columns,
     const int rows,
     const int second_rows,
@@ -1507,13 +1614,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long tokens,
     const long long input_stride0,
     const long long output_stride0,
+    const long long sums_stride0,
     const long long weight_stride0,
     const long long second_stride0,
     const long long third_stride0,
     const float alpha,
     const float limit,
     const float up_shift) {
-#line 19 "templates/linear/tiled_linear.cu.j2"
+#line 7 "templates/linear/tiled_linear.cu.j2"
     constexpr int EACH = OwnRows::EACH;
     int tile = blockIdx.y, before = 0;
     MatrixRows own = rows_of(weight, weight_stride0, 0, rows, bias);
@@ -1528,10 +1636,17 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     }
     OwnRows both = { {own, others[0]} };
     both.parts[0].first = both.parts[1].first = tile * EACH;
-    OwnProduct<input_type, steady_weights, false>::run(
-        both, columns, bias_kind, TokenBatch<input_type, batch_slots>(input, input_stride0, tokens), NoPrologue{},
-        OwnEpilogue<pairing>::of(output + before, output_stride0, tile, own.end, {alpha, limit, up_shift}));
-#line 1535 "_tiled_linear.cu"
+    const auto run = [&](auto* results, long long stride) {
+        OwnProduct<input_type, steady_weights, false>::run(
+            both, columns, bias_kind, TokenBatch<input_type, batch_slots>(input, input_stride0, tokens),
+            DeferredNorm<deferred_features>{squares, eps}, OwnEpilogue<pairing>::of(results + before, stride, tile, own.end, {alpha, limit, up_shift}));
+    };
+    if constexpr (keeps_sums) {
+        run(sums, sums_stride0);
+    } else {
+        run(output, output_stride0);
+    }
+#line 1650 "_tiled_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

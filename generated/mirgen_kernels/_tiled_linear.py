@@ -18,7 +18,9 @@ rt.require_interface(1, __name__)
 class TiledLinear(rt.Family):
     """Multiplies tokens by up to three matrices, whose results lie side by side, or by a pair.
 
-    With `steady_weights`, no kernel just ahead of it writes the weights.
+    With `steady_weights`, no kernel just ahead of it writes the weights. With
+    `deferred_features`,
+    the input lacks the factor of an RMSNorm of that width, which follows from `squares`.
     """
 
     _source = rt.Source.beside(__file__, "_tiled_linear.cu")
@@ -44,6 +46,8 @@ class TiledLinear(rt.Family):
         "second_features",
         "third_features",
         "steady_weights",
+        "deferred_features",
+        "keeps_sums",
     )
     _kernel_names = ("multiply",)
     _tunables = (
@@ -78,6 +82,8 @@ class TiledLinear(rt.Family):
         second_features: int = 0,
         third_features: int = 0,
         steady_weights: bool = False,
+        deferred_features: int = 0,
+        keeps_sums: bool = False,
     ) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")
         self.weight_format: Final = self._choice("weight_format", weight_format, enums.WeightFormat)
@@ -100,6 +106,8 @@ class TiledLinear(rt.Family):
         self.second_features: Final = self._integer("second_features", second_features, "u32")
         self.third_features: Final = self._integer("third_features", third_features, "u32")
         self.steady_weights: Final = self._bool("steady_weights", steady_weights)
+        self.deferred_features: Final = self._integer("deferred_features", deferred_features, "u32")
+        self.keeps_sums: Final = self._bool("keeps_sums", keeps_sums)
         self._seal()
 
     @functools.cached_property
@@ -389,6 +397,8 @@ class TiledLinear(rt.Family):
                 second_features=8,
                 third_features=24,
                 steady_weights=False,
+                deferred_features=192,
+                keeps_sums=True,
             ),
             "gated": cls(
                 input_features=328,
@@ -409,6 +419,8 @@ class TiledLinear(rt.Family):
                 second_features=56,
                 third_features=0,
                 steady_weights=True,
+                deferred_features=0,
+                keeps_sums=False,
             ),
         }
 
@@ -462,6 +474,8 @@ class TiledLinear(rt.Family):
             "pairing": self.pairing,
             "activation": self.activation,
             "steady_weights": self.steady_weights,
+            "deferred_features": self.deferred_features,
+            "keeps_sums": self.keeps_sums,
             "batch_slots": self.batch_slots,
             "tile_rows": self._tile_rows,
             "slot_warps": self._slot_warps,
@@ -480,16 +494,23 @@ class _TiledLinear_multiply(rt.Kernel[TiledLinear]):
     _name = "multiply"
     _buffers = (
         rt.Buffer("input", "in", ("bf16", "f16"), ("tokens", "input_features"), strided=1),
-        rt.Buffer("output", "out", "input", ("tokens", "result_features"), strided=1),
+        rt.Buffer(
+            "output", "out", "input", ("tokens", "result_features"), strided=1, conditional=True
+        ),
+        rt.Buffer(
+            "sums", "out", ("f32",), ("tokens", "result_features"), strided=1, conditional=True
+        ),
         rt.Buffer("weight", "in", ("u16",), ("", ""), strided=1),
         rt.Buffer("bias", "in", ("u16",), ("",), optional=True),
         rt.Buffer("second", "in", ("u16",), ("", ""), strided=1, conditional=True),
         rt.Buffer("second_bias", "in", ("u16",), ("",), optional=True, conditional=True),
         rt.Buffer("third", "in", ("u16",), ("", ""), strided=1, conditional=True),
         rt.Buffer("third_bias", "in", ("u16",), ("",), optional=True, conditional=True),
+        rt.Buffer("squares", "in", ("f32",), ("tokens", ""), align=16, conditional=True),
     )
     _scalars = (
         rt.Scalar("bias_kind", "u32", planned=True),
+        rt.Scalar("eps", "f32"),
     )
 
     def __call__(
@@ -497,15 +518,18 @@ class _TiledLinear_multiply(rt.Kernel[TiledLinear]):
         input: rt.ArrayT,
         weight: rt.ArrayT,
         output: rt.ArrayT | None = None,
+        sums: rt.ArrayT | None = None,
         bias: rt.ArrayT | None = None,
         second: rt.ArrayT | None = None,
         second_bias: rt.ArrayT | None = None,
         third: rt.ArrayT | None = None,
         third_bias: rt.ArrayT | None = None,
+        squares: rt.ArrayT | None = None,
         *,
         bias_kind: int = 0,
+        eps: float = 0.0,
         stream: rt.Stream | None = None,
-    ) -> rt.ArrayT:
+    ) -> tuple[rt.ArrayT | None, rt.ArrayT | None]:
         """The biases are bf16, f16 or f32, for a `bias_kind` of 0, 1 or 2.
 
         Args:
@@ -515,7 +539,9 @@ class _TiledLinear_multiply(rt.Kernel[TiledLinear]):
                 if weight_format == row_major else output_features if weight_format ==
                 column_major else line_words], any stride on 1 leading axis.
             output: [tokens, result_features], with the dtype of input, any stride on 1 leading
-                axis, allocated when omitted.
+                axis, only when not keeps_sums, allocated when omitted.
+            sums: f32[tokens, result_features], any stride on 1 leading axis, only when
+                keeps_sums, allocated when omitted.
             bias: u16[2 * output_features if bias_kind == 2 else output_features], optional.
             second: u16[second_features if weight_format == row_major else input_features if
                 weight_format == column_major else ceil_div(second_features, 16), input_features
@@ -531,15 +557,18 @@ class _TiledLinear_multiply(rt.Kernel[TiledLinear]):
                 third_features > 0.
             third_bias: u16[2 * third_features if bias_kind == 2 else third_features], only when
                 third_features > 0, optional.
+            squares: f32[tokens, deferred_features // 16], aligned to 16 bytes, only when
+                deferred_features // 16 > 0.
             bias_kind: u32. Defaults to 0.
+            eps: f32. Defaults to 0.0.
             stream: Defaults to the current stream of the arrays' library.
 
         Returns:
-            output
+            output, sums
         """
-        result: rt.ArrayT = self._run(
-            [input, output, weight, bias, second, second_bias, third, third_bias],
-            (bias_kind,),
+        result: tuple[rt.ArrayT | None, rt.ArrayT | None] = self._run(
+            [input, output, sums, weight, bias, second, second_bias, third, third_bias, squares],
+            (bias_kind, eps),
             stream,
         )
         return result
@@ -549,26 +578,32 @@ class _TiledLinear_multiply(rt.Kernel[TiledLinear]):
         input: rt.ArrayT,
         weight: rt.ArrayT,
         output: rt.ArrayT | None = None,
+        sums: rt.ArrayT | None = None,
         bias: rt.ArrayT | None = None,
         second: rt.ArrayT | None = None,
         second_bias: rt.ArrayT | None = None,
         third: rt.ArrayT | None = None,
         third_bias: rt.ArrayT | None = None,
+        squares: rt.ArrayT | None = None,
         *,
         bias_kind: int = 0,
+        eps: float = 0.0,
         stream: rt.Stream | None = None,
-    ) -> rt.Bound[rt.ArrayT]:
+    ) -> rt.Bound[tuple[rt.ArrayT | None, rt.ArrayT | None]]:
         """Check these arguments once, and return a cheap callable that launches on them."""
         return self._bind(
-            [input, output, weight, bias, second, second_bias, third, third_bias],
-            (bias_kind,),
+            [input, output, sums, weight, bias, second, second_bias, third, third_bias, squares],
+            (bias_kind, eps),
             stream,
         )
 
     def _plan(self, spec: TiledLinear, call: rt.Call, bias_kind: int) -> rt.Launch:
         tokens = call.infer("tokens", "input", 0, (None, spec.input_features))
         call.expect("input", (tokens, spec.input_features))
-        call.expect("output", (tokens, spec.result_features))
+        if call.has("output", not spec.keeps_sums, "not keeps_sums"):
+            call.expect("output", (tokens, spec.result_features))
+        if call.has("sums", spec.keeps_sums, "keeps_sums"):
+            call.expect("sums", (tokens, spec.result_features))
         call.expect(
             "weight",
             (
@@ -628,6 +663,12 @@ class _TiledLinear_multiply(rt.Kernel[TiledLinear]):
             call.expect(
                 "third_bias", (2 * spec.third_features if bias_kind == 2 else spec.third_features,)
             )
+        if call.has("squares", spec.deferred_features // 16 > 0, "deferred_features // 16 > 0"):
+            call.expect(
+                "squares",
+                (tokens, spec.deferred_features // 16),
+                needed="deferred_features // 16 > 0",
+            )
         return rt.Launch(
             grid=(rt.ceil_div(tokens, spec.batch_slots), spec._row_tiles, 1),
             block=(spec._threads, 1, 1),
@@ -641,6 +682,7 @@ class _TiledLinear_multiply(rt.Kernel[TiledLinear]):
                 ("tokens", "i64", tokens),
                 ("input_stride0", "i64", call.stride("input", 0)),
                 ("output_stride0", "i64", call.stride("output", 0)),
+                ("sums_stride0", "i64", call.stride("sums", 0)),
                 ("weight_stride0", "i64", call.stride("weight", 0)),
                 ("second_stride0", "i64", call.stride("second", 0)),
                 ("third_stride0", "i64", call.stride("third", 0)),

@@ -1,5 +1,7 @@
 """Operations that chain several kernels."""
 
+from mirgen.ops.attention.attention import Attention
+from mirgen.ops.attention.rotary import Rotary
 from mirgen.ops.formats.floats import Fp8, Mxfp4, Nvfp4
 from mirgen.ops.formats.integers import Integers
 from mirgen.ops.head.accuracy import Accuracy, measure_accuracy
@@ -10,9 +12,12 @@ from mirgen.ops.head.refinement import Fp8Refinement
 from mirgen.ops.linear.gates import ClampedSilu
 from mirgen.ops.linear.linear import Linear
 from mirgen.ops.moe.moe import Moe
+from mirgen.ops.moe.router import Router
+from mirgen.ops.norm.rms_norm import RmsNorm
 
 __all__ = [
     "Accuracy",
+    "Attention",
     "ClampedSilu",
     "Execution",
     "Fp8",
@@ -27,5 +32,8 @@ __all__ = [
     "OutputHead",
     "Planner",
     "Policy",
+    "RmsNorm",
+    "Rotary",
+    "Router",
     "measure_accuracy",
 ]

@@ -1,12 +1,12 @@
 """What the ops share."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mirgen import empty, expect
 from mirgen.errors import ArgumentError
-from mirgen.runtime.device.libraries import library_of
+from mirgen.runtime.device.libraries import library_of, short_name
 
 
 @contextlib.contextmanager
@@ -66,3 +66,23 @@ class Batch:
         if name in self._scratch:
             return self._scratch[name][: shape[0]]
         return self._scratch.setdefault(name, empty(shape, dtype))
+
+
+def on_rows(
+    x: Any,
+    inputs: Mapping[str, int],
+    output: Any,
+    outputs: Mapping[str, int],
+    launch: Callable[[Any, Any], None],
+) -> Any:
+    """Inside a program, launch on a 16-bit `x` and its output, with their leading axes joined."""
+    leading, given = getattr(x, "shape", ())[:-1], output
+    if len(leading) > 1 and x.shape[-1:] == (*inputs.values(),):
+        x = x.reshape(-1, *inputs.values())
+        if getattr(output, "shape", None) == (*leading, *outputs.values()):
+            output = output.reshape(-1, *outputs.values())
+    batch = Batch("x", x, "bf16|f16", inputs)
+    launch(batch.x, rows := batch.output("output", output, short_name(x.dtype), **outputs))
+    if given is not None:
+        return given
+    return rows.reshape(*leading, -1) if len(leading) > 1 else batch.results[0]

@@ -137,9 +137,6 @@ class Tiled(Stored):
     def _tiles(self, rows: int) -> int:
         return ceil_div(rows, self._tile_rows // (2 if self.pairing is Pairing.separate else 1))
 
-    def _bias_words(self, rows: int, bias_kind: int) -> int:
-        return 2 * rows if bias_kind == 2 else rows
-
     @property
     def _resident(self) -> int:
         """Sets the registers: the sums, the operands and the addresses need about this many."""

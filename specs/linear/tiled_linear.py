@@ -13,6 +13,7 @@ from mirgen.dsl import (
     bf16,
     ceil_div,
     f16,
+    f32,
     family,
     i32,
     kernel,
@@ -20,6 +21,7 @@ from mirgen.dsl import (
 )
 
 from ..moe._experts import Activation
+from ..norm._norm import SQUARES_SPAN, optional_numbers, words_of
 from ._formats import WeightFormat
 from ._tiled import Pairing, Tiled
 
@@ -31,12 +33,15 @@ from ._tiled import Pairing, Tiled
 class TiledLinear(Tiled):
     """Multiplies tokens by up to three matrices, whose results lie side by side, or by a pair.
 
-    With `steady_weights`, no kernel just ahead of it writes the weights.
+    With `steady_weights`, no kernel just ahead of it writes the weights. With `deferred_features`,
+    the input lacks the factor of an RMSNorm of that width, which follows from `squares`.
     """
 
     second_features: U32 = 0
     third_features: U32 = 0
     steady_weights: bool = False
+    deferred_features: U32 = 0
+    keeps_sums: bool = False
 
     @property
     def _work_rows(self) -> int:
@@ -58,20 +63,25 @@ class TiledLinear(Tiled):
         return In(u16, *self._lines(rows), strided=1, when=rows > 0)
 
     def _bias(self, rows: int, bias_kind: int) -> In:
-        return In(u16, self._bias_words(rows, bias_kind), optional=True, when=rows > 0)
+        return In(u16, words_of(rows, bias_kind), optional=True, when=rows > 0)
 
     @kernel
-    def multiply(self, tokens: Dim, bias_kind: U32 = 0) -> Kernel:
+    def multiply(self, tokens: Dim, bias_kind: U32 = 0, eps: float = 0.0) -> Kernel:
         """The biases are bf16, f16 or f32, for a `bias_kind` of 0, 1 or 2."""
+        parts = self.deferred_features // SQUARES_SPAN
         return Kernel(
             input=In(bf16 | f16, tokens, self.input_features, strided=1),
-            output=Out(SameAs("input"), tokens, self.result_features, strided=1),
+            output=Out(
+                SameAs("input"), tokens, self.result_features, strided=1, when=not self.keeps_sums
+            ),
+            sums=Out(f32, tokens, self.result_features, strided=1, when=self.keeps_sums),
             weight=In(u16, *self._lines(self.output_features), strided=1),
-            bias=In(u16, self._bias_words(self.output_features, bias_kind), optional=True),
+            bias=optional_numbers(self.output_features, bias_kind),
             second=self._matrix(self.second_features),
             second_bias=self._bias(self.second_features, bias_kind),
             third=self._matrix(self.third_features),
             third_bias=self._bias(self.third_features, bias_kind),
+            squares=In(f32, tokens, parts, align=16, when=parts > 0),
             columns=Scalar(i32, self.input_features),
             rows=Scalar(i32, self.output_features),
             second_rows=Scalar(i32, self.second_features),
@@ -82,7 +92,13 @@ class TiledLinear(Tiled):
 
 EXAMPLES = {
     "stacked": TiledLinear(
-        input_features=200, output_features=40, second_features=8, third_features=24, token_bucket=8
+        input_features=200,
+        output_features=40,
+        second_features=8,
+        third_features=24,
+        token_bucket=8,
+        deferred_features=192,
+        keeps_sums=True,
     ),
     "gated": TiledLinear(
         input_features=328,

@@ -12,6 +12,7 @@ from mirgen.dsl import (
     Scalar,
     bf16,
     f16,
+    f32,
     family,
     i32,
     kernel,
@@ -22,6 +23,7 @@ from mirgen.dsl import (
 
 from ..linear._formats import WeightFormat
 from ..linear._tiled import Pairing, Tiled
+from ..norm._norm import words_of
 from ._batches import MAX_FOUND, MAX_GROUPED, batch_count, ids, schedule_words
 from ._experts import Activation
 
@@ -31,12 +33,14 @@ from ._experts import Activation
 class TiledExperts(Tiled):
     """Multiplies each expert's matrix, or pair of them, by the slots that select it.
 
-    With `routes_ready`, the kernel just ahead of it did not write the ids or the schedule.
+    With `routes_ready`, the kernel just ahead of it did not write the ids or the schedule. With
+    `scaled_inputs`, each token's input counts as if multiplied by its one of `factors`.
     """
 
     expert_count: Dim
     selected_count: Dim
     routes_ready: bool = False
+    scaled_inputs: bool = False
 
     @property
     def _slots(self) -> int:
@@ -75,7 +79,7 @@ class TiledExperts(Tiled):
         return In(u16, self.expert_count, *lines, strided=2, when=when)
 
     def _biases(self, bias_kind: int, when: bool) -> In:
-        words = self._bias_words(self.output_features, bias_kind)
+        words = words_of(self.output_features, bias_kind)
         return In(u16, self.expert_count, words, strided=1, optional=True, when=when)
 
     @kernel
@@ -96,6 +100,7 @@ class TiledExperts(Tiled):
             bias=self._biases(bias_kind, True),
             second=self._matrices(paired),
             second_bias=self._biases(bias_kind, paired),
+            factors=In(f32, slots // self.selected_count, when=self.scaled_inputs),
             columns=Scalar(i32, self.input_features),
             rows=Scalar(i32, self.output_features),
             features=Scalar(i32, self.result_features),
@@ -115,6 +120,7 @@ EXAMPLES = {
         weight_format=WeightFormat.mxfp4,
         weight_bits=4,
         record_bytes=32,
+        scaled_inputs=True,
     ),
     "scheduled": TiledExperts(
         input_features=200,

@@ -59,6 +59,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #endif
 }
 
+template <class T>
+__device__ __forceinline__ unsigned pair_of(float low, float high) {
+    if (Pair<T>::BIAS == Pair<F16>::BIAS) return mirgen::bit_cast<unsigned>(__floats2half2_rn(low, high));
+    return mirgen::bit_cast<unsigned>(__floats2bfloat162_rn(low, high));
+}
+
 // One half of a pair, twice.
 __device__ __forceinline__ unsigned spread(unsigned pair, int half) { return __byte_perm(pair, 0, half ? 0x3232 : 0x1010); }
 
@@ -75,6 +81,12 @@ __device__ __forceinline__ void multiply(float (&sum)[4], const unsigned (&a)[4]
     } else {
         mirgen::mma_bf16(sum, a[0], a[1], a[2], a[3], b0, b1);
     }
+}
+
+// One of some numbers that are bf16, f16 or f32, by `kind`.
+__device__ __forceinline__ float number_at(const unsigned short* words, int kind, int index) {
+    if (kind == 2) return __uint_as_float(words[2 * index] | unsigned(words[2 * index + 1]) << 16);
+    return kind ? Pair<F16>::low(words[index]) : Pair<Bf16>::low(words[index]);
 }
 
 // Loads and stores of N elements, of which the first `count` exist, at any address.

@@ -14,6 +14,19 @@ struct OwnProduct : Product<typename StagingOf<weight_format, Input, OwnTiling, 
     static_assert(OwnProduct::SHARED_BYTES == shared_bytes, "the spec and the tile agree");
 };
 
+// Neighbouring tokens.
+template <class Input, int Slots>
+struct TokenBatch {
+    const Input* input;
+    long long stride, first;
+    int count;
+
+    __device__ __forceinline__ TokenBatch(const Input* input, long long stride, long long tokens)
+        : input(input), stride(stride), first(1ll * blockIdx.x * Slots), count(min(tokens - first, 1ll * Slots)) {}
+    __device__ __forceinline__ long long input_row(int slot) const { return first + slot; }
+    __device__ __forceinline__ long long output_row(int slot) const { return first + slot; }
+};
+
 __device__ __forceinline__ MatrixRows rows_of(const unsigned short* matrix, long long stride, int first, int end, const unsigned short* bias) {
     return {reinterpret_cast<const char*>(matrix), 2 * stride, first, end, bias};
 }

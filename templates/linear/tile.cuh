@@ -5,19 +5,6 @@
 #pragma once
 #include "staging.cuh"
 
-// A prologue gives each slot a factor for its sums, once the previous kernel has ended.
-struct NoPrologue {
-    static constexpr bool SCALES = false;
-    template <class Tile, class Batch>
-    __device__ __forceinline__ void operator()(Tile, const Batch&, float*) const {}
-};
-
-// A bias is bf16, f16 or f32, by `kind`.
-__device__ __forceinline__ float bias_at(const unsigned short* bias, int kind, int row) {
-    if (kind == 2) return __uint_as_float(bias[2 * row] | unsigned(bias[2 * row + 1]) << 16);
-    return kind ? Pair<F16>::low(bias[row]) : Pair<Bf16>::low(bias[row]);
-}
-
 // With Steady, nothing ahead of this kernel writes the weights, so their copies start before the wait for
 // it. Else they only go as far as L2. A batch's `count` is at least 1. If Sparse, it is often far below SLOTS.
 template <class Weights, class Input, class Tile, bool Steady, bool Sparse, int Trigger = 0>
@@ -86,7 +73,8 @@ struct Product {
         }
     }
 
-    // Leaves the sums in shared memory, for `total`. The whole block must call it.
+    // Leaves the sums in shared memory, for `total`. The whole block must call it. The prologue runs once the
+    // previous kernel has ended. One that SCALES gives each slot a factor for its sums.
     template <class Rows, class Batch, class Prologue>
     static __device__ __forceinline__ void run(const Rows& rows, int columns, int bias_kind, const Batch& batch, Prologue prologue) {
         constexpr int DEPTH = Tile::DEPTH, AHEAD = (STAGES - 1) * DEPTH;
@@ -118,7 +106,7 @@ struct Product {
             }
             mirgen::commit_copies();
         }
-        for_each_row(rows, [&](int row, const MatrixRows& own) { biases()[row] = own.bias ? bias_at(own.bias, bias_kind, own.first) : 0.0f; });
+        for_each_row(rows, [&](int row, const MatrixRows& own) { biases()[row] = own.bias ? number_at(own.bias, bias_kind, own.first) : 0.0f; });
         prologue(Tile{}, batch, slot_factors());
 
         Sums sums = {};

@@ -62,3 +62,15 @@ struct ExpertBatch {
         __syncthreads();
     }
 };
+
+// A tile's prologue that gives each slot the factor of its token.
+template <bool Given, int Selected>
+struct GivenFactors {
+    static constexpr bool SCALES = Given;
+    const float* given;
+
+    template <class Tile, class Batch>
+    __device__ __forceinline__ void operator()(Tile, const Batch& batch, float* factors) const {
+        for (int slot = threadIdx.x; Given && slot < batch.count; slot += Tile::THREADS) factors[slot] = given[batch.output_row(slot) / Selected];
+    }
+};

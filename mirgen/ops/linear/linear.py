@@ -5,7 +5,7 @@ from typing import Any, Generic
 
 from mirgen import Program, expect, program
 from mirgen.errors import ArgumentError
-from mirgen.ops.common import Batch
+from mirgen.ops.common import on_rows
 from mirgen.ops.formats.quantized import Quantized
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of, in_place, own_dtype
 from mirgen.ops.linear import steps
@@ -85,19 +85,11 @@ _check_weight, _check_bias = (
 
 
 def _run(storage: Storage, x: Any, output: Any, weight: Any, order: Any, bias: Any) -> Any:
-    leading, given = getattr(x, "shape", ())[:-1], output
-    if len(leading) > 1 and x.shape[-1] == storage.columns:
-        x = x.reshape(-1, storage.columns)
-        if getattr(output, "shape", None) == (*leading, storage.rows):
-            output = output.reshape(-1, storage.rows)
-    batch = Batch("x", x, "bf16|f16", {"input_features": storage.columns})
-    rows = batch.output("output", output, dtype_of(x), output_features=storage.rows)
     if storage.in_place:
         storage = in_place(*_declare_weight(weight))
-    steps.multiply(batch.x, rows, [Matrix(storage, weight, order, bias)])
-    if given is not None:
-        return given
-    return rows.reshape(*leading, -1) if len(leading) > 1 else batch.results[0]
+    inputs, outputs = {"input_features": storage.columns}, {"output_features": storage.rows}
+    matrices = [Matrix(storage, weight, order, bias)]
+    return on_rows(x, inputs, output, outputs, lambda x, y: steps.multiply(x, y, matrices))
 
 
 @functools.lru_cache(256)

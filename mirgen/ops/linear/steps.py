@@ -2,16 +2,26 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mirgen import empty
 from mirgen.ops.common import bits_of
-from mirgen.ops.formats.storage import FLOAT_KINDS, Matrix, Storage, dtype_of
+from mirgen.ops.formats.storage import Matrix, Storage, dtype_of
 from mirgen.ops.linear.gates import Fields, Gate
+from mirgen.ops.norm.steps import Norm, kind_of
 from mirgen_kernels._elementwise import Elementwise
+from mirgen_kernels._residual_linear import ResidualLinear
 from mirgen_kernels._tiled_linear import TiledLinear
 
 _LARGEST_BUCKET = 4096
+
+
+class Deferred(NamedTuple):
+    """A norm's result but for each token's factor, which the next product works out and applies."""
+
+    rows: Any
+    squares: Any
+    eps: float
 
 
 def bucket_of(tokens: int, largest: int = _LARGEST_BUCKET) -> int:
@@ -30,7 +40,7 @@ def words_and_biases(matrices: Sequence[Matrix]) -> tuple[list[Any], int]:
             bits_of(words, "u16"),
             None if bias is None else bits_of(bias, "u16"),
         )
-        kind = kind if bias is None else FLOAT_KINDS.index(dtype_of(bias))
+        kind = kind if bias is None else kind_of(bias)
     return arrays, kind
 
 
@@ -56,6 +66,8 @@ def multiply(
     """Write the products by up to three matrices side by side or, with a gate, those of a pair.
 
     Args:
+        x: An array, or a `Deferred`.
+        output: In the dtype of `x` or, with no gate, in f32.
         steady: No launch nearby writes the weights, even those that are in place.
     """
     if len(matrices) > 1 and not share_a_launch(matrices):
@@ -69,15 +81,46 @@ def multiply(
             multiply(x, output[:, : matrix.storage.rows], [matrix], steady=steady)
             output = output[:, matrix.storage.rows :]
         return
-    first = matrices[0]
-    if first.order is not None:
-        x = elementwise().gather(x, first.order)
+    first, (x, squares, eps) = matrices[0], x if isinstance(x, Deferred) else (x, None, 0.0)
+    storages, keeps_sums = tuple([matrix.storage for matrix in matrices]), dtype_of(output) == "f32"
     steady = steady or not first.storage.in_place
-    storages = tuple([matrix.storage for matrix in matrices])
-    (weight, *others), kind = words_and_biases(matrices)
-    _kernels(storages, gate, bucket_of(x.shape[0]), steady).multiply(
-        x, weight, output, *others, bias_kind=kind
+    kernels = _kernels(
+        storages, gate, bucket_of(x.shape[0]), steady, squares is not None, keeps_sums
     )
+    (weight, *others), kind = words_and_biases(matrices)
+    outputs = (None, output) if keeps_sums else (output, None)
+    arrays: Any = (
+        in_order_of(first, x),
+        weight,
+        *outputs,
+        *others,
+        *[None] * (5 - len(others)),
+        squares,
+    )
+    kernels.multiply(*arrays, bias_kind=kind, eps=eps)
+
+
+def product(x: Any, features: int, matrices: Sequence[Matrix], gate: Gate | None = None) -> Any:
+    """Return what `multiply` writes, for weights that are steady."""
+    rows = x.rows if isinstance(x, Deferred) else x
+    multiply(x, output := empty((rows.shape[0], features), rows.dtype), matrices, gate, steady=True)
+    return output
+
+
+def add_product(residual: Any, x: Any, matrix: Matrix, norm: Norm) -> Deferred:
+    """Add the product of a few tokens to an f32 stream, and return the stream's norm."""
+    (weight, bias), kind = words_and_biases([matrix])
+    arrays = in_order_of(matrix, x), weight, residual, norm.words, bias
+    kernels = _adder(matrix.storage, bucket_of(x.shape[0]))
+    rows, squares = kernels.add(
+        *arrays, bias_kind=kind, kind=kind_of(norm.weight), offset=norm.offset
+    )
+    return Deferred(rows, squares, norm.eps)
+
+
+def in_order_of(matrix: Matrix, x: Any) -> Any:
+    """Return an input with its columns in the order in which a matrix keeps its own."""
+    return x if matrix.order is None else elementwise().gather(x, matrix.order)
 
 
 def pairing_fields(gate: Gate | None) -> dict[str, Any]:
@@ -88,10 +131,27 @@ def pairing_fields(gate: Gate | None) -> dict[str, Any]:
 
 @functools.lru_cache(1024)
 def _kernels(
-    storages: tuple[Storage, ...], gate: Gate | None, bucket: int, steady: bool
+    storages: tuple[Storage, ...],
+    gate: Gate | None,
+    bucket: int,
+    steady: bool,
+    deferred: bool,
+    keeps_sums: bool,
 ) -> TiledLinear:
     names = "output_features", "second_features", "third_features"
     fields: dict[str, Any] = dict(storages[0].fields) | {
         name: s.rows for name, s in zip(names, storages, strict=False)
     }
-    return TiledLinear(**fields, **pairing_fields(gate), token_bucket=bucket, steady_weights=steady)
+    return TiledLinear(
+        **fields,
+        **pairing_fields(gate),
+        token_bucket=bucket,
+        steady_weights=steady,
+        deferred_features=storages[0].columns * deferred,
+        keeps_sums=keeps_sums,
+    )
+
+
+@functools.lru_cache(256)
+def _adder(storage: Storage, bucket: int) -> ResidualLinear:
+    return ResidualLinear(**dict(storage.fields), output_features=storage.rows, token_bucket=bucket)

@@ -49,8 +49,13 @@ def project(
     down: Matrix,
     routes: Routes,
     scratch: Scratch,
+    factors: Any = None,
 ) -> Any:
-    """Return each slot's result, [tokens * selected, hidden]. One with no expert is not written."""
+    """Return each slot's result, [tokens * selected, hidden]. One with no expert is not written.
+
+    Args:
+        factors: f32[tokens], which `x` still lacks.
+    """
     slots, dtype = x.shape[0] * routes.selected, dtype_of(x)
     words, id_words = ids.view("u32"), ids.itemsize // 4
     second = _kernels(down.storage, None, routes, True)
@@ -62,6 +67,7 @@ def project(
         )
 
     def multiply(name: str, rows: Any, matrices: Sequence[Matrix], kernels: TiledExperts) -> Any:
+        own = factors if kernels.scaled_inputs else None
         sharers, order = slots // rows.shape[0], matrices[0].order
         if order is not None:
             gathered = scratch(f"input of {name}", (slots, order.shape[1]), dtype)
@@ -71,14 +77,15 @@ def project(
             sharers = 1
         (weight, *others), kind = words_and_biases(matrices)
         output = scratch(name, (slots, kernels.result_features), dtype)
-        arrays: Any = rows, words, weight, output, schedule, *others
+        arrays: Any = rows, words, weight, output, schedule, *(*others, None, None)[:3], own
         return kernels.multiply(*arrays, sharers=sharers, id_words=id_words, bias_kind=kind)
 
+    scaled = factors is not None
     if len(first) == 1 or share_a_launch(first):
-        inner = multiply("inner", x, first, _kernels(first[0].storage, gate, routes, False))
+        inner = multiply("inner", x, first, _kernels(first[0].storage, gate, routes, False, scaled))
     else:
         both = [
-            multiply(name, x, [matrix], _kernels(matrix.storage, None, routes, False))
+            multiply(name, x, [matrix], _kernels(matrix.storage, None, routes, False, scaled))
             for name, matrix in zip(("gate", "up"), first, strict=True)
         ]
         inner = elementwise(gate.fields).gate(
@@ -93,7 +100,9 @@ def combiner(hidden: int, experts: int, selected: int) -> ExpertRoutes:
 
 
 @functools.lru_cache(1024)
-def _kernels(storage: Storage, gate: Gate | None, routes: Routes, ready: bool) -> TiledExperts:
+def _kernels(
+    storage: Storage, gate: Gate | None, routes: Routes, ready: bool, scaled: bool = False
+) -> TiledExperts:
     return TiledExperts(
         **dict(storage.fields),
         **pairing_fields(gate),
@@ -103,4 +112,5 @@ def _kernels(storage: Storage, gate: Gate | None, routes: Routes, ready: bool) -
         token_bucket=routes.bucket,
         in_order=routes.in_order,
         routes_ready=ready,
+        scaled_inputs=scaled,
     )

@@ -1,0 +1,574 @@
+# _routing_linear.py: written by `mirgen build`. Do not edit.
+# Its spec is specs/moe/expert_choice.py
+"""A deferred norm, a router's product and `ExpertChoice`, in one launch for a few tokens."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Final, Literal, Self
+
+from mirgen import runtime as rt
+
+from . import enums
+
+rt.require_interface(1, __name__)
+
+
+class RoutingLinear(rt.Family):
+    """A deferred norm, a router's product and `ExpertChoice`, in one launch for a few tokens."""
+
+    _source = rt.Source.beside(__file__, "_routing_linear.cu")
+    _fields = (
+        "input_features",
+        "weight_format",
+        "format_variant",
+        "weight_bits",
+        "record_columns",
+        "record_bytes",
+        "factor_bytes",
+        "output_features",
+        "token_bucket",
+        "in_order",
+        "pairing",
+        "activation",
+        "alpha",
+        "limit",
+        "up_shift",
+        "_more_rows",
+        "_more_depth",
+        "_more_stages",
+        "selected_count",
+        "deferred_features",
+    )
+    _kernel_names = ("route",)
+    _tunables = (
+        ("_more_rows", (0, -1, 1)),
+        ("_more_depth", (0, -1, 1)),
+        ("_more_stages", (0, -1, 1)),
+    )
+
+    def __init__(
+        self,
+        *,
+        input_features: int,
+        weight_format: enums.WeightFormat | Literal[
+            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers"
+        ] = enums.WeightFormat.row_major,
+        format_variant: int = 0,
+        weight_bits: int = 16,
+        record_columns: int = 64,
+        record_bytes: int = 0,
+        factor_bytes: int = 0,
+        output_features: int,
+        token_bucket: int,
+        in_order: bool = False,
+        pairing: enums.Pairing | Literal["none", "separate", "interleaved"] = enums.Pairing.none,
+        activation: enums.Activation | Literal[
+            "silu", "gelu_tanh", "clamped_silu"
+        ] = enums.Activation.silu,
+        alpha: float = 1.0,
+        limit: float = math.inf,
+        up_shift: float = 0.0,
+        selected_count: int,
+        deferred_features: int,
+    ) -> None:
+        self.input_features: Final = self._integer("input_features", input_features, "dim")
+        self.weight_format: Final = self._choice("weight_format", weight_format, enums.WeightFormat)
+        self.format_variant: Final = self._integer("format_variant", format_variant, "u32")
+        self.weight_bits: Final = self._integer("weight_bits", weight_bits, "dim")
+        self.record_columns: Final = self._integer("record_columns", record_columns, "dim")
+        self.record_bytes: Final = self._integer("record_bytes", record_bytes, "u32")
+        self.factor_bytes: Final = self._integer("factor_bytes", factor_bytes, "u32")
+        self.output_features: Final = self._integer("output_features", output_features, "dim")
+        self.token_bucket: Final = self._integer("token_bucket", token_bucket, "dim")
+        self.in_order: Final = self._bool("in_order", in_order)
+        self.pairing: Final = self._choice("pairing", pairing, enums.Pairing)
+        self.activation: Final = self._choice("activation", activation, enums.Activation)
+        self.alpha: Final = self._float("alpha", alpha, "f32")
+        self.limit: Final = self._float("limit", limit, "f32")
+        self.up_shift: Final = self._float("up_shift", up_shift, "f32")
+        self._more_rows: Final = self._tunable("_more_rows")
+        self._more_depth: Final = self._tunable("_more_depth")
+        self._more_stages: Final = self._tunable("_more_stages")
+        self.selected_count: Final = self._integer("selected_count", selected_count, "dim")
+        self.deferred_features: Final = self._integer("deferred_features", deferred_features, "dim")
+        self._seal()
+
+    @functools.cached_property
+    def _in_place(self) -> bool:
+        return (
+            self.weight_format == enums.WeightFormat.row_major
+            or self.weight_format == enums.WeightFormat.column_major
+        )
+
+    @functools.cached_property
+    def line_words(self) -> int:
+        """The length of a prepared line."""
+        return (
+            rt.round_up(
+                2 * rt.round_up(self.input_features, 64) * self.weight_bits
+                + rt.ceil_div(rt.round_up(self.input_features, 64), self.record_columns)
+                * self.record_bytes
+                + self.factor_bytes,
+                64,
+            )
+            // 2
+        )
+
+    @functools.cached_property
+    def batch_slots(self) -> int:
+        """The tokens that a block takes."""
+        return min(128, self.token_bucket)
+
+    @functools.cached_property
+    def _work_rows(self) -> int:
+        """The rows that all blocks have between them."""
+        return self.output_features
+
+    @functools.cached_property
+    def _least_rows(self) -> int:
+        return (
+            64
+            if self.weight_format == enums.WeightFormat.column_major or self.in_order
+            else 32
+            if self.pairing == enums.Pairing.separate
+            else 16
+        )
+
+    @functools.cached_property
+    def _tile_rows(self) -> int:
+        return (
+            max(
+                self._least_rows,
+                min(
+                    128 if self.batch_slots > 8 else 64,
+                    16
+                    * (
+                        16
+                        if self._work_rows // 4000 >= 16
+                        else 8
+                        if self._work_rows // 4000 >= 8
+                        else 4
+                        if self._work_rows // 4000 >= 4
+                        else 2
+                        if self._work_rows // 4000 >= 2
+                        else 1
+                    ),
+                ),
+            ) << self._more_rows
+            if self._more_rows >= 0
+            else max(
+                self._least_rows,
+                min(
+                    128 if self.batch_slots > 8 else 64,
+                    16
+                    * (
+                        16
+                        if self._work_rows // 4000 >= 16
+                        else 8
+                        if self._work_rows // 4000 >= 8
+                        else 4
+                        if self._work_rows // 4000 >= 4
+                        else 2
+                        if self._work_rows // 4000 >= 2
+                        else 1
+                    ),
+                ),
+            ) >> -self._more_rows
+        )
+
+    @functools.cached_property
+    def _slot_warps(self) -> int:
+        return 2 if self.batch_slots > 64 else 1
+
+    @functools.cached_property
+    def _warp_tiles(self) -> int:
+        return 2 if self._tile_rows > 16 and self.batch_slots > 16 else 1
+
+    @functools.cached_property
+    def _split_warps(self) -> int:
+        return (
+            1
+            if self.in_order or self.batch_slots > 32
+            else max(1, 8 // max(1, self._tile_rows // 16 // self._warp_tiles * self._slot_warps))
+        )
+
+    @functools.cached_property
+    def _step_units(self) -> int:
+        return (
+            min(
+                4,
+                16
+                if 20000
+                // (
+                    self._split_warps
+                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
+                )
+                >= 16
+                else 8
+                if 20000
+                // (
+                    self._split_warps
+                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
+                )
+                >= 8
+                else 4
+                if 20000
+                // (
+                    self._split_warps
+                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
+                )
+                >= 4
+                else 2
+                if 20000
+                // (
+                    self._split_warps
+                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
+                )
+                >= 2
+                else 1,
+            ) << self._more_depth
+            if self._more_depth >= 0
+            else min(
+                4,
+                16
+                if 20000
+                // (
+                    self._split_warps
+                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
+                )
+                >= 16
+                else 8
+                if 20000
+                // (
+                    self._split_warps
+                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
+                )
+                >= 8
+                else 4
+                if 20000
+                // (
+                    self._split_warps
+                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
+                )
+                >= 4
+                else 2
+                if 20000
+                // (
+                    self._split_warps
+                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
+                )
+                >= 2
+                else 1,
+            ) >> -self._more_depth
+        )
+
+    @functools.cached_property
+    def _stage_bytes(self) -> int:
+        return (
+            rt.round_up(
+                self._tile_rows
+                // 16
+                * (
+                    2 * (64 * self._step_units * self._split_warps) * self.weight_bits
+                    + 64
+                    * self._step_units
+                    * self._split_warps
+                    // (
+                        64
+                        if self.record_columns % 64 == 0
+                        else 32
+                        if self.record_columns % 32 == 0
+                        else 16
+                    )
+                    * self.record_bytes
+                ),
+                128,
+            )
+            + 2 * self.batch_slots * (64 * self._step_units * self._split_warps)
+        )
+
+    @functools.cached_property
+    def _stage_count(self) -> int:
+        return max(3, min(4, 80000 // self._stage_bytes)) + self._more_stages
+
+    @functools.cached_property
+    def _trigger_at(self) -> int:
+        return 0
+
+    @functools.cached_property
+    def _threads(self) -> int:
+        return 2 * self._tile_rows // self._warp_tiles * self._slot_warps * self._split_warps
+
+    @functools.cached_property
+    def _shared_bytes(self) -> int:
+        return (
+            max(
+                self._stage_count * self._stage_bytes,
+                4 * self._split_warps * self.batch_slots * (self._tile_rows + 4),
+            )
+            + 4 * (2 * self._tile_rows + self.batch_slots)
+        )
+
+    @functools.cached_property
+    def _resident(self) -> int:
+        """Sets the registers: the sums, the operands and the addresses need about this many."""
+        return max(
+            1,
+            min(
+                4,
+                65536
+                // rt.round_up(
+                    self._warp_tiles * max(8, self.batch_slots) // 2 // self._slot_warps
+                    + (8 if self._in_place else 16) * self._warp_tiles
+                    + 48,
+                    32,
+                )
+                // self._threads,
+            ),
+        )
+
+    @functools.cached_property
+    def route(self) -> _RoutingLinear_route:
+        """`arrivals` is 0 before and after. `factors` are the norm's, for the experts to apply."""
+        return _RoutingLinear_route(self)
+
+    @classmethod
+    def examples(cls) -> dict[str, Self]:
+        """Return the spec's example geometries, by name."""
+        return {
+            "routing": cls(
+                input_features=192,
+                weight_format=enums.WeightFormat.row_major,
+                format_variant=0,
+                weight_bits=16,
+                record_columns=64,
+                record_bytes=0,
+                factor_bytes=0,
+                output_features=40,
+                token_bucket=8,
+                in_order=False,
+                pairing=enums.Pairing.none,
+                activation=enums.Activation.silu,
+                alpha=1.0,
+                limit=math.inf,
+                up_shift=0.0,
+                selected_count=4,
+                deferred_features=192,
+            ),
+        }
+
+    def _check_rules(self) -> None:
+        self._rule(
+            self.record_columns % 16 == 0 and self.input_features <= 2 ** 26,
+            "whole_operands",
+            "A record covers whole operands, and a line's bytes are counted in 32 bits.",
+            "record_columns % 16 == 0 and input_features <= 2 ** 26",
+            record_columns=self.record_columns,
+            input_features=self.input_features,
+        )
+        self._rule(
+            math.isfinite(self.alpha) and math.isfinite(self.up_shift) and (self.limit > 0),
+            "sound_clamp",
+            "The clamped SiLU needs a finite alpha and shift, and a positive limit.",
+            "isfinite(alpha) and isfinite(up_shift) and (limit > 0)",
+            alpha=self.alpha,
+            up_shift=self.up_shift,
+            limit=self.limit,
+        )
+        self._rule(
+            self.token_bucket & self.token_bucket - 1 == 0
+            and (self.token_bucket == 1 or self.token_bucket >= 8),
+            "known_bucket",
+            "A bucket is 1, or a power of two from 8 on.",
+            "token_bucket & token_bucket - 1 == 0 and (token_bucket == 1 or token_bucket >= 8)",
+            token_bucket=self.token_bucket,
+        )
+        self._rule(
+            (self._tile_rows >= self._least_rows and self._step_units > 0)
+            and self._threads <= 512
+            and (self._shared_bytes <= 101376),
+            "sound_tiles",
+            "A tile must suit the format, and fit the shared memory of every card.",
+            "(_tile_rows >= _least_rows and _step_units > 0) and _threads <= 512 and "
+            "(_shared_bytes <= 101376)",
+            _tile_rows=self._tile_rows,
+            _least_rows=self._least_rows,
+            _step_units=self._step_units,
+            _threads=self._threads,
+            _shared_bytes=self._shared_bytes,
+        )
+
+    def _constants(self) -> rt.Constants:
+        return {
+            "weight_format": self.weight_format,
+            "format_variant": self.format_variant,
+            "weight_bits": self.weight_bits,
+            "record_columns": self.record_columns,
+            "output_features": self.output_features,
+            "pairing": self.pairing,
+            "activation": self.activation,
+            "selected_count": self.selected_count,
+            "deferred_features": self.deferred_features,
+            "batch_slots": self.batch_slots,
+            "tile_rows": self._tile_rows,
+            "slot_warps": self._slot_warps,
+            "warp_tiles": self._warp_tiles,
+            "split_warps": self._split_warps,
+            "step_units": self._step_units,
+            "stage_count": self._stage_count,
+            "trigger_at": self._trigger_at,
+            "shared_bytes": self._shared_bytes,
+        }
+
+
+class _RoutingLinear_route(rt.Kernel[RoutingLinear]):
+    """`RoutingLinear.route`. Call it, or `bind` it."""
+
+    _name = "route"
+    _buffers = (
+        rt.Buffer("input", "in", ("bf16", "f16"), ("tokens", "input_features"), strided=1),
+        rt.Buffer("weight", "in", ("u16",), ("", ""), strided=1),
+        rt.Buffer("squares", "in", ("f32",), ("tokens", ""), align=16),
+        rt.Buffer("arrivals", "inout", ("u32",), ("",)),
+        rt.Buffer("bias", "in", ("u16",), ("",), optional=True),
+        rt.Buffer("ids", "out", ("i32",), ("tokens", "selected_count")),
+        rt.Buffer("routing", "out", ("f32",), ("tokens", "selected_count")),
+        rt.Buffer("factors", "out", ("f32",), ("tokens",)),
+        rt.Buffer("logits", "workspace", ("f32",), ("",), at_least=True),
+    )
+    _scalars = (
+        rt.Scalar("bias_kind", "u32", planned=True),
+        rt.Scalar("eps", "f32"),
+        rt.Scalar("normalize", "bool"),
+    )
+
+    def __call__(
+        self,
+        input: rt.ArrayT,
+        weight: rt.ArrayT,
+        squares: rt.ArrayT,
+        arrivals: rt.ArrayT,
+        bias: rt.ArrayT | None = None,
+        ids: rt.ArrayT | None = None,
+        routing: rt.ArrayT | None = None,
+        factors: rt.ArrayT | None = None,
+        logits: rt.ArrayT | None = None,
+        *,
+        bias_kind: int,
+        eps: float,
+        normalize: bool,
+        stream: rt.Stream | None = None,
+    ) -> tuple[rt.ArrayT, rt.ArrayT, rt.ArrayT]:
+        """`arrivals` is 0 before and after. `factors` are the norm's, for the experts to apply.
+
+        Args:
+            input: bf16|f16[tokens, input_features], any stride on 1 leading axis.
+            weight: u16[output_features if weight_format == row_major else input_features if
+                weight_format == column_major else ceil_div(output_features, 16), input_features
+                if weight_format == row_major else output_features if weight_format ==
+                column_major else line_words], any stride on 1 leading axis.
+            squares: f32[tokens, deferred_features // 16], aligned to 16 bytes.
+            arrivals: u32[1], changed in place.
+            bias: u16[2 * output_features if bias_kind == 2 else output_features], optional.
+            ids: i32[tokens, selected_count], allocated when omitted.
+            routing: f32[tokens, selected_count], allocated when omitted.
+            factors: f32[tokens], allocated when omitted.
+            logits: f32[tokens * output_features], or longer, allocated when omitted.
+            bias_kind: u32.
+            eps: f32.
+            normalize: bool.
+            stream: Defaults to the current stream of the arrays' library.
+
+        Returns:
+            ids, routing, factors
+        """
+        result: tuple[rt.ArrayT, rt.ArrayT, rt.ArrayT] = self._run(
+            [input, weight, squares, arrivals, bias, ids, routing, factors, logits],
+            (bias_kind, eps, normalize),
+            stream,
+        )
+        return result
+
+    def bind(
+        self,
+        input: rt.ArrayT,
+        weight: rt.ArrayT,
+        squares: rt.ArrayT,
+        arrivals: rt.ArrayT,
+        bias: rt.ArrayT | None = None,
+        ids: rt.ArrayT | None = None,
+        routing: rt.ArrayT | None = None,
+        factors: rt.ArrayT | None = None,
+        logits: rt.ArrayT | None = None,
+        *,
+        bias_kind: int,
+        eps: float,
+        normalize: bool,
+        stream: rt.Stream | None = None,
+    ) -> rt.Bound[tuple[rt.ArrayT, rt.ArrayT, rt.ArrayT]]:
+        """Check these arguments once, and return a cheap callable that launches on them."""
+        return self._bind(
+            [input, weight, squares, arrivals, bias, ids, routing, factors, logits],
+            (bias_kind, eps, normalize),
+            stream,
+        )
+
+    def _plan(self, spec: RoutingLinear, call: rt.Call, bias_kind: int) -> rt.Launch:
+        tokens = call.infer("tokens", "input", 0, (None, spec.input_features))
+        call.require(
+            tokens <= spec.batch_slots,
+            "The tokens must fit one tile.",
+            "tokens <= batch_slots",
+            tokens=tokens,
+            batch_slots=spec.batch_slots,
+        )
+        call.expect("input", (tokens, spec.input_features))
+        call.expect(
+            "weight",
+            (
+                spec.output_features
+                if spec.weight_format == enums.WeightFormat.row_major
+                else spec.input_features
+                if spec.weight_format == enums.WeightFormat.column_major
+                else rt.ceil_div(spec.output_features, 16),
+                spec.input_features
+                if spec.weight_format == enums.WeightFormat.row_major
+                else spec.output_features
+                if spec.weight_format == enums.WeightFormat.column_major
+                else spec.line_words,
+            ),
+        )
+        call.expect("squares", (tokens, spec.deferred_features // 16))
+        call.expect("arrivals", (1,))
+        call.expect("bias", (2 * spec.output_features if bias_kind == 2 else spec.output_features,))
+        call.expect("ids", (tokens, spec.selected_count))
+        call.expect("routing", (tokens, spec.selected_count))
+        call.expect("factors", (tokens,))
+        call.expect("logits", (tokens * spec.output_features,))
+        return rt.Launch(
+            grid=(
+                1,
+                rt.ceil_div(
+                    spec.output_features,
+                    spec._tile_rows // (2 if spec.pairing == enums.Pairing.separate else 1),
+                ),
+                1,
+            ),
+            block=(spec._threads, 1, 1),
+            shared=spec._shared_bytes,
+            overlap=True,
+            values=(
+                ("columns", "i32", spec.input_features),
+                ("tokens", "i64", tokens),
+                ("input_stride0", "i64", call.stride("input", 0)),
+                ("weight_stride0", "i64", call.stride("weight", 0)),
+                ("alpha", "f32", spec.alpha),
+                ("limit", "f32", spec.limit),
+                ("up_shift", "f32", spec.up_shift),
+            ),
+        )
+
+    def _launch_bounds(self, spec: RoutingLinear) -> rt.Bounds:
+        return (spec._threads, 1, 1), spec._resident

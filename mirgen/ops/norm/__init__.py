@@ -1,0 +1,1 @@
+"""RMSNorm, alone and with the sums of a residual stream."""
