@@ -1,17 +1,20 @@
 """Adopts a family's file: the text to compile, and the checks that go after it."""
 
+import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import attrs
 
 from mirgen.compiler.adoption import libraries
 from mirgen.compiler.adoption.excerpt import Excerpt
-from mirgen.compiler.adoption.functions import Match, match_kernel, unfilled_variables
+from mirgen.compiler.adoption.functions import Match, check_names, match_kernel, unfilled_variables
 from mirgen.compiler.adoption.selection import Selection
-from mirgen.compiler.adoption.signature import Checks, is_exact
-from mirgen.compiler.adoption.source_file import Declaration, SourceFile
+from mirgen.compiler.adoption.signature import Checks, as_written, is_exact
+from mirgen.compiler.adoption.source_file import Declaration, SourceFile, SourceText
 from mirgen.compiler.check_text import check_wait
+from mirgen.compiler.cpp.mentions import Mentions
+from mirgen.compiler.cpp.syntax import NoParser
 from mirgen.compiler.cpp.tokens import words_of
 from mirgen.compiler.cuda_text import dtype_headers
 from mirgen.compiler.diagnostics import Location, Problem, Problems, suggestion
@@ -23,6 +26,8 @@ from mirgen.options import read_options
 
 # nvcc gives every file these, and they cost nothing.
 _ALWAYS_INCLUDED = ("cassert", "cfloat", "climits", "cmath", "cstddef", "cstdint", "cstdio")
+
+_File = TypeVar("_File", bound=SourceText)
 
 
 class Adoption(NamedTuple):
@@ -36,7 +41,12 @@ class Adoption(NamedTuple):
 
 def adopt(project: Project, family: Family, problems: Problems) -> Adoption:
     """Read a family's file, and check the spec against it as far as a build can."""
-    file = _read(project, family)
+    try:
+        file = _read(project, family, SourceFile)
+    except NoParser:
+        if adoption := _unparsed(project, family):
+            return adoption
+        raise
     matches = []
     for kernel in family.kernels:
         with problems.gathered():
@@ -47,15 +57,36 @@ def adopt(project: Project, family: Family, problems: Problems) -> Adoption:
     selection = selection_of(file, matches)
     excerpt = Excerpt(file, selection, _arguments(matches))
     if _is_all_device_code(file, excerpt, selection) and all(map(is_exact, matches)):
-        # This text's digest is in users' tuning profiles, so its form must not change.
-        before = list(Inliner(project.templates).file(file.path))
-        text = "\n".join(line.text for line in before)
-        checks = [line for match in matches for line in Checks(family, match).exact(text)]
-        return Adoption(family, before, [*_own("signature.cu.j2"), *checks])
+        return _whole(project, family, file, matches)
     headers = dict.fromkeys((*_ALWAYS_INCLUDED, *dtype_headers(family), *excerpt.headers))
     before = [Line(f"#include <{header}>") for header in headers]
     before += [*map(Line, excerpt.preamble), *_own("fits.cu.j2"), Line(""), *excerpt.lines()]
     return Adoption(family, before, [line for m in matches for line in Checks(family, m).loose()])
+
+
+def _whole(
+    project: Project, family: Family, file: SourceText, matches: Sequence[Match]
+) -> Adoption:
+    # This text's digest is in users' tuning profiles, so its form must not change.
+    before = list(Inliner(project.templates).file(file.path))
+    text = "\n".join(line.text for line in before)
+    checks = [line for match in matches for line in Checks(family, match).exact(text)]
+    return Adoption(family, before, [*_own("signature.cu.j2"), *checks])
+
+
+def _unparsed(project: Project, family: Family) -> Adoption | None:
+    """Take what the first release took, which needed no parser: device code and plain arguments."""
+    file = _read(project, family, SourceText)
+    matches = [Match(kernel, (), (), (), ()) for kernel in family.kernels]
+    if file.has_host_code or file.uses_include_paths or not all(map(is_exact, matches)):
+        return None
+    adoption = _whole(project, family, file, matches)
+    text = "\n".join(line.text for line in adoption.before)
+    for kernel in family.kernels:
+        check_wait(kernel, words_of(text))
+        if declared := as_written(kernel, text):
+            check_names(kernel, [re.split(r"\W", each)[-1] for each in declared])
+    return None if Mentions(text).unfilled else adoption
 
 
 def selection_of(file: SourceFile, matches: Sequence[Match]) -> Selection:
@@ -80,7 +111,7 @@ def _own(name: str) -> Iterator[Line]:
     return map(Line, OWN_TEMPLATES.get_template(name).render().splitlines())
 
 
-def _read(project: Project, family: Family) -> SourceFile:
+def _read(project: Project, family: Family, kind: type[_File]) -> _File:
     path = project.root / family.source
     if not path.is_file():
         known = [project.display(other) for other in path.parent.glob("*.cu")]
@@ -93,7 +124,7 @@ def _read(project: Project, family: Family) -> SourceFile:
             raise Problem(family.location, f"there is no folder {name}, for include_paths")
     folders = [project.root / name for name in family.include_paths]
     macros = read_options(family.options).macros
-    return SourceFile(path.resolve(), folders, [project.templates], macros)
+    return kind(path.resolve(), folders, [project.templates], macros)
 
 
 def _is_all_device_code(file: SourceFile, excerpt: Excerpt, selection: Selection) -> bool:

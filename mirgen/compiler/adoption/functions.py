@@ -54,7 +54,7 @@ def match_kernel(file: SourceFile, family: Family, kernel: Kernel) -> Match:
     types: list[Reading] = []
     if len(overloads) == 1 and len(overloads[0].syntax.parameters) == len(kernel.passed):
         syntax = overloads[0].syntax
-        _check_names(kernel, [parameter.name for parameter in syntax.parameters])
+        check_names(kernel, [parameter.name for parameter in syntax.parameters])
         bound = bind(overloads[0], arguments)
         types = [read_type(file, parameter.type, bound) for parameter in syntax.parameters]
     variables = [_variable(file, family, part) for part in kernel.constants]
@@ -145,7 +145,7 @@ def _fitting(
     return same_count or fitting
 
 
-def _check_names(kernel: Kernel, theirs: Sequence[str]) -> None:
+def check_names(kernel: Kernel, theirs: Sequence[str]) -> None:
     """Types cannot show that two arrays are swapped, but their names can."""
     for position, part in enumerate(kernel.passed):
         if part.label in theirs and theirs[position] != part.label:

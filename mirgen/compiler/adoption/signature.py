@@ -38,6 +38,15 @@ def is_exact(match: Match) -> bool:
     return True
 
 
+def as_written(kernel: Kernel, text: str) -> list[str]:
+    """Return a function's parameters, or none unless they are plain and as many as the spec's."""
+    name = kernel.function.partition("<")[0].rpartition(":")[2].strip()
+    written = dict(_GLOBAL.findall(_COMMENT.sub(" ", text))).get(name, "")
+    declared = [" ".join(re.findall(r"[\w:*&]+", part)) for part in written.split(",")]
+    plain = written and not re.search("[<(]", written)
+    return declared if plain and len(declared) == len(kernel.passed) else []
+
+
 class Checks:
     """The checks of one kernel, in each of its variants."""
 
@@ -47,11 +56,7 @@ class Checks:
     def exact(self, text: str) -> Iterator[Line]:
         """`text` is the file's, for the messages."""
         kernel = self._kernel
-        name = kernel.function.partition("<")[0].rpartition(":")[2].strip()
-        written = dict(_GLOBAL.findall(_COMMENT.sub(" ", text))).get(name, "")
-        declared = [" ".join(re.findall(r"[\w:*&]+", part)) for part in written.split(",")]
-        if not written or re.search("[<(]", written) or len(declared) != len(kernel.passed):
-            declared = []
+        declared = as_written(kernel, text)
         of = f"mirgen::signature::Of<decltype(&{kernel.function})>"
         for lines, dtypes in self._variants():
             yield from lines

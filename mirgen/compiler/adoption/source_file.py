@@ -3,6 +3,7 @@
 import bisect
 import collections
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -58,8 +59,8 @@ class Declaration:
         return "::".join(filter(None, (*self.namespaces, self.syntax.owner, name)))
 
 
-class SourceFile:
-    """Reads a file as nvcc would, as far as a build can.
+class SourceText:
+    """Preprocesses a file as nvcc would, as far as a build can.
 
     Args:
         folders: Where its project's headers are, beside the file that includes each.
@@ -80,34 +81,18 @@ class SourceFile:
         self.text = Preprocessor(self._find, macros)
         self.text.read(STAND_INS)
         self.stand_in_rows = len(self.text.entries)
-        self.declarations: list[Declaration] = []
-        self.streams: list[Stream] = []
-        """Those that hold whole declarations. Any other is part of the one around it."""
-        self.namespaces: set[str] = set()
-        self.owners: dict[Declaration, Declaration] = {}
-        """The class of each member."""
         try:
             self.text.read(path)
-            self._read(self.text.stream, (), likely=True)
+            self._parse()
         except RecursionError:
             raise Problem(Location(path), "this nests too deeply to be read") from None
-        except Unbalanced as error:
-            raise Problem(
-                self.location_of(self.text.stream.tokens[error.index]),
-                f"this `{self.text.stream.tokens[error.index].text}` has no partner",
-            ) from None
-        self.by_name: dict[str, list[Declaration]] = collections.defaultdict(list)
-        for declaration in self.declarations:
-            for name in declaration.syntax.names:
-                self.by_name[name].append(declaration)
+
+    def _parse(self) -> None:
+        """Read more than the tokens."""
 
     def location_of(self, token: Token) -> Location:
         row, path = self.text.entries[token.start[0]]
         return Location(path or self.path, row.line + row.text.count("\n", 0, token.start[1]))
-
-    def kernels(self) -> Iterator[Declaration]:
-        """Yield each `__global__` function that has a body."""
-        return (d for d in self.declarations if d.is_kernel and d.syntax.span.body is not None)
 
     @functools.cached_property
     def unknown_headers(self) -> list[str]:
@@ -119,18 +104,12 @@ class SourceFile:
     @functools.cached_property
     def has_host_code(self) -> bool:
         """It is written for nvcc, to which a function with no `__device__` is the host's."""
-        includes = self.text.includes.values()
+        includes, words = self.text.includes.values(), [t.text for t in self.text.stream.tokens]
         return (
             any(each.likely and libraries.needs_host(each.name) for each in includes)
-            or any(d.likely for d in self.by_name.get("main", ()))
-            or any(token.text == "<<<" for token in self.text.stream.tokens)
+            or ("int", "main") in itertools.pairwise(words)
+            or "<<<" in words
         )
-
-    @functools.cached_property
-    def has_own_std(self) -> bool:
-        """It makes `std` stand for `cuda::std`, as files for NVRTC do."""
-        usings = (d for d in self.declarations if d.syntax.kind == "using" and d.likely)
-        return bool(self.by_name.get("std")) or any(d.namespaces == ("std",) for d in usings)
 
     @functools.cached_property
     def filled_by_host(self) -> set[str]:
@@ -157,6 +136,43 @@ class SourceFile:
                 self.uses_include_paths |= folder in self._folders
                 return path.resolve()
         return None
+
+
+class SourceFile(SourceText):
+    """That text's declarations."""
+
+    def _parse(self) -> None:
+        self.declarations: list[Declaration] = []
+        self.streams: list[Stream] = []
+        """Those that hold whole declarations. Any other is part of the one around it."""
+        self.namespaces: set[str] = set()
+        self.owners: dict[Declaration, Declaration] = {}
+        """The class of each member."""
+        try:
+            self._read(self.text.stream, (), likely=True)
+        except Unbalanced as error:
+            raise Problem(
+                self.location_of(self.text.stream.tokens[error.index]),
+                f"this `{self.text.stream.tokens[error.index].text}` has no partner",
+            ) from None
+        self.by_name: dict[str, list[Declaration]] = collections.defaultdict(list)
+        for declaration in self.declarations:
+            for name in declaration.syntax.names:
+                self.by_name[name].append(declaration)
+
+    def kernels(self) -> Iterator[Declaration]:
+        """Yield each `__global__` function that has a body."""
+        return (d for d in self.declarations if d.is_kernel and d.syntax.span.body is not None)
+
+    @functools.cached_property
+    def has_own_std(self) -> bool:
+        """It fills `std` itself, or makes it stand for `cuda::std`, as files for NVRTC do."""
+        inside = (d for d in self.declarations if d.namespaces == ("std",) and not d.is_stand_in)
+        return bool(self.by_name.get("std")) or any(
+            d.syntax.kind == "using" or not (self.has_host_code or d.syntax.is_specialization)
+            for d in inside
+            if d.likely
+        )
 
     def _read(self, stream: Stream, namespaces: tuple[str, ...], *, likely: bool) -> None:
         outline = Outline([token.text for token in stream.tokens])

@@ -64,14 +64,18 @@ class Variable(NamedTuple):
     value: tuple[str, ...] | None
 
 
+class NoParser(SpecError):
+    """tree-sitter is not installed."""
+
+
 @functools.cache
 def _parser() -> "Parser":
     try:
         import tree_sitter
         import tree_sitter_cpp
     except ImportError as error:
-        raise SpecError(
-            f"adopting a file needs a C++ parser ({error}): pip install tree-sitter tree-sitter-cpp"
+        raise NoParser(
+            f"this file needs a C++ parser ({error}): pip install tree-sitter tree-sitter-cpp"
         ) from None
     return tree_sitter.Parser(tree_sitter.Language(tree_sitter_cpp.language()))
 
