@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from mirgen.models.network import Network
 from mirgen.ops import Linear, OutputHead
 
 Progress: TypeAlias = Callable[[str, int, int], None]
-"""It is told a stage, "downloading" or "loading", the bytes that are done, and their total."""
+"""It is told a stage, the bytes that are done, and their total. The hub shows its own downloads."""
 
 
 def _nothing() -> None:
@@ -31,7 +32,7 @@ class Parts:
         fetch_tokenizer: Brings the tokenizer's files into `folder`, if they are not there yet.
     """
 
-    network: Any
+    network: Network
     head: OutputHead[Any] | Linear[Any]
     logit_scale: float = 1.0
     softcap: float | None = None

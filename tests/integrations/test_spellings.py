@@ -352,13 +352,16 @@ def test_chunks_pass_through_pinned_memory(random, tmp_path, monkeypatch):
     def pinned(size):
         return types.SimpleNamespace(own=(own := np.empty(size, "u1")), ptr=own.ctypes.data)
 
-    cuda = types.SimpleNamespace(alloc_pinned_memory=pinned)
+    runtime = types.SimpleNamespace(memcpyHostToDevice=1, streamSynchronize=lambda _: None)
+    runtime.memcpyAsync = lambda *given: ctypes.memmove(*given[:3])
+    cuda = types.SimpleNamespace(alloc_pinned_memory=pinned, runtime=runtime)
     monkeypatch.setattr(transfer, "cupy", lambda: types.SimpleNamespace(cuda=cuda))
     monkeypatch.setattr(transfer, "on_device", lambda _: memoryview(b""))
-    backend = types.SimpleNamespace(copy=lambda *given: ctypes.memmove(*given[:3]))
-    place, card = types.SimpleNamespace(backend=backend, device=0, stream=0), np.empty_like(values)
-    transfer._fill([entry], lambda *rest: transfer._to_card(place, card.ctypes.data, *rest))
-    assert_same_bits(card, values)
+    place, card, told = types.SimpleNamespace(device=0, stream=0), np.stack([-values] * 2), []
+    targets = [([entry], own.ctypes.data) for own in card]
+    transfer._fill(targets, lambda *rest: transfer._to_card(place, *rest), told.append)
+    assert_same_bits(card, np.stack([values] * 2))
+    assert sum(told) == card.nbytes
 
 
 def test_a_file_that_changes_after_it_was_opened(emulator, random, tmp_path):

@@ -1,6 +1,7 @@
 """Finds the file that holds each tensor of a model."""
 
 import contextlib
+import functools
 import json
 import re
 from pathlib import Path, PurePosixPath
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import safetensors
 
-from mirgen.errors import FileError
+from mirgen.errors import FileError, os_errors
 from mirgen.integrations.checkpoints.sources import OutOfReach, source_of
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -40,16 +41,18 @@ class ModelFiles:
     def __init__(self, model: str, revision: str | None) -> None:
         self.model = model
         self._headers: dict[str, _Header] = {}
-        try:
-            self._source = source_of(model, revision)
-            self.names = self._tensor_files()
-            """The file of each tensor."""
-        except OSError as error:
-            raise FileError(f"{model} cannot be read: {error}") from None
+        with os_errors(f"{model} cannot be read"):
+            self.source = source_of(model, revision)
+
+    @functools.cached_property
+    def names(self) -> dict[str, str]:
+        """The file of each tensor."""
+        with os_errors(f"{self.model} cannot be read"):
+            return self._tensor_files()
 
     def document(self, name: str) -> dict[str, Any]:
         """Return the contents of a JSON file: nothing if there is none."""
-        path = self._source.locate(name)
+        path = self.source.locate(name)
         return _read_json(path) if path else {}
 
     def entry(self, name: str) -> Entry:
@@ -69,12 +72,12 @@ class ModelFiles:
     def _tensor_files(self) -> dict[str, str]:
         doubt = None
         try:
-            if self._source.locate(_SINGLE):
+            if self.source.locate(_SINGLE):
                 return self._contents(_SINGLE)
         except OutOfReach as error:
             doubt = error
         try:
-            index = self._source.locate(_INDEX)
+            index = self.source.locate(_INDEX)
         except OutOfReach as error:
             raise doubt or error from None
         if index:
@@ -87,7 +90,7 @@ class ModelFiles:
     def _sharded(self, index: Path) -> dict[str, str]:
         """A converter may leave the index of the model that it started from."""
         files = _read_index(index)
-        named, there = sorted(set(files.values())), self._source.listing(index)
+        named, there = sorted(set(files.values())), self.source.listing(index)
         if there.isdisjoint(named) and (shards := self._numbered_shards(there, named)):
             return {name: shard for shard in shards for name in self._contents(shard)}
         held = {}
@@ -111,7 +114,7 @@ class ModelFiles:
         return dict.fromkeys(self._header(shard).entries, shard)
 
     def _header(self, shard: str, purpose: str = "") -> _Header:
-        if not (path := self._source.locate(shard)):
+        if not (path := self.source.locate(shard)):
             raise FileError(f"{self.model} lacks {shard}{purpose}")
         header = self._headers[shard] = _Header(path, _stamp(path), _read_entries(path))
         return header

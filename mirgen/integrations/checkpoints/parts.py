@@ -72,6 +72,7 @@ class Parts:
     Attributes:
         purpose: What the config says of them, for messages.
         experts: Nothing, or the number of experts. Every part that is read has this in front.
+        checked: The parts that may be read.
     """
 
     def __init__(self, index: Index, layers: str | Sequence[str]) -> None:
@@ -80,7 +81,7 @@ class Parts:
         self.layers = [layers] if isinstance(layers, str) else [*layers]
         self._names = [*map(index.names, self.layers)]
         self.present = {part for names in self._names for part in names}
-        self._checked: dict[str, list[Entry]] = {}
+        self.checked: dict[str, list[Entry]] = {}
         self.experts: tuple[int, ...] = (len(layers),) * self._separate
 
     def __contains__(self, part: str) -> bool:
@@ -99,11 +100,11 @@ class Parts:
         return [name for names in self._names for name in names.values()]
 
     def dtype(self, part: str) -> str:
-        return self._entries(part)[0].dtype
+        return self.entries(part)[0].dtype
 
     def matrix(self, part: str, dtypes: Sequence[str], axes: int = 2) -> tuple[int, ...]:
         """Check the first part, which shows whether experts are stacked. Return its other axes."""
-        first = self._entries(part)[0]
+        first = self.entries(part)[0]
         stacked = len(first.shape) == axes + 1 and not self._separate
         if first.dtype not in dtypes or len(first.shape) != axes + stacked or 0 in first.shape:
             raise self.misfit(part, f"{' or '.join(dtypes)}, not empty, with {axes} axes")
@@ -114,17 +115,17 @@ class Parts:
 
     def expect(self, part: str, dtypes: Sequence[str], *shapes: tuple[int, ...]) -> None:
         """Check a part, given the shapes that it may have for one matrix."""
-        entries, allowed = self._entries(part), [(*self._stacked, *shape) for shape in shapes]
+        entries, allowed = self.entries(part), [(*self._stacked, *shape) for shape in shapes]
         if entries[0].dtype not in dtypes or entries[0].shape not in allowed:
             raise self.misfit(part, f"{' or '.join(dtypes)} of {list(allowed[0])}")
         for expert, entry in enumerate(entries):
             if entry[:2] != entries[0][:2]:
                 raise self.misfit(part, f"{entries[0]}, as {self.name(part)} is", expert)
-        self._checked[part] = entries
+        self.checked[part] = entries
 
     def refuse_others(self) -> None:
         """A part that no check has asked for may change what the others mean."""
-        for part in sorted(self.present - self._checked.keys() - IGNORED):
+        for part in sorted(self.present - self.checked.keys() - IGNORED):
             name = next(names[part] for names in self._names if part in names)
             raise FileError(f"{self.model} has {name}, which is not known{self.purpose}")
 
@@ -146,12 +147,13 @@ class Parts:
     def _layout(
         self, part: str, shape: tuple[int, ...], dtype: str
     ) -> tuple[list[Entry], tuple[int, ...], str]:
-        entries = self._checked[part]
+        entries = self.checked[part]
         own = entries[0].shape[len(self._stacked) :]
         assert dtype or not shape or math.prod(shape) == math.prod(own)
         return entries, (*self.experts, *(shape or own)), dtype or DTYPES[entries[0].dtype]
 
-    def _entries(self, part: str) -> list[Entry]:
+    def entries(self, part: str) -> list[Entry]:
+        """Return where a part is, for each expert."""
         for expert, names in enumerate(self._names):
             if part not in names:
                 name, needed = self.name(part, expert), ", which is needed" * bool(self.purpose)

@@ -3,6 +3,7 @@
 A `device` is PyTorch's. None stands for CuPy's current GPU or, on the emulator, for NumPy.
 """
 
+import collections
 import concurrent.futures
 import contextlib
 import ctypes
@@ -24,38 +25,48 @@ from mirgen.runtime.device.place import Place, place_of
 
 # One thread copies a few GB a second from the page cache, which is a tenth of what the bus takes.
 _THREADS = 8
-_CHUNK_BYTES = 2**21
+# While another thread imports, each of a chunk's calls waits 5 ms for the interpreter's lock. So a
+# long read takes large chunks.
+_LEAST_CHUNK, _MOST_CHUNK = 2**21, 2**24
 
 _Chunk: TypeAlias = tuple[int, list[tuple[str, int, int]]]
-"""Where some bytes go in an array, and the file, start and size of each piece of them."""
+"""The address at which some bytes go, and the file, start and size of each piece of them."""
+_Move: TypeAlias = Callable[[Iterator[_Chunk], dict[str, int], int], None]
 
 
 def read(entries: Sequence[Entry], shape: Sequence[int], dtype: str, device: Any) -> Any:
     """Return the bytes of some tensors, one after the other, as one array."""
-    array = _empty(tuple(shape), dtype, device)
-    if getattr(array, "is_meta", False) or not array.nbytes:
-        return array
-    address = libraries.require_library("Checkpoint", "an array", array).address(array)
-    assert array.nbytes == sum(entry.size for entry in entries)
-    if isinstance(array, np.ndarray) or getattr(array, "is_cpu", False):
-        _fill(entries, functools.partial(_to_host, address))
-        return array
-    place = place_of("Checkpoint", array)
-    place.backend.synchronize(place.stream)  # The memory may still be in use by earlier work.
-    _fill(entries, functools.partial(_to_card, place, address))
+    array = empty(tuple(shape), dtype, device)
+    if not getattr(array, "is_meta", False) and array.nbytes:
+        fill([(entries, array)])
     return array
+
+
+def fill(
+    targets: Sequence[tuple[Sequence[Entry], Any]], tell: Callable[[int], None] = lambda _: None
+) -> None:
+    """Do the same for many arrays on one device, and tell of each count of bytes that is done."""
+    assert all(array.nbytes == sum(entry.size for entry in own) for own, array in targets)
+    first = targets[0][1]
+    address = libraries.require_library("Checkpoint", "an array", first).address
+    move: _Move = _to_host
+    if not (isinstance(first, np.ndarray) or getattr(first, "is_cpu", False)):
+        place = place_of("Checkpoint", first)
+        place.backend.synchronize(place.stream)  # The memory may still be in use by earlier work.
+        move = functools.partial(_to_card, place)
+    _fill([(entries, address(array)) for entries, array in targets], move, tell)
 
 
 def read_on_host(entries: Sequence[Entry], shape: Sequence[int], dtype: str) -> Array:
     """The same as a NumPy array, for small tensors that say how to read the others."""
     values = np.empty(shape, libraries.numpy_dtype(dtype))
-    _fill(entries, functools.partial(_to_host, values.ctypes.data))
+    fill([(entries, values)])
     return values
 
 
 def upload(values: Array, device: Any) -> Any:
     """Return a copy of some values."""
-    array = _empty(values.shape, libraries.short_name(values.dtype), device)
+    array = empty(values.shape, libraries.short_name(values.dtype), device)
     place_of("Checkpoint", array).upload(array, np.ascontiguousarray(values))
     return array
 
@@ -74,7 +85,8 @@ def torch_device(owner: str, device: Any) -> Any:
     return found
 
 
-def _empty(shape: tuple[int, ...], dtype: str, device: Any) -> Any:
+def empty(shape: tuple[int, ...], dtype: str, device: Any) -> Any:
+    """Return a new array."""
     if device is not None:
         device, torch = torch_device("Checkpoint", device), importlib.import_module("torch")
         return torch.empty(shape, dtype=libraries.TORCH.dtype(dtype), device=device)
@@ -84,34 +96,51 @@ def _empty(shape: tuple[int, ...], dtype: str, device: Any) -> Any:
     return cupy().empty(shape, libraries.numpy_dtype(dtype))
 
 
-def _chunks(entries: Sequence[Entry]) -> list[_Chunk]:
+def _chunks(entries: Sequence[Entry], address: int, most: int) -> list[_Chunk]:
     """Small tensors share a chunk, and so a copy to the card."""
     chunks: list[_Chunk] = []
     done = 0
     for *_, path, start, size in entries:
         while size:
-            if done % _CHUNK_BYTES == 0:
-                chunks.append((done, []))
-            taken = min(size, _CHUNK_BYTES - done % _CHUNK_BYTES)
+            if done % most == 0:
+                chunks.append((address + done, []))
+            taken = min(size, most - done % most)
             chunks[-1][1].append((path, start, taken))
             start, size, done = start + taken, size - taken, done + taken
     return chunks
 
 
-def _fill(entries: Sequence[Entry], move: Callable[[list[_Chunk], dict[str, int]], None]) -> None:
-    chunks = _chunks(entries)
+def _fill(
+    targets: Sequence[tuple[Sequence[Entry], int]], move: _Move, tell: Callable[[int], None]
+) -> None:
+    entries = [entry for own, _ in targets for entry in own]
+    most = _MOST_CHUNK if sum(entry.size for entry in entries) > 2**31 else _LEAST_CHUNK
+    waiting = collections.deque(chunk for each in targets for chunk in _chunks(*each, most))
+    finished = collections.deque[int]()
+
+    def share() -> Iterator[_Chunk]:
+        with contextlib.suppress(IndexError):
+            while True:
+                yield (chunk := waiting.popleft())
+                finished.append(sum(size for *_, size in chunk[1]))
+
     with os_errors("reading a checkpoint"), contextlib.ExitStack() as stack:
         files = {}
         for path in {entry.path for entry in entries}:
             files[path] = os.open(path, os.O_RDONLY)
             stack.callback(os.close, files[path])
-        count = min(_THREADS, len(chunks))
-        if count <= 1:
-            move(chunks, files)
+        if (count := min(_THREADS, len(waiting))) <= 1:
+            move(share(), files, most)
+            tell(sum(finished))
             return
         pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(count, "mirgen reader"))
-        for share in [pool.submit(move, chunks[n::count], files) for n in range(count)]:
-            share.result()
+        stack.callback(waiting.clear)  # After an error or Ctrl-C, each thread only ends its chunk.
+        running = {pool.submit(move, share(), files, most) for _ in range(count)}
+        while running:
+            ended, running = concurrent.futures.wait(running, 0.1)
+            for thread in ended:
+                thread.result()
+            tell(sum(finished.popleft() for _ in range(len(finished))))
 
 
 def _read_chunk(chunk: _Chunk, files: dict[str, int], address: int) -> int:
@@ -126,21 +155,17 @@ def _read_chunk(chunk: _Chunk, files: dict[str, int], address: int) -> int:
     return done
 
 
-def _to_host(address: int, chunks: list[_Chunk], files: dict[str, int]) -> None:
+def _to_host(chunks: Iterator[_Chunk], files: dict[str, int], most: int) -> None:
     for chunk in chunks:
-        _read_chunk(chunk, files, address + chunk[0])
+        _read_chunk(chunk, files, chunk[0])
 
 
-def _to_card(place: Place, address: int, chunks: list[_Chunk], files: dict[str, int]) -> None:
-    with _pinned(place.device) as staging:
+def _to_card(place: Place, chunks: Iterator[_Chunk], files: dict[str, int], most: int) -> None:
+    """The other threads read while one waits for its copy. CuPy keeps pinned memory in a pool."""
+    cuda = cupy().cuda
+    with driver_errors("copying a tensor to the GPU"), on_device(place.device):
+        staging, kind = cuda.alloc_pinned_memory(most), cuda.runtime.memcpyHostToDevice
         for chunk in chunks:
-            size = _read_chunk(chunk, files, staging)
-            place.backend.copy(address + chunk[0], staging, size, place.stream)
-
-
-@contextlib.contextmanager
-def _pinned(device: int) -> Iterator[int]:
-    """Lend a chunk of the page-locked memory that CuPy keeps in a pool."""
-    with driver_errors("allocating pinned memory"), on_device(device):
-        memory = cupy().cuda.alloc_pinned_memory(_CHUNK_BYTES)
-    yield memory.ptr
+            size = _read_chunk(chunk, files, staging.ptr)
+            cuda.runtime.memcpyAsync(chunk[0], staging.ptr, size, kind, place.stream)
+            cuda.runtime.streamSynchronize(place.stream)
