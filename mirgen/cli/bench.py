@@ -25,9 +25,13 @@ class Family(enum.StrEnum):
 
     head = "head"
     moe = "moe"
+    quantized_moe = "quantized-moe"
+    linear = "linear"
+    attention = "attention"
     cast = "cast"
     embedding = "embedding"
     launch = "launch"
+    program = "program"
     model = "model"
 
 
@@ -96,16 +100,32 @@ def _parse_shape(text: str) -> tuple[int, int]:
 def _sections(
     run: "Bench", families: list[Family], shapes: list[tuple[int, int]]
 ) -> "Iterator[Section]":
-    from mirgen.bench import cast, embedding, head, launch, moe
+    from mirgen.bench import (
+        attention,
+        cast,
+        embedding,
+        head,
+        launch,
+        linear,
+        moe,
+        program,
+        quantized_moe,
+    )
     from mirgen.bench.harness import torch
 
     others = {Family.cast: cast.run, Family.embedding: embedding.run, Family.launch: launch.run}
+    others |= {Family.attention: attention.run, Family.program: program.run}
+    several = {
+        Family.moe: moe.run,
+        Family.quantized_moe: quantized_moe.run,
+        Family.linear: linear.run,
+    }
     for family in families:
         if family is Family.head:
             for shape in shapes:
                 yield from head.run(run, *shape)
-        elif family is Family.moe:
-            yield from moe.run(run)
+        elif family in several:
+            yield from several[family](run)
         elif family is Family.model:
             if torch() and importlib.util.find_spec("transformers"):
                 yield from importlib.import_module("mirgen.bench.model").run(run)
