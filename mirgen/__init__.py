@@ -35,6 +35,7 @@ __all__ = [
     "empty",
     "emulate",
     "expect",
+    "models",
     "ops",
     "program",
 ]
@@ -57,7 +58,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from mirgen import ops
+    from mirgen import models, ops
     from mirgen.emulator import emulate
     from mirgen.runtime.call.bound import Bound
     from mirgen.runtime.cuda import DeviceInfo, device_count, device_info
@@ -68,8 +69,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "ops":
-            return importlib.import_module("mirgen.ops")
+        if name in ("models", "ops"):
+            return importlib.import_module(f"mirgen.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'mirgen' has no attribute {name!r}")
         return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name]), name))

@@ -22,6 +22,7 @@ from mirgen.models.parts import Parts, Progress
 from mirgen.models.reading import Reader
 from mirgen.ops import Execution
 from mirgen.ops.head.engines import ENGINES, misfit
+from mirgen.runtime.call import scalars
 from mirgen.runtime.cuda import device_info
 from mirgen.runtime.device.arrays import HOST
 from mirgen.runtime.device.backend import EMULATOR
@@ -43,6 +44,7 @@ def load_parts(
     name_or_folder: str | os.PathLike[str],
     *,
     revision: str | None = None,
+    context: int | None = None,
     head: str | None = None,
     progress: Progress | None = None,
 ) -> Parts:
@@ -50,20 +52,27 @@ def load_parts(
 
     Args:
         revision: A branch, tag or commit of a model on the hub.
+        context: The most tokens of a sequence, if that is to be less than the model's limit.
         head: An `Execution` of the head. By default, it is the fastest that is exact.
     """
     if not isinstance(name_or_folder, str | os.PathLike) or name_or_folder == "":
         raise ArgumentError(f"load: model must be a folder or a hub name, got {name_or_folder!r}")
     name = os.fspath(name_or_folder)
     with os_errors(f"loading {name}"):
-        return _load(ModelFiles(name, revision), head, progress or (lambda *_: None))
+        return _load(ModelFiles(name, revision), context, head, progress or (lambda *_: None))
 
 
-def _load(files: ModelFiles, head: str | None, progress: Progress) -> Parts:
+def _load(files: ModelFiles, context: int | None, head: str | None, progress: Progress) -> Parts:
     config, name = Config(files), files.model
     if (path := files.source.locate(CONFIG)) is None:
         raise FileError(f"{name} has no {CONFIG}")
     architecture = describe(config.levels[0], config.name)
+    if context is not None:
+        if (context := scalars.converter("load", "context", "dim")(context)) > architecture.context:
+            raise ArgumentError(
+                f"load: context={context} is past {name}'s limit of {architecture.context} tokens"
+            )
+        architecture = attrs.evolve(architecture, context=context)
     is_quantized = Spelling(files, config).method is not None
     backend = backend_for("load", "the model", HOST if EMULATOR.get() else device_info().index)
     execution = execution_for(architecture, backend, head)

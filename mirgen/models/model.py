@@ -53,11 +53,10 @@ class _Ending(NamedTuple):
 class Model:
     """What `load` returns. Any threads may call it, and they take turns."""
 
-    def __init__(self, parts: Parts, context: int | None = None) -> None:
+    def __init__(self, parts: Parts) -> None:
         self._parts, self._defaults = parts, Defaults.read(parts.folder)
-        self._context = parts.context if context is None else context
         place = place_of_head(parts.head)
-        self._engine = Engine(Decoder(parts.network), place, self._context)
+        self._engine = Engine(Decoder(parts.network), place, parts.context)
         with self._engine.using():
             self._head = Head(parts, place)
 
@@ -69,7 +68,7 @@ class Model:
     @property
     def context(self) -> int:
         """The most tokens that a prompt and its new ones may have together."""
-        return self._context
+        return self._parts.context
 
     @property
     def end_tokens(self) -> tuple[int, ...]:
@@ -89,7 +88,7 @@ class Model:
 
     def logits(self, ids: Sequence[int] | Any) -> Any:
         """Return f32[len(ids), vocabulary]: a CuPy array, or NumPy's on the emulator."""
-        limits = self.vocabulary, self._context
+        limits = self.vocabulary, self.context
         sequence = cache.Sequence(checked_ids("Model.logits", "ids", ids, *limits))
         engine, place, done = self._engine, self._engine.place, 0
         with engine.using():
@@ -185,11 +184,11 @@ class Model:
             ids = self._text.encode(_GENERATE, ids)
         elif kind == "chat":
             ids = self._text.encode_chat(_GENERATE, ids, options)
-        ids = checked_ids(_GENERATE, name, ids, self.vocabulary, self._context)
-        if (room := self._context - len(ids)) < (1 if most is None else most):
+        ids = checked_ids(_GENERATE, name, ids, self.vocabulary, self.context)
+        if (room := self.context - len(ids)) < (1 if most is None else most):
             wanted = "a new one" if most is None else f"max_new_tokens={most}"
             raise ContextFull(
-                f"{_GENERATE}: {name} has {len(ids)} tokens, so the context of {self._context} "
+                f"{_GENERATE}: {name} has {len(ids)} tokens, so the context of {self.context} "
                 f"has room for {room} more, and not for {wanted}"
             )
         return Request(index, ids, len(ids) + (room if most is None else most), seed)
