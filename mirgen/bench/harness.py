@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -40,7 +40,7 @@ class Section:
 
     title: str
     results: Sequence[Result]
-    facts: dict[str, int] = attrs.Factory(dict)
+    facts: Mapping[str, float] = attrs.Factory(dict)
 
 
 @attrs.frozen

@@ -1,174 +1,159 @@
-"""Models of Transformers, with random weights and four layers, before and after `accelerate`."""
+"""Whole models at their full depth, with random weights, timed through the public `generate`."""
 
-import contextlib
-import copy
-import functools
-import inspect
+import gc
+import importlib
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-import transformers
+import attrs
+import numpy as np
 
-from mirgen.bench.harness import Bench, Result, Section, checking
-from mirgen.integrations.transformers import accelerate, experts
-from mirgen.ops import Policy
+from mirgen.bench.harness import Result, Section, checking
+from mirgen.bench.model_profile import StepProbe
+from mirgen.bench.model_weights import MODELS, Published, random_model
+from mirgen.models import Model, card
+from mirgen.runtime.cuda import cupy
+from mirgen.runtime.device.arrays import HOST
+from mirgen.runtime.device.place import Place, place_of
 
-LAYERS, PROMPT, NEW_TOKENS, ROUNDS = 4, 100, 64, 7
-# The others wait for the host, or download their kernels.
-BUILT_IN = ("batched_mm", "grouped_mm")
+SAMPLING = {"temperature": 1.0, "top_k": 20, "top_p": 0.95, "seed": 0}
 
-_COMMON = {"num_hidden_layers": LAYERS, "eos_token_id": None, "pad_token_id": 0}
-CONFIGS = {
-    "GPT-OSS-20B": lambda: transformers.GptOssConfig(
-        vocab_size=201088,
-        hidden_size=2880,
-        intermediate_size=2880,
-        num_local_experts=32,
-        num_experts_per_tok=4,
-        num_attention_heads=64,
-        num_key_value_heads=8,
-        head_dim=64,
-        sliding_window=128,
-        **_COMMON,
-    ),
-    "Qwen3-30B-A3B": lambda: transformers.Qwen3MoeConfig(
-        vocab_size=151936,
-        hidden_size=2048,
-        moe_intermediate_size=768,
-        num_experts=128,
-        num_experts_per_tok=8,
-        norm_topk_prob=True,
-        num_attention_heads=32,
-        num_key_value_heads=4,
-        head_dim=128,
-        **_COMMON,
-    ),
-}
+_CHECKED = 32
 
 
-def run(bench: Bench) -> Iterator[Section]:
-    """Time a decode step in a CUDA graph, and a token of plain `generate`."""
-    for name in CONFIGS:
-        with torch.no_grad():
-            section = _measure(bench, name, build(name))
-        yield section
-        torch.cuda.empty_cache()
+@attrs.frozen(kw_only=True)
+class Plan:
+    """What to time for each model.
 
-
-def build(name: str) -> Any:
-    """Return a model on the GPU."""
-    torch.manual_seed(0)
-    with torch.device("cuda"):
-        model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name](), dtype=torch.bfloat16)
-    return model.eval()
-
-
-def variant(model: Any, implementation: str, policy: Policy | None = None) -> Any:
-    """Return a model that shares the weights. With a policy, it has the planned head."""
-    other = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-    if policy:
-        report = accelerate(other, policy)
-        assert report.experts.changed, report
-    other.set_experts_implementation(implementation)
-    return other
-
-
-def check(model: Any, ids: Any) -> dict[str, float]:
-    """Return relative differences of the logits. Ours must be as near float32's as eager's are.
-
-    All take eager's routing: rounding can flip a choice of expert, which then changes everything.
+    Attributes:
+        sampling: Also draw, at the first batch size.
+        long_context: The context at which a step of one sequence is timed too, or 0.
+        prompts: Prompts of a little less than these lengths are timed to their first token.
+        transformers: Time its prompts too, and its `generate` after `accelerate`.
     """
-    routes: dict[str, tuple[Any, ...]] = {}
 
-    def pinned(name: str, _: object, given: tuple[Any, ...]) -> tuple[Any, ...]:
-        chosen, weights = routes.setdefault(name, given[1:])
-        return given[0], chosen, weights.to(given[2].dtype)
-
-    def logits(other: Any) -> Any:
-        for name, layer in other.named_modules():
-            if experts.is_experts(layer):
-                layer.register_forward_pre_hook(functools.partial(pinned, name))
-        return other(ids).logits.float()
-
-    def difference(one: Any, other: Any) -> float:
-        return float((one - other).norm() / other.norm())
-
-    eager, ours = logits(variant(model, "eager")), logits(variant(model, experts.NAME))
-    exact = logits(copy.deepcopy(variant(model, "eager")).float())
-    found = {
-        "ours from eager": difference(ours, eager),
-        "ours from float32": (error := difference(ours, exact)),
-        "eager from float32": (rounding := difference(eager, exact)),
-    }
-    assert error < 1.2 * rounding, found
-    return found
+    batches: tuple[int, ...] = (1, 8)
+    rounds: int = 3
+    tokens_in: int = 128
+    tokens_out: int = 256
+    sampling: bool = True
+    long_context: int = 8192
+    prompts: tuple[int, ...] = (512, 4096)
+    profile: bool = False
+    transformers: bool = False
 
 
-def _measure(bench: Bench, name: str, model: Any) -> Section:
-    ids = torch.randint(model.config.vocab_size, (1, PROMPT), device=model.device)
-    with checking(name):
-        differences = check(model, ids)
-    peers = [_capture_step(bench, variant(model, each), ids) for each in BUILT_IN]
-    _, best, peer = min(zip(bench.time_in_turns(*peers), BUILT_IN, peers, strict=True))
-    changed = {
-        "the experts": variant(model, experts.NAME),
-        "the head": variant(model, best, Policy()),
-        "both": variant(model, experts.NAME, Policy()),
-        "both, with a 4-bit head": variant(
-            model, experts.NAME, Policy("throughput", "experimental")
-        ),
-    }
-    # The gap between a graph's kernels can change within a process, so all must be timed together.
-    before, *after = bench.time_in_turns(
-        peer, *(_capture_step(bench, other, ids) for other in changed.values())
-    )
-    results = [
-        Result(f"a step in a graph, {what}", step, 0, best, before)
-        for what, step in zip(changed, after, strict=True)
-    ]
-    times = _time_generate([changed["both"], model, *(variant(model, e) for e in BUILT_IN)], ids)
-    results.append(Result("a token of generate", times[0], 0, "the best built in", min(times[1:])))
-    facts = {
-        "tokens a second": round(1e6 / times[0]),
-        "tokens a second, unmodified": round(1e6 / min(times[1:])),
-        **{f"logits of {what}, in millionths": round(1e6 * d) for what, d in differences.items()},
-    }
-    return Section(f"{name}, {LAYERS} layers", results, facts)
+class _Run(NamedTuple):
+    microseconds: float
+    prompts: list[list[int]]
+    results: list[list[int]]
+    batch: Any
 
 
-def _capture_step(bench: Bench, model: Any, ids: Any) -> Callable[[], object]:
-    """Each step takes another token after the same prompt, as greedy `generate` would."""
-    keyword = (
-        "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-    )
-    prompt = transformers.DynamicCache(config=model.config)
-    model(ids, **{keyword: prompt})
-    # One token sees its whole cache, and making the masks would wait for the host.
-    masks = dict.fromkeys(getattr(model.config, "layer_types", None) or ())
-    mask = masks if "sliding_attention" in masks else None
-    held = [tensor for layer in prompt.layers for tensor in vars(layer).values()]
-    shared = {id(tensor): tensor for tensor in held if torch.is_tensor(tensor)}
-
-    def step(index: int) -> Any:
-        cache = {keyword: copy.deepcopy(prompt, dict(shared))}
-        return model(ids[:, index : index + 1], attention_mask=mask, **cache).logits.argmax(-1)
-
-    head = model.get_output_embeddings()
-    with head._narrowed(1) if hasattr(head, "_narrowed") else contextlib.nullcontext():
-        return bench.capture(step, peer=True)
+def run(names: list[str], plan: Plan) -> Iterator[Section]:
+    """Time models on the current GPU. One that does not fit gets a section that says so."""
+    place = place_of("bench", cupy().empty(1, np.uint8))
+    for name in names:
+        try:
+            with card.memory_errors(name):
+                sections = measure(name, MODELS[name], place, plan)
+        except card.NoRoom as error:
+            sections = [Section(f"{name} is left out: {error}", [])]
+        gc.collect()
+        card.trim(place)
+        if plan.transformers and sections[0].results:
+            peer = importlib.import_module("mirgen.bench.model_peer")
+            sections[0] = peer.beside(sections[0], MODELS[name], plan)
+        yield from sections
 
 
-def _time_generate(models: list[Any], ids: Any) -> list[float]:
-    """Return the microseconds of a token, prefill included. The models take turns."""
-    samples = [list[float]() for _ in models]
-    for _ in range(1 + ROUNDS):
-        for model, times in zip(models, samples, strict=True):
-            start = time.perf_counter()
-            model.generate(
-                ids, attention_mask=torch.ones_like(ids), max_new_tokens=NEW_TOKENS
-            ).cpu()
-            times.append((time.perf_counter() - start) * 1e6 / NEW_TOKENS)
-    return [statistics.median(times[1:]) for times in samples]
+def measure(name: str, published: Published, place: Place, plan: Plan) -> list[Section]:
+    """Return a model's times, and then any profiles."""
+    model, architecture = random_model(published, place), published.architecture()
+    random, middle = np.random.default_rng(0), plan.tokens_in + plan.tokens_out // 2
+    results, facts, profiles = list[Result](), dict[str, float](), []
+
+    def steps(batch: int, tokens_in: int, tokens_out: int, **settings: Any) -> _Run:
+        all_prompts = random.integers(model.vocabulary, size=(plan.rounds, batch, tokens_in))
+        runs = [_time(model, prompts.tolist(), tokens_out, settings) for prompts in all_prompts]
+        return runs[-1]._replace(microseconds=statistics.median(r.microseconds for r in runs))
+
+    for batch in plan.batches:
+        greedy = steps(batch, plan.tokens_in, plan.tokens_out, temperature=0)
+        probe = StepProbe(model, architecture, greedy.batch)
+        experts, survivors = probe.work((1, int(SAMPLING["top_k"])))
+        size = sum(size for _, size in probe.launches(middle, experts))
+        results.append(Result(step_name(batch), greedy.microseconds, size))
+        facts[f"tokens a second at batch {batch}"] = round(batch * 1e6 / greedy.microseconds)
+        if experts and architecture.mixture:
+            what = f"experts that a layer uses at batch {batch}, of {architecture.mixture.experts}"
+            facts[what] = round(experts, 1)
+        for k, rows in survivors.items():
+            facts[f"rows that survive the head's scan at batch {batch}, for k = {k}"] = round(rows)
+        if plan.profile and place.device != HOST:
+            profiles.append(Section(f"{name}: a step at batch {batch}", probe.profile(experts)))
+        del probe
+        with checking(f"{name} at batch {batch}"):
+            _check(model, place, greedy.prompts[-1], greedy.results[-1])
+        if plan.sampling and batch == plan.batches[0]:
+            drawn = steps(batch, plan.tokens_in, plan.tokens_out, **SAMPLING).microseconds
+            results.append(Result("the same, with top k 20 and top-p 0.95", drawn, size))
+            facts["percent that sampling adds"] = round(100 * (drawn / greedy.microseconds - 1), 1)
+    if plan.long_context:
+        new = plan.tokens_out // 4
+        late = steps(1, plan.long_context - new, new, temperature=0)
+        selected = architecture.mixture.selected if architecture.mixture else None
+        launches = StepProbe(model, architecture, late.batch).launches(
+            plan.long_context - new // 2, selected
+        )
+        what = f"a step at {plan.long_context} tokens of context"
+        results.append(Result(what, late.microseconds, sum(size for _, size in launches)))
+    for length in plan.prompts:
+        taken = time_prompts(
+            lambda ids: model.generate([ids], max_new_tokens=1), length, model.vocabulary, plan
+        )
+        results.append(Result(prompt_name(length), taken))
+    title = f"{name}: {len(architecture.blocks)} layers, {published.weights}, random weights"
+    return [Section(title, results, facts), *profiles]
+
+
+def step_name(batch: int) -> str:
+    return f"a greedy step at batch {batch}"
+
+
+def prompt_name(length: int) -> str:
+    return f"a prompt of about {length} tokens"
+
+
+def time_prompts(
+    first_token: Callable[[list[int]], object], about: int, vocabulary: int, plan: Plan
+) -> float:
+    """Return the median microseconds of prompts whose lengths are all new. One comes before."""
+    random, times = np.random.default_rng(about), []
+    for length in range(about - plan.rounds - 1, about):
+        ids = random.integers(vocabulary, size=length).tolist()
+        start = time.perf_counter()
+        first_token(ids)
+        times.append((time.perf_counter() - start) * 1e6)
+    return statistics.median(times[1:])
+
+
+def _time(model: Model, prompts: list[list[int]], new: int, settings: dict[str, Any]) -> _Run:
+    """Time a step by the wall clock, from the first new token to the last."""
+    tokens = model.generate(prompts, max_new_tokens=new, end_tokens=[], stream=True, **settings)
+    results, times = [list[int]() for _ in prompts], []
+    for token in tokens:
+        times.append(time.perf_counter())
+        results[token.prompt].append(token.id)
+        batch = model._engine._seated()
+    return _Run((times[-1] - times[0]) * 1e6 / (new - 1), prompts, results, batch)
+
+
+def _check(model: Model, place: Place, prompt: list[int], new: list[int]) -> None:
+    """Steps must choose as a prompt's kernels do, but where rounding flips a choice of expert."""
+    last = new[-_CHECKED:]
+    logits = place.download(model.logits(prompt + new[:-1])[-len(last) :])
+    behind = logits.max(axis=1) - logits[np.arange(len(last)), last]
+    assert np.mean(behind < 0.5) >= 0.75, f"its last tokens' logits trail the best by {behind}"

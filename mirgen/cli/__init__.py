@@ -15,6 +15,7 @@ from mirgen.cli.cache import cache as show_cache
 from mirgen.cli.compile import compile_kernels
 from mirgen.cli.demo import demo
 from mirgen.cli.doctor import doctor
+from mirgen.cli.generate import chat, generate
 from mirgen.cli.init import init
 from mirgen.cli.plan import plan
 from mirgen.cli.tune import tune
@@ -26,6 +27,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(generate)
+app.command()(chat)
 app.command()(init)
 app.command()(adopt)
 app.command()(build)
@@ -54,7 +57,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Show mirgen's version.")
     ] = False,
 ) -> None:
-    """Build, compile, tune, try and time CUDA kernels that are declared in Python."""
+    """Build, tune and time CUDA kernels that are declared in Python, and run models on them."""
     context.ensure_object(dict)["traceback"] = show
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import attrs
 import typer
 
+from mirgen.cli import bench_model
 from mirgen.cli.shapes import GPT_OSS, parse_shape
 from mirgen.cli.tables import print_table
 from mirgen.errors import DeviceError, MirgenError
@@ -32,6 +33,7 @@ class Family(enum.StrEnum):
     embedding = "embedding"
     launch = "launch"
     program = "program"
+    accelerate = "accelerate"
     model = "model"
 
 
@@ -47,14 +49,30 @@ def bench(
     json_file: Annotated[
         Path | None, typer.Option("--json", help="Also write the results here.", metavar="FILE")
     ] = None,
+    model: bench_model.Names = None,
+    batch: bench_model.Batches = None,
+    rounds: bench_model.Rounds = 3,
+    skip: bench_model.Skipped = None,
+    profile: bench_model.Profile = False,
+    transformers: bench_model.Peer = False,
+    compile_for: bench_model.Architecture = None,
 ) -> None:
-    """Time mirgen's kernels on this GPU, beside PyTorch.
+    """Time mirgen's kernels and whole models on this GPU, beside PyTorch.
 
     Each result is checked first.
     """
+    models = bench_model.Choice(model, batch, rounds, skip, profile, transformers)
+    if family not in (None, Family.model) and (compile_for or models != bench_model.Choice()):
+        raise MirgenError(f"these options are for `mirgen bench model`, and not for {family}")
     shapes = [_parse_shape(text) for text in shape or [GPT_OSS]]
     if json_file and (json_file.is_dir() or not json_file.parent.is_dir()):
         raise MirgenError(f"--json: {json_file} must be a file in a folder that exists")
+
+    if family in (None, Family.model):
+        models.check()
+    if compile_for:
+        print(f"the models' {models.compile_for(compile_for)} kernels are in the cache")
+        return
 
     from mirgen.bench.harness import Bench, torch
     from mirgen.runtime.cuda import cupy
@@ -65,9 +83,9 @@ def bench(
         run = Bench()
         rate = run.read_rate()
         print(f"{run.device.name} ({run.device.arch}) reads {rate:.2f} TB/s")
-        if not torch():
+        if family is not Family.model and not torch():
             print("PyTorch with CUDA is not installed, so its times are left out")
-        for section in _sections(run, [family] if family else list(Family), shapes):
+        for section in _sections(run, [family] if family else list(Family), shapes, models):
             _print(section, rate)
             sections.append(section)
             cupy().get_default_memory_pool().free_all_blocks()
@@ -98,7 +116,7 @@ def _parse_shape(text: str) -> tuple[int, int]:
 
 
 def _sections(
-    run: "Bench", families: list[Family], shapes: list[tuple[int, int]]
+    run: "Bench", families: list[Family], shapes: list[tuple[int, int]], models: bench_model.Choice
 ) -> "Iterator[Section]":
     from mirgen.bench import (
         attention,
@@ -127,31 +145,35 @@ def _sections(
         elif family in several:
             yield from several[family](run)
         elif family is Family.model:
+            yield from models.sections(run.device)
+        elif family is Family.accelerate:
             if torch() and importlib.util.find_spec("transformers"):
-                yield from importlib.import_module("mirgen.bench.model").run(run)
+                yield from importlib.import_module("mirgen.bench.accelerate").run(run)
             else:
-                print("\nWhole models are left out: they need the `transformers` extra")
+                print("\n`accelerate` is left out: it needs the `transformers` extra")
         else:
             yield others[family](run)
 
 
 def _print(section: "Section", read_rate: float) -> None:
     print(f"\n{section.title}")
-    print_table(
-        ["work", "peer", "us", "TB/s", "of read rate", "peer's us", "speed-up"],
-        [_row(result, read_rate) for result in section.results],
-        text_columns=2,
-    )
+    if section.results:
+        print_table(
+            ["work", "peer", "us", "limit", "TB/s", "of read rate", "peer's us", "speed-up"],
+            [_row(result, read_rate) for result in section.results],
+            text_columns=2,
+        )
     for fact, value in section.facts.items():
-        print(f"{fact}: {value:,}")
+        print(f"{fact}: {value:,}", flush=True)
 
 
 def _row(result: "Result", read_rate: float) -> list[str]:
     rate, peer = result.bytes_moved / result.microseconds / 1e6, result.peer_microseconds
+    limit = result.bytes_moved / read_rate / 1e6
     return [
         result.name,
         result.peer if peer else "",
         f"{result.microseconds:.1f}",
-        *([f"{rate:.2f}", f"{rate / read_rate:.0%}"] if rate else ["", ""]),
+        *([f"{limit:.1f}", f"{rate:.2f}", f"{rate / read_rate:.0%}"] if rate else [""] * 3),
         *([f"{peer:.1f}", f"{peer / result.microseconds:.2f}x"] if peer else ["", ""]),
     ]

@@ -6,6 +6,7 @@ It knows nothing of text or of how tokens are chosen, and takes the arrays of an
 import contextlib
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -44,6 +45,10 @@ def _width_for(tokens: int) -> int:
     return max(_LEAST_WIDTH, padded(ceil_div(tokens, PAGE)))
 
 
+def _nobody() -> None:
+    return None
+
+
 def _step(
     decoder: Any, finish: Finish, ids: Any, next_ids: Any, cache: Any, tables: Any, lengths: Any
 ) -> Any:
@@ -63,7 +68,8 @@ class Engine:
         self._program = program(functools.partial(_step, decoder), name="a decode step")
         self._bound: dict[tuple[int, int, Finish], list[Bound[Any]]] = {}
         self._tables: dict[int, Any] = {}
-        self._seated: Batch | None = None
+        # A cycle would keep a dropped model's weights on the card until Python collects it.
+        self._seated: Callable[[], Batch | None] = _nobody
         self._unread: list[Step | None] = [None, None]
         self.cache = Cache(decoder, place, context, self._bound.clear)
         with self.using():
@@ -140,9 +146,9 @@ class Engine:
         """Fetch all that a batch has on the device, so that it can go on after other work."""
         for step in filter(None, self._unread):
             step.read()
-        if batch := self._seated:
+        if batch := self._seated():
             batch._last = self.place.download(batch.ids).tolist()
-            self._seated = None
+            self._seated = _nobody
 
 
 class Step:
@@ -205,7 +211,7 @@ class Batch:
         engine, turn = self._engine, self.steps % 2
         assert self.steps < self._most
         bound = engine._bound.get((self._size, self._width, self._finish))
-        if not bound or engine._seated is not self or self.steps == self._until:
+        if not bound or engine._seated() is not self or self.steps == self._until:
             bound = self._seat()
         if earlier := engine._unread[turn]:
             earlier.read()
@@ -230,5 +236,5 @@ class Batch:
         card.put(engine.place, engine._ids[1 - self.steps % 2], self._last + [-1] * idle, np.int64)
         if self._seating:
             self._seating(self.steps)
-        self._width, self._until, engine._seated = width, self.steps + stretch, self
+        self._width, self._until, engine._seated = width, self.steps + stretch, weakref.ref(self)
         return bound

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mirgen.errors import ArgumentError, FileError, MirgenError, os_errors
@@ -23,7 +24,7 @@ class Text:
                 f"{self._name} has no {_VOCABULARIES[0]}, so give it ids and no stop strings"
             )
         try:
-            self.tokenizer = import_tokenizers().from_pretrained(folder, trust_remote_code=False)
+            self.tokenizer = _load(folder)
         except MirgenError:
             raise
         except Exception as error:
@@ -82,12 +83,14 @@ class Text:
         return self._ids("", "a", False)
 
 
-def import_tokenizers() -> Any:
-    """Return Transformers' `AutoTokenizer`, whose import takes seconds."""
+def _load(folder: Path) -> Any:
+    """`AutoTokenizer` imports PyTorch, which takes seconds, and whole files do not need it."""
     try:
-        from transformers import AutoTokenizer
+        import transformers
     except ImportError as error:
         raise MirgenError(
             f"text needs Transformers ({error}): install mirgen with its `models` extra"
         ) from None
-    return AutoTokenizer
+    if all((folder / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json")):
+        return transformers.TokenizersBackend.from_pretrained(folder)
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

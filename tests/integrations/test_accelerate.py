@@ -218,7 +218,7 @@ def test_smollm2_gives_its_own_tokens(torch, transformers, accelerate, place, ks
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["GPT-OSS-20B", "Qwen3-30B-A3B"])
 def test_full_size_layers_agree_with_eager_within_its_own_rounding(cuda_torch, transformers, name):
-    from mirgen.bench.model import build, check
+    from mirgen.bench.accelerate import build, check
 
     if cuda_torch.cuda.mem_get_info()[0] < 2**35:
         pytest.skip("needs 32 GiB of GPU memory")

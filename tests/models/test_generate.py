@@ -1,7 +1,9 @@
 """`Model.generate` on ids: batches, the cache, draws, streams and refusals."""
 
 import concurrent.futures
+import gc
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -76,7 +78,7 @@ def test_nothing_is_traced_or_bound_after_the_first_token(model, monkeypatch):
 def test_the_host_is_a_step_ahead(model):
     tokens = model.generate(prompts_of(4), max_new_tokens=5, stream=True)
     next(tokens), next(tokens)
-    assert model._engine._seated.steps == 2
+    assert model._engine._seated().steps == 2
 
 
 def test_a_next_turn_reuses_the_common_prefix(model, monkeypatch):
@@ -229,3 +231,31 @@ def test_arrays_of_ids_and_calls_with_nothing_to_do(model):
     assert model.generate([]) == [] and model.generate(prompts, max_new_tokens=0) == [[], []]
     with pytest.raises(ArgumentError, match="logits: ids has the id 301"):
         model.logits([301])
+
+
+def test_a_dropped_model_frees_its_weights_at_once(device):
+    model = tiny_model(device)
+    model.generate(prompts_of(3), max_new_tokens=3)
+    arrays = [weakref.ref(each) for each in (model._engine, model._parts.head)]
+    gc.disable()
+    try:
+        del model
+        assert [each() for each in arrays] == [None, None]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.gpu
+def test_graphs_at_their_real_sizes_on_any_stream(monkeypatch, cupy):
+    """The step has enough launches to be a graph, and the rows pass a width and a stretch."""
+    monkeypatch.undo()
+    with Device("gpu") as device:
+        model = tiny_model(device, lambda weight: OutputHead(weight, "int8_bounded"), 1200)
+        prompts = prompts_of(500, 3, 40)
+        results = model.generate(prompts, max_new_tokens=600)
+        assert_among_best(model, prompts, results)
+        with cupy.cuda.Stream(non_blocking=True):
+            assert model.generate(prompts, max_new_tokens=600) == results
+        many = prompts_of(*range(1, 71))
+        ends = [*range(0, VOCABULARY, 20)]
+        assert_among_best(model, many, model.generate(many, max_new_tokens=30, end_tokens=ends))

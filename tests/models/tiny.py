@@ -1,6 +1,9 @@
 """A tiny Llama with random weights, and a check of what it generates."""
 
+import json
+
 import numpy as np
+import pytest
 
 from mirgen.models.model import Model
 from mirgen.models.network import Dense, Layer, Network
@@ -49,3 +52,39 @@ def assert_among_best(model, prompts, results, k=1):
         logits = logits_for(model, prompt, new)
         behind = np.sort(logits)[:, -k] - logits[np.arange(len(new)), new]
         assert behind.max() < 0.2, (prompt, new, behind.round(2))
+
+
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('no') }}"
+    "{% endif %}{{ m.role[0] }}{{ m.content }}</s>{% endfor %}a{{ opening }}"
+)
+
+
+def write_tokenizer(folder, *special, template=TEMPLATE, pieces=False):
+    """Each byte is a token, and text starts with `<s>`. With `pieces`, it is as SentencePiece's."""
+    tokenizers = pytest.importorskip("tokenizers")
+    pytest.importorskip("transformers")
+    decoders, splitters = tokenizers.decoders, tokenizers.pre_tokenizers
+    if pieces:
+        words = ["▁", *"ab", *(f"<0x{byte:02X}>" for byte in range(256))]
+    else:
+        words = sorted(splitters.ByteLevel.alphabet())
+    vocabulary = {word: index for index, word in enumerate(words)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=pieces))
+    if pieces:
+        tokenizer.pre_tokenizer = splitters.Metaspace(prepend_scheme="never")
+        steps = decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()
+        tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    else:
+        tokenizer.pre_tokenizer, tokenizer.decoder = (
+            splitters.ByteLevel(False),
+            decoders.ByteLevel(),
+        )
+    tokenizer.add_special_tokens(["<s>", "</s>", *special])
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", len(words))]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
