@@ -360,7 +360,7 @@ class _StepAttention_attend(rt.Kernel[StepAttention]):
         )
 
     def _launch_bounds(self, spec: StepAttention) -> rt.Bounds:
-        return (32 * spec._warps, 1, 1), 2 if spec.split else 1
+        return (32 * spec._warps, 1, 1), 1 if spec._warps > 8 else 2
 
 
 class _StepAttention_advance(rt.Kernel[StepAttention]):
@@ -596,7 +596,7 @@ class _StepAttention_advance(rt.Kernel[StepAttention]):
         )
 
     def _launch_bounds(self, spec: StepAttention) -> rt.Bounds:
-        return (32 * spec._warps, 1, 1), 2 if spec.split else 1
+        return (32 * spec._warps, 1, 1), 1 if spec._warps > 8 else 2
 
 
 class _StepAttention_merge(rt.Kernel[StepAttention]):

@@ -69,7 +69,7 @@ class StepAttention(Paged, Rotating):
         return Launch(
             grid=(sequences * self._blocks_each, splits),
             block=32 * self._warps,
-            resident=2 if self.split else 1,
+            resident=1 if self._warps > 8 else 2,
             overlap=True,
         )
 
