@@ -336,7 +336,9 @@ def float_rows(t):
         row(f"set.lt.u32.{t}", "u16x2", two, lambda a, b: -(a < b))
     if full:
         row(f"copysign.{t}", t, two, lambda a, b: math.copysign(b, a) if a == a else None)
-        row(f"set.le.f32.{t}", "f32", two, lambda a, b: float(a <= b))
+        # Into a register of no type, the assembler gives the integer 1.
+        text = f"{{ .reg .f32 r; set.le.f32.{t} r, %1, %2; mov.b32 %0, r; }}"
+        row(text, "f32", two, lambda a, b: float(a <= b))
         for name, test in {
             "finite": math.isfinite,
             "infinite": math.isinf,

@@ -116,3 +116,28 @@ def test_freeing_a_graph_spoils_no_capture(cupy, k, step):
         result = step(x, 2.0)
     graph.replay()
     check(result, X, 2)
+
+
+def test_a_graph_s_call_is_still_checked_and_never_stale(cupy, k):
+    settings = {"alpha": 2.0}
+
+    @mirgen.program
+    def step(x, y, *, n):
+        for _ in range(20):
+            inner = k.scale(x, alpha=settings["alpha"] * (n if n > 0 else 1))
+        return k.add(x, inner, y)
+
+    memory = cupy.asarray(np.tile(X, 3))
+    x, y = memory[:40], memory[80:]
+    for n in range(1, 7):
+        assert step(x, y, n=n) is y
+    assert_same_bits(y, 13 * X)
+    with pytest.raises(mirgen.ArgumentError, match="overlaps"):
+        step(x, memory[20:60], n=1)
+    with pytest.raises(mirgen.ArgumentError, match="range of f32"):
+        step(x, y, n=10**40)
+    assert_same_bits(step(x, y, n=4), 9 * X)
+    settings["alpha"] = 3.0
+    assert_same_bits(step(x, y, n=4), 13 * X)
+    assert_same_bits(step(x, y, n=-4), 4 * X)
+    assert_same_bits(step(x[:8], y[:8], n=1), 4 * X[:8])

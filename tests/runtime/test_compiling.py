@@ -148,6 +148,16 @@ def test_an_architecture_that_is_not_supported(sandbox, arch):
         nvrtc.compile_unit(unit_of(sandbox), arch)
 
 
+def test_a_toolkit_supplies_the_headers_that_pytorch_s_wheels_lack(tmp_path, monkeypatch):
+    for name in ("crt/host_defines.h", "cccl/nv/target"):
+        (path := tmp_path / "toolkit" / name).parent.mkdir(parents=True)
+        path.touch()
+    found = [headers.Headers(tmp_path / name, (13, 0)) for name in ("wheel", "toolkit")]
+    monkeypatch.setattr(headers, "_installed", lambda: found)
+    folders = headers.find_headers.__wrapped__((13, 0)).search_path()
+    assert [folder.name for folder in folders] == ["wheel", "toolkit", "cccl"]
+
+
 def test_the_headers_match_nvrtc_and_not_an_older_toolkit(tmp_path, monkeypatch):
     (tmp_path / "cuda_runtime_api.h").write_text("#define CUDART_VERSION  11080\n")
     real = headers.find_headers(nvrtc.version())

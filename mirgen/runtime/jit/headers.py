@@ -21,12 +21,20 @@ class Headers:
 
     folder: Path
     version: tuple[int, int]
+    rest: "Headers | None" = None
+    """Another installation of that version, which has what this one lacks."""
 
     def search_path(self) -> list[Path]:
         """Return this folder and those beside it that the `crt` and CCCL headers may be in."""
         wheels = self.folder.parent.parent
         extra = [self.folder / "cccl", wheels / "cuda_cccl/include", wheels / "cuda_nvcc/include"]
-        return [self.folder, *(folder for folder in extra if folder.is_dir())]
+        own = [self.folder, *(folder for folder in extra if folder.is_dir())]
+        return own + (self.rest.search_path() if self.rest else [])
+
+    def is_complete(self) -> bool:
+        """PyTorch's wheels bring the runtime's headers, but not `crt` or CCCL."""
+        folders = self.search_path()
+        return all(any((folder / name).is_file() for folder in folders) for name in _HOST_NEEDS)
 
     @functools.cached_property
     def identity(self) -> str:
@@ -44,7 +52,9 @@ def find_headers(version: tuple[int, int]) -> Headers:
     for wanted in (version, version[:1]):
         for headers in found:
             if headers.version[: len(wanted)] == wanted:
-                return headers
+                alike = (each for each in found if each.version == headers.version)
+                rest = next(filter(Headers.is_complete, alike), None)
+                return headers if headers.is_complete() else attrs.evolve(headers, rest=rest)
     others = "".join(f"; {h.folder} is from CUDA {h.version[0]}.{h.version[1]}" for h in found)
     raise CompileError(
         f"found no CUDA headers for NVRTC {version[0]}.{version[1]}{others}: {INSTALL_HINT}"
@@ -55,8 +65,7 @@ def find_headers(version: tuple[int, int]) -> Headers:
 def find_host_headers() -> Headers:
     """Find headers that a host compiler can use, which needs more of them than NVRTC does."""
     for headers in _installed():
-        folders = headers.search_path()
-        if all(any((folder / name).is_file() for folder in folders) for name in _HOST_NEEDS):
+        if headers.is_complete():
             return headers
     raise CompileError(
         f"the emulator found no CUDA headers with {' and '.join(_HOST_NEEDS)}: {INSTALL_HINT}"

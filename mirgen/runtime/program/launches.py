@@ -21,7 +21,7 @@ class Launches:
 
     def __init__(self, links: Sequence[Link], backend: Backend, may_be_graph: bool) -> None:
         self._links, self._backend, self._may_be_graph = links, backend, may_be_graph
-        self._graphs: dict[int, ChainGraph] = {}
+        self.graphs: dict[int, ChainGraph] = {}
         self._calls: dict[int, int] = {}
 
     def run(self, addresses: Sequence[int], scalars: Sequence[Any], stream: int) -> None:
@@ -41,16 +41,17 @@ class Launches:
         """Return what should `run` on a stream: this, or a `ChainGraph`."""
         if not self._may_be_graph or (stream and self._backend.capturing(stream)):
             return self
-        return self._graphs.get(stream) or self._new_graph(stream) or self
+        return self.graphs.get(stream) or self._new_graph(stream) or self
 
     def _new_graph(self, stream: int) -> ChainGraph | None:
         if stream not in self._calls and len(self._calls) >= _MAX_STREAMS:
-            self._graphs, self._calls = {}, {}
+            self.graphs.clear()
+            self._calls.clear()
         calls = self._calls[stream] = self._calls.get(stream, 0) + 1
         if calls < _GRAPH_FROM_CALL:
             return None
         try:
-            return self._graphs.setdefault(stream, ChainGraph(self._links, stream))
+            return self.graphs.setdefault(stream, ChainGraph(self._links, stream))
         except MirgenError:
             # An older driver, or a deployment that cannot compile. The launches are the same.
             self._may_be_graph = False

@@ -9,6 +9,9 @@ from mirgen.runtime.call.addresses import Access, check_address, check_apart
 from mirgen.runtime.program.script import Argument
 from mirgen.runtime.program.trace import Step
 
+# With more arrays, sorting them is quicker than comparing each pair.
+_MOST_COMPARED = 8
+
 
 class Placement:
     """A quick test that the arguments are aligned and far apart, and the exact one behind it."""
@@ -45,6 +48,20 @@ class Placement:
         if (self._written or self._held[0]) and self._may_overlap(addresses):
             self._check_overlaps(addresses)
         self.passed = addresses
+
+    def suspect_code(self) -> str:
+        """Return code that tells whether addresses `p0`, `p1`, ... need to be checked."""
+        tests = [
+            f"p{i} & {self._masks[i]} != {self._pasts[i]} or not p{i}" for i, _, _ in self._spans
+        ]
+        if self._held[self._written] or (self._written and len(self._spans) > _MOST_COMPARED):
+            return "True"
+        tests += [
+            f"p{i} < p{j} + {other} and p{j} < p{i} + {span}"
+            for (i, span, writes), (j, other, also) in itertools.combinations(self._spans, 2)
+            if writes or also
+        ]
+        return " or ".join(tests or ["False"])
 
     def _may_overlap(self, addresses: tuple[int, ...]) -> bool:
         spans = sorted([(addresses[index], span, written) for index, span, written in self._spans])

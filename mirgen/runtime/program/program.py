@@ -19,6 +19,7 @@ from mirgen.runtime.program.reader import Reading, reader_for
 from mirgen.runtime.program.replay import Replay, Setting
 from mirgen.runtime.program.scope import Scope
 from mirgen.runtime.program.script import script_of
+from mirgen.runtime.program.shortcut import MISS, Shortcut, missing, write_shortcut
 from mirgen.runtime.program.tracer import Arguments
 from mirgen.runtime.program.watch import Watch
 
@@ -57,6 +58,7 @@ class Program(Generic[P, R_co]):
     def _forget(self) -> None:
         self._scopes: dict[object, Scope] = {}
         self._traces = self._launches = 0
+        self._shortcut: Shortcut = missing
 
     @overload
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
@@ -69,6 +71,8 @@ class Program(Generic[P, R_co]):
             workspace = self._hand_over(args, kwargs, workspace)
         if trace := _tracing():
             return self._inline(trace, args, kwargs, stream)
+        if stream is None is workspace and (result := self._shortcut(args, kwargs)) is not MISS:
+            return result
         replay, arrays, addresses, scalars = self._find(args, kwargs, stream, workspace)
         return replay(arrays, addresses, scalars, stream)
 
@@ -138,13 +142,15 @@ class Program(Generic[P, R_co]):
             scalars, decisions = recipe.follow(numbers)
             if replay := replays.get(decisions):
                 if not (replay.setting.tensors and replay.setting.has_moved()):
+                    if replay.launches.graphs and scope and not arguments and workspace is None:
+                        self._take_shortcut(scope, recipe, replay, leaves, reader.roles, keywords)
                     return replay, arrays, addresses, scalars
                 scope = None
 
         if self._traces >= MAX_TRACES or self._launches >= _MAX_LAUNCHES:
             self._forget()
             scope = None
-        self._traces += 1
+        self._traces, self._shortcut = self._traces + 1, missing
         if not (scope and scope.varying and (found := scope.fitted(layouts, numbers))):
             arguments = arguments or Arguments(leaves, reader.roles, keywords, None, None)
             scope = self._scopes[others, keywords] = scope or Scope(self._watch(arguments))
@@ -154,6 +160,15 @@ class Program(Generic[P, R_co]):
         scope.add(layouts, recipe, decisions, replay)
         self._launches += replay.length
         return replay, arrays, addresses, scalars
+
+    def _take_shortcut(self, scope: Scope, recipe: Recipe, replay: Replay, *call: Any) -> None:
+        if replay.keeps_scratch:
+            if replay not in scope.shortcuts:
+                leaves, roles, keywords = call
+                scope.shortcuts[replay] = write_shortcut(
+                    leaves[:-1], roles[:-1], keywords, scope.watch, recipe, replay
+                )
+            self._shortcut = scope.shortcuts[replay]
 
     def _trace(
         self, scope: Scope, arguments: Arguments, layouts: tuple[Any, ...]

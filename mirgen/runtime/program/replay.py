@@ -76,7 +76,7 @@ class Replay:
         self._site = site = setting.site
         library, device, arguments = site.library, site.device, script.arguments
         offsets, words = scratch.lay_out(script.scratch, self.length)
-        self._outputs = [library.maker(shape, r.view.dtype, device) for r, shape in script.outputs]
+        self.outputs = [library.maker(shape, r.view.dtype, device) for r, shape in script.outputs]
         self._make_scratch = None
         if setting.workspace is not None:
             root, view, _ = arguments[setting.workspace]
@@ -88,10 +88,10 @@ class Replay:
             # Pools align to 256 bytes, but NumPy does not.
             slack = setting.alignment // 4 if setting.alignment > 16 else 0
             self._make_scratch = library.maker((words + slack,), "u32", device)
-        self._keeps_scratch = bool(self._make_scratch) and words <= _MOST_KEPT_WORDS
-        self._writes_tensors = bool(setting.written_tensors or setting.held_written)
-        self._placement = Placement(site.owner, arguments, script.steps, script.held)
-        self._launches = launches.for_steps(
+        self.keeps_scratch = setting.workspace is None and words <= _MOST_KEPT_WORDS
+        self.writes_tensors = bool(setting.written_tensors or setting.held_written)
+        self.placement = Placement(site.owner, arguments, script.steps, script.held)
+        self.launches = launches.for_steps(
             script.steps, setting.functions, setting.backend, setting.slots, offsets
         )
 
@@ -103,30 +103,33 @@ class Replay:
         stream: Stream | None,
     ) -> Any:
         """Launch, and return the result. `arrays` is extended with the outputs."""
-        if addresses != self._placement.passed:
-            self._placement.check(addresses)
+        if addresses != self.placement.passed:
+            self.placement.check(addresses)
         site, setting = self._site, self.setting
-        if not (self.length or self._outputs):
+        if not (self.length or self.outputs):
             return setting.build(arrays, scalars)
         handle = site.current_stream() if stream is None else site.given_stream(stream)
         found = [*addresses]
-        for make in self._outputs:
+        for make in self.outputs:
             arrays.append(array := make(handle))
             found.append(site.library.address(array))
-        runner = self._launches.runner(handle)
-        if self._keeps_scratch and runner is not self._launches:
-            if not runner.kept:
-                kept: list[Any] = []
-                runner.kept.append((self._scratch(kept, addresses, handle), kept))
-            found.append(runner.kept[0][0])
+        runner = self.launches.runner(handle)
+        if self.keeps_scratch and runner is not self.launches:
+            found.append((runner.kept or self.keep_scratch(runner, handle))[0][0])
         else:
             found.append(self._scratch(arrays, addresses, handle))
         runner.run(found, scalars, handle)
-        if self._writes_tensors:
+        if self.writes_tensors:
             version_raiser()(setting.written_among(arrays))
         if CAPTURES or stream is not None:
             site.keep([*arrays, setting.held], setting.written_among(arrays), handle)
         return setting.build(arrays, scalars)
+
+    def keep_scratch(self, graph: Any, stream: int) -> list[Any]:
+        """Give a graph its own, and return `graph.kept`, whose first item has the address."""
+        arrays: list[Any] = []
+        graph.kept.append((self._scratch(arrays, (), stream), arrays))
+        return list(graph.kept)
 
     def _scratch(self, arrays: list[Any], addresses: tuple[int, ...], stream: int) -> int:
         """Return the address of the scratch. If that is allocated, add it to `arrays`."""
@@ -144,13 +147,13 @@ class Replay:
         stream: Stream | None,
     ) -> Bound[Any]:
         """Check and allocate once."""
-        self._placement.check(addresses)
+        self.placement.check(addresses)
         site, setting = self._site, self.setting
         handle = site.current_stream() if stream is None else site.given_stream(stream)
-        outputs = [make(handle) for make in self._outputs]
+        outputs = [make(handle) for make in self.outputs]
         arrays += outputs
         found = [*addresses, *map(site.library.address, outputs)]
-        fixed = self._launches.fixed([*found, self._scratch(arrays, addresses, handle)], scalars)
+        fixed = self.launches.fixed([*found, self._scratch(arrays, addresses, handle)], scalars)
         return Bound(
             lambda nothing, stream: fixed.runner(stream).run(nothing, nothing, stream),
             (),

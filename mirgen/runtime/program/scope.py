@@ -20,6 +20,7 @@ class Scope:
         self.watch = watch
         self.replays: dict[object, tuple[tuple[Recipe, dict[object, Replay]], ...]] = {}
         self.varying: Sequence[int] = ()
+        self.shortcuts: dict[Replay, Any] = {}
         self._fits: dict[object, list[tuple[Fit, Setting]]] = {}
 
     def add(self, layouts: object, recipe: Recipe, decisions: object, replay: Replay) -> None:
