@@ -336,9 +336,9 @@ def float_rows(t):
         row(f"set.lt.u32.{t}", "u16x2", two, lambda a, b: -(a < b))
     if full:
         row(f"copysign.{t}", t, two, lambda a, b: math.copysign(b, a) if a == a else None)
-        # Into a register of no type, the assembler gives the integer 1.
-        text = f"{{ .reg .f32 r; set.le.f32.{t} r, %1, %2; mov.b32 %0, r; }}"
-        row(text, "f32", two, lambda a, b: float(a <= b))
+        # Unless a float instruction uses it, CUDA 13.0's assembler makes this the integer 1.
+        text = f"{{ .reg .f32 r; set.le.f32.{t} r, %1, %2; add.f32 %0, r, r; }}"
+        row(text, "f32", two, lambda a, b: 2.0 * (a <= b))
         for name, test in {
             "finite": math.isfinite,
             "infinite": math.isinf,

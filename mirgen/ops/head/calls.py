@@ -65,22 +65,24 @@ class Calls:
         *held: Any,
     ) -> Any:
         owner, engine, most = "OutputHead.sample", self.engine, sys.float_info.max
-        heat, heats = _number_or_array("temperature", temperature, most, "finite and not negative")
-        share, shares = _number_or_array("top_p", top_p, 1, "from 0 to 1")
+        temperature, temperatures = _number_or_array(
+            "temperature", temperature, most, "finite and not negative"
+        )
+        top_p, top_ps = _number_or_array("top_p", top_p, 1, "from 0 to 1")
         if (top_k := scalars.converter(owner, "top_k", "dim")(top_k)) > MAX_K:
             rule = f"top_k is at most {MAX_K}."
             raise broken_rule(owner, rule, f"top_k <= {MAX_K}", {"top_k": top_k})
-        k = 1 if heat == 0 else min(int(top_k), engine.rows)
+        k = 1 if temperature == 0 else min(int(top_k), engine.rows)
         batch, work = self._start(x, *held)
         arrays = (
             batch.optional("mask", mask, "bool", 1, output_features=engine.rows),
             batch.output("output", output, "i64|i32"),
-            batch.optional("temperature", heats, "f32"),
-            batch.optional("top_p", shares, "f32"),
+            batch.optional("temperature", temperatures, "f32"),
+            batch.optional("top_p", top_ps, "f32"),
         )
         if generator is not None:
             generator = expect("generator", generator, "i64|u64", {"": 2})
-        elif heat != 0:
+        elif temperature != 0:
             raise ArgumentError(
                 f"{owner}: generator (i64|u64[2]) must be given when temperature is not 0"
             )
@@ -89,7 +91,7 @@ class Calls:
             ids = batch.scratch("ids", (len(rows), k), "u32")
             engine.top_k(work._replace(x=rows), k, allowed, values, ids, None)
             self.sampler.execute(
-                values, ids, drawn, generator, *by_row, temperature=heat, top_p=share
+                values, ids, drawn, generator, *by_row, temperature=temperature, top_p=top_p
             )
         return batch.results[0]
 
