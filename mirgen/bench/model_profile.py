@@ -59,7 +59,7 @@ class StepProbe:
         replay, arrays, addresses, scalars = found
         scratch = replay._scratch(arrays, addresses, self._place.stream)
         self._held += arrays
-        return list(replay._launches.fixed([*addresses, scratch], scalars)._links)
+        return list(replay.launches.fixed([*addresses, scratch], scalars)._links)
 
     def work(self, ks: tuple[int, ...]) -> Work:
         """Take a few more steps, and look at what passes between the kernels."""

@@ -1,6 +1,8 @@
 """A model at the terminal. Its answers go to stdout, and all else to stderr."""
 
 import contextlib
+import os
+import sys
 import time
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
@@ -41,10 +43,8 @@ class Speaker:
                 raise DeviceError(f"{error}. --emulate runs a small model on the CPU") from None
         with mirgen.emulate() if parameters["emulate"] else contextlib.nullcontext():
             self.model = _load(parameters["model"], parameters["context"])
-
-    @property
-    def has_template(self) -> bool:
-        return bool(self.model.tokenizer.chat_template)
+        with _without_pytorch():
+            self.has_template = bool(self.model.tokenizer.chat_template)
 
     def answer(self, prompt: Any) -> tuple[Any, bool]:
         """Print the reply as it comes. Return what there is of it, and whether Ctrl-C cut it."""
@@ -124,6 +124,19 @@ def _load(name: str, context: int | None) -> Model:
     finally:
         if shown:
             bar.stop()
+
+
+@contextlib.contextmanager
+def _without_pytorch() -> Iterator[None]:
+    """Transformers imports it wherever it is installed, which takes longer than to load a model."""
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("torch", None)
+    try:
+        yield
+    finally:
+        if modules["torch"] is None:
+            del modules["torch"]
 
 
 def _speed(times: list[float]) -> str:

@@ -74,7 +74,11 @@ def test_generate_prints_only_the_answer(device, folder):
     model = mirgen.models.load(folder)
     reply = model.generate(chat, max_new_tokens=5, temperature=0.5, top_k=4, seed=1)
     assert (code, out, len(out)) == (0, reply["content"] + "\n", 6), err
-    assert "5 tokens" in err and "tokens a second; --max-new-tokens was reached" in err
+    assert (
+        "PyTorch" not in err
+        and "5 tokens" in err
+        and "tokens a second; --max-new-tokens was reached" in err
+    )
 
 
 @pytest.mark.slow
