@@ -53,10 +53,10 @@ class Index:
         if layer in self.modules:
             return self.modules[layer]
         module, _, own = layer.rpartition(".")
-        if not own.endswith("_proj"):
-            return {}
         beside = self.modules.get(module, {}).items()
         endings = {p[len(own) :]: name for p, name in beside if f"{p}_".startswith(f"{own}_")}
+        if not own.endswith("_proj") and endings.keys().isdisjoint(["_blocks", "_scales"]):
+            return {}
         return {_PARTS.get(ending, ending[1:]): name for ending, name in endings.items()}
 
     def name(self, layer: str, part: str) -> str:

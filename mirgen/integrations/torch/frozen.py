@@ -1,11 +1,16 @@
 """What the modules of quantized weights share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 
 from mirgen.errors import MirgenError
+
+
+def optional_tensors(names: Iterable[str]) -> str:
+    """Return the part of an op's schema that takes a `Frozen`'s arrays."""
+    return ", ".join(f"Tensor? {name}" for name in names)
 
 
 class Frozen(torch.nn.Module):

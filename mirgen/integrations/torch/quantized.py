@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from mirgen.errors import MirgenError
-from mirgen.integrations.torch.frozen import Frozen, Outline
+from mirgen.integrations.torch.frozen import Frozen, Outline, optional_tensors
 from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import as_rows, check_features, check_routes
 from mirgen.ops import Linear, Moe
+from mirgen.ops.formats.storage import Matrix
 from mirgen.ops.moe.weights import Weights
 from mirgen.runtime.jit import cache
 
@@ -45,15 +46,15 @@ def _experts(x: torch.Tensor, ids: Any, routing: Any, key: str, *arrays: Any) ->
 
 _linear_op = define(
     "Linear",
-    "quantized_linear(Tensor x, str key, int features, Tensor words, Tensor? order, Tensor? bias) "
-    "-> Tensor",
+    "quantized_linear(Tensor x, str key, int features, "
+    f"{optional_tensors(Matrix._fields[1:])}) -> Tensor",
     _linear,
     lambda x, key, features, *_: x.new_empty((*x.shape[:-1], features)),
 )
 _experts_op = define(
     "Moe",
     "quantized_experts(Tensor x, Tensor ids, Tensor routing, str key, "
-    f"{', '.join(f'Tensor? {name}' for name in Weights._fields)}) -> Tensor",
+    f"{optional_tensors(Weights._fields)}) -> Tensor",
     _experts,
     lambda x, *_: x.new_empty(x.shape),
 )

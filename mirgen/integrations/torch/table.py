@@ -6,7 +6,7 @@ import torch
 
 from mirgen.errors import ArgumentError
 from mirgen.integrations.checkpoints.unpacking import Coding, Table, table_of
-from mirgen.integrations.torch.frozen import Frozen, Outline
+from mirgen.integrations.torch.frozen import Frozen, Outline, optional_tensors
 from mirgen.integrations.torch.library import define, is_plain
 from mirgen.integrations.torch.tensors import check_tensor
 from mirgen.ops.formats.quantized import Quantized
@@ -29,7 +29,7 @@ def _run(
 _op = define(
     "Embedding",
     "look_up(Tensor ids, ScalarType dtype, int[] coding, float scale, "
-    f"{', '.join(f'Tensor? {name}' for name in Table._fields)}) -> Tensor",
+    f"{optional_tensors(Table._fields)}) -> Tensor",
     _run,
     _output,
 )
@@ -39,10 +39,10 @@ class QuantizedTable(Frozen):
     """Decodes the rows that it is asked for, times `output_scale`. An id outside gives zeros."""
 
     def __init__(self, weight: Quantized, dtype: torch.dtype, output_scale: float = 1.0) -> None:
-        self._coding, table = table_of(weight)
+        coding, table = table_of(weight)
         super().__init__(table, dtype)
         self.num_embeddings, self.embedding_dim = weight.shape
-        self._numbers, self._scale = [*map(int, self._coding)], float(output_scale)
+        self._numbers, self._scale = [*map(int, coding)], float(output_scale)
 
     @property
     def weight(self) -> Outline:
@@ -57,4 +57,4 @@ class QuantizedTable(Frozen):
         return run(ids, dtype, self._numbers, self._scale, *self._arrays())
 
     def extra_repr(self) -> str:
-        return f"{self.num_embeddings}, {self.embedding_dim}, bits={self._coding.bits}"
+        return f"{self.num_embeddings}, {self.embedding_dim}, bits={self._numbers[1]}"
