@@ -134,6 +134,30 @@ def test_a_tied_table_is_the_head_too(load, assert_like, place, random, tmp_path
     assert_like(model, twin)
 
 
+@pytest.mark.parametrize("head", ["equal", "other", "alone"])
+def test_a_tied_head_that_the_file_has(torch, load, random, tmp_path, head):
+    _, tensors, config = write(tmp_path, random, "Llama", "bf16", tie_word_embeddings=True)
+    table = tensors["model.embed_tokens.weight"]
+    tensors["lm_head.weight"] = -table if head == "other" else table
+    if head == "alone":
+        del tensors["model.embed_tokens.weight"]
+    model = load(save(tmp_path, tensors, config), "cpu")
+    model.tie_weights()
+    assert (model.lm_head.weight is model.model.embed_tokens.weight) == (head != "other")
+    assert_same_bits(model.lm_head.weight.detach(), tensors["lm_head.weight"])
+    assert_same_bits(model.model.embed_tokens.weight.detach(), table)
+
+
+def test_accelerate_takes_the_experts_that_are_floats(load, accelerate, emulator, random, tmp_path):
+    _, floats, _ = write(tmp_path, random, "Qwen3Moe", "bf16", "fused", num_hidden_layers=2)
+    _, mixed, config = write(tmp_path, random, "Qwen3Moe", "mlx", "switch_mlp", num_hidden_layers=2)
+    without(r"layers\.1\.")(mixed, config)
+    mixed |= {name: array for name, array in floats.items() if "layers.1." in name}
+    decision = accelerate(load(save(tmp_path, mixed, config), "cpu")).experts
+    assert decision.changed
+    assert re.match("1 layers of Qwen3MoeExperts run .*, and 1 quantized", decision.reason)
+
+
 def test_modules_take_any_axes_and_refuse_backward(torch, moe, place):
     layer = moe[0].model.layers[0]
     x = torch.randn(2, 3, 2 * COLUMNS, device=place).bfloat16()[..., ::2]

@@ -90,6 +90,12 @@ def test_every_code_under_every_scale(device, tmp_path):
     assert_same_values(device.numpy(weight), e4m3(every.T) * whole)
 
 
+def test_blocks_beside_a_layer_of_any_name(emulator, random, tmp_path):
+    parts, values = spellings.mxfp4(random, (3, 32))
+    save(tmp_path, spellings.beside("mlp.fc", parts), method("mxfp4"))
+    assert_same_bits(Checkpoint(tmp_path).weight("mlp.fc"), values.astype(BF16))
+
+
 def test_a_stored_15_of_gptq_is_16_and_carries_nowhere(emulator, tmp_path):
     parts = {"qweight": np.zeros((1, 8), "i4"), "qzeros": np.array([[0x7000FF0F]], "i4")}
     save(tmp_path, named(LAYER, parts | {"scales": np.ones((1, 8), "f2")}), method("gptq", bits=4))
