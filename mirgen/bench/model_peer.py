@@ -10,7 +10,7 @@ import attrs
 import torch
 import transformers
 
-from mirgen.bench.harness import Result, Section
+from mirgen.bench.harness import Result, Section, checking
 from mirgen.bench.model import Plan, prompt_name, step_name, time_prompts
 from mirgen.bench.model_weights import Published
 from mirgen.integrations.transformers import accelerate
@@ -48,15 +48,18 @@ def _measure(results: list[Result], published: Published, plan: Plan, device: st
     if published.weights != "bf16":
         return results
 
-    accelerate(model)
+    report = accelerate(model)
     batch, times = plan.batches[0], []
     for _ in range(1 + plan.rounds):
         prompts, clock = torch.randint(config.vocab_size, (batch, plan.tokens_in)), _Clock()
         generate(prompts, plan.tokens_out, streamer=clock)
         times.append((clock.times[-1] - clock.times[1]) * 1e6 / (plan.tokens_out - 1))
+    with checking("generate after accelerate"):
+        assert report.last_call and report.last_call.changed, str(report)
     ours = results[names.index(step_name(batch))]
     name = f"{ours.name}, through Transformers' generate after accelerate"
-    return [*results, Result(name, statistics.median(times[1:]), ours.bytes_moved)]
+    taken = statistics.median(times[1:])
+    return [*results, Result(name, taken, ours.bytes_moved, "our generate", ours.microseconds)]
 
 
 class _Clock:

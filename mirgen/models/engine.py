@@ -206,8 +206,12 @@ class Batch:
         """Write `ids` from the host, straight after a step."""
         card.put(self._engine.place, self.ids, tokens, np.int64)
 
-    def step(self) -> Step:
-        """Queue a step. The host waits only for the one that is two steps earlier."""
+    def step(self, ids: Any = None) -> Step:
+        """Queue a step. The host waits only for the one that is two steps earlier.
+
+        Args:
+            ids: i64[rows] on the device, which it reads in place of those of the step before.
+        """
         engine, turn = self._engine, self.steps % 2
         assert self.steps < self._most
         bound = engine._bound.get((self._size, self._width, self._finish))
@@ -215,6 +219,9 @@ class Batch:
             bound = self._seat()
         if earlier := engine._unread[turn]:
             earlier.read()
+        if ids is not None:
+            address, place = engine.place.library.address, engine.place
+            place.backend.move(address(self.ids), address(ids), ids.nbytes, place.stream)
         step = Step(bound[turn](), engine._mailboxes[turn], len(self._sequences))
         engine._mailboxes[turn].send()
         engine._unread[turn] = step

@@ -18,9 +18,12 @@ def modules(torch):
 
 
 @pytest.fixture
-def transformers(torch):
+def transformers(torch, monkeypatch):
+    """Here every model stands for one that the decoder does not run. tests/models has the others."""
     module = pytest.importorskip("transformers", minversion="5.17")
-    importlib.import_module("mirgen.integrations.transformers")
+    for name in ("inspection", "loading"):
+        own = importlib.import_module(f"mirgen.integrations.transformers.{name}")
+        monkeypatch.setattr(own, "KINDS", {})
     return module
 
 

@@ -36,7 +36,7 @@ def test_an_moe_model_has_both_parts_changed(accelerate, generate, place, ks, na
     model = tiny(name, place)
     keys = list(model.state_dict())
     report = accelerate(model, forced("int4_bounded"))
-    assert str(report).splitlines() == [
+    assert str(report).splitlines()[:2] == [
         f"changed the experts: 1 layers of {name}Experts run on mirgen's kernels, with their own "
         "weights",
         "changed the head: int4_bounded, calibrated on random tokens, since the policy asks for "

@@ -72,14 +72,15 @@ def twin(values, place="cpu", dtype="bfloat16", spread=1.0):
     return model.eval()
 
 
-def their_logits(model, ids):
+def their_logits(model, ids, last=0):
     import torch
 
     with torch.no_grad():
-        return model(torch.tensor(ids[None], device=model.device)).logits[0].float().cpu().numpy()
+        output = model(torch.tensor(ids[None], device=model.device), logits_to_keep=last)
+    return output.logits[0].float().cpu().numpy()
 
 
-def our_logits(parts, ids, chunks):
+def our_logits(parts, ids, chunks, last=0):
     """Run the first ids as chunks of a prompt, through shuffled pages, and the rest as steps."""
     decoder, place = Decoder(parts.network), place_of("test", parts.network.embedding)
 
@@ -101,7 +102,8 @@ def our_logits(parts, ids, chunks):
     table, rows, done = array([np.random.default_rng(0).permutation(pages)], "i32"), [], 0
     for size in chunks:
         chunk, length = array(ids[done : done + size], "i64"), array([done := done + size], "i32")
-        rows.append(finish(decoder.prompt(chunk, cache, table, length)))
+        hidden = decoder.prompt(chunk, cache, table, length)
+        rows += [finish(hidden)] if not last or done > len(ids) - last else []
     step = mirgen.program(lambda token: decoder.step(token, cache, table, length))
     rows += [finish(step(array([token], "i64"))) for token in ids[done:]]
     logits = np.concatenate(rows)

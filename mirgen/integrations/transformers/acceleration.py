@@ -11,7 +11,7 @@ from mirgen.errors import ArgumentError
 from mirgen.integrations.torch import Head
 from mirgen.integrations.torch.quantized import QuantizedExperts
 from mirgen.integrations.torch.tensors import realign
-from mirgen.integrations.transformers import experts, generation, settings
+from mirgen.integrations.transformers import calls, experts, generation, settings
 from mirgen.integrations.transformers.probe import CALIBRATION_SHAPE, probe
 from mirgen.ops import Execution, Policy
 from mirgen.ops.head.planner import check_policy, plan_for
@@ -20,7 +20,7 @@ from mirgen.runtime.device.place import place_of
 
 @attrs.frozen
 class Decision:
-    """What was done with one part of a model: `"experts"` or `"head"`."""
+    """What was done with one part of a model: `"experts"`, `"head"` or `"decoder"`."""
 
     part: str
     changed: bool
@@ -36,13 +36,21 @@ class Report:
 
     experts: Decision
     head: Decision
+    decoder: Decision = Decision("decoder", False, "it was not looked at")
+    _last_call: list[Any] = attrs.field(factory=list, eq=False, repr=False)
+
+    @property
+    def last_call(self) -> Decision | None:
+        """Whether the model's latest `generate` ran on the decoder, once that has been changed."""
+        return Decision("last call", *self._last_call) if self._last_call else None
 
     def __str__(self) -> str:
-        return f"{self.experts}\n{self.head}"
+        lines = self.experts, self.head, self.decoder, self.last_call
+        return "\n".join(str(line) for line in lines if line)
 
 
 def accelerate(model: torch.nn.Module, policy: Policy | None = None) -> Report:
-    """Put a model's experts, and the head of its `generate`, on mirgen's kernels, in place.
+    """Put a model's `generate`, its experts and its head on mirgen's kernels, in place.
 
     Args:
         model: In bfloat16, and on its GPU. It may be inside a wrapper, such as PEFT's.
@@ -52,7 +60,22 @@ def accelerate(model: torch.nn.Module, policy: Policy | None = None) -> Report:
     check_policy("accelerate", policy)
     # The head comes first, so that its forward pass runs the model as it was.
     head = Decision("head", *_change_head(model, policy))
-    return Report(Decision("experts", *_change_experts(model)), head)
+    layers = Decision("experts", *_change_experts(model))
+    decoder = Decision("decoder", *_change_decoder(model))
+    loan = vars(model).get("_mirgen_loan")
+    return Report(layers, head, decoder, loan.last_call if loan else [])
+
+
+def _change_decoder(model: Any) -> tuple[bool, str]:
+    if not generation.can_install(model):
+        return False, "the model is not a decoder with Transformers' own sampling loop"
+    if why := generation.decoder_obstacle(model):
+        return False, why
+    generation.lend(model, plans_head=False)
+    reason = "generate runs on mirgen's decoder, with the model's own tensors"
+    if setting := calls.unlisted_setting(model.generation_config):
+        reason += f". But with {setting} from the model's generation_config, it does not"
+    return True, reason
 
 
 def _unwrap(model: object) -> Any:

@@ -1,9 +1,10 @@
-"""Lets `generate` take a head's top k in place of all its logits, where nothing can tell.
+"""The subclass by which `generate` runs on our decoder, or else takes a head's top k.
 
-The head then gives -inf for every other id, and Transformers' own processors and sampling run on
-that unchanged.
+It does either only where nothing can tell. For the second, the head gives -inf for every other id,
+and Transformers' own loop runs on that unchanged.
 """
 
+import contextlib
 import functools
 import threading
 from typing import Any
@@ -11,10 +12,13 @@ from typing import Any
 import torch
 from transformers import GenerationMixin, LogitsProcessorList
 
+from mirgen.errors import ArgumentError, CompileError, DeviceError
 from mirgen.integrations.torch.head import Head
 from mirgen.integrations.torch.narrowing import all_logits_inside
 from mirgen.integrations.torch.quantized import QuantizedLinear
-from mirgen.integrations.transformers import hooks
+from mirgen.integrations.transformers import calls, hooks
+from mirgen.integrations.transformers.decoding import Decoding
+from mirgen.integrations.transformers.loan import Loan
 from mirgen.integrations.transformers.settings import needed_logits
 from mirgen.runtime.device.backend import EMULATOR
 
@@ -71,8 +75,71 @@ def install(model: Any, options: dict[str, Any]) -> None:
     """Convert the head. The model keeps its class's name, so it saves as it did."""
     Head._convert(head := model.get_output_embeddings(), options)
     model._mirgen_head_options = head._prepared.options
-    # `generate` looks its loop up on the class, where an attribute of the model cannot reach.
+    _change_class(model)
+
+
+def lend(model: Any, *, plans_head: bool) -> Loan:
+    """From now on, each call of `generate` runs on the decoder if it can."""
+    loan: Loan = vars(model).setdefault("_mirgen_loan", Loan(plans_head))
+    loan.plans_head = plans_head
+    _change_class(model)
+    return loan
+
+
+def decoder_obstacle(model: Any) -> str:
+    """Return why the model, as it is now, cannot run on the decoder."""
+    try:
+        Loan(False).check(model, _base(type(model)))
+    except ArgumentError as error:
+        return str(error)
+    return ""
+
+
+def _change_class(model: Any) -> None:
+    """`generate` looks its loop up on the class, where an attribute of the model cannot reach."""
     model.__class__ = _subclass(_base(type(model)))
+
+
+def _changed_head(model: Any) -> Head | None:
+    """Return the head if `accelerate` has changed it, and it can still take the top-k path."""
+    if "_mirgen_head_options" not in vars(model) or obstacle(model):
+        return None
+    head: Head = model.get_output_embeddings()
+    if not isinstance(head, Head):  # Resizing the vocabulary makes a new layer.
+        Head._convert(head, model._mirgen_head_options)
+    return head
+
+
+def _decode(
+    model: Any,
+    ids: Any,
+    processors: Any,
+    stopping_criteria: Any,
+    generation_config: Any,
+    streamer: Any = None,
+    **inputs: Any,
+) -> Any:
+    """Run a call on the decoder, or note why not and return None."""
+    loan, config = model._mirgen_loan, generation_config
+    with contextlib.ExitStack() as stack:
+        try:
+            calls.check_settings(model, config, inputs)
+            runner = loan.runner(model, _base(type(model)))
+            stack.callback(loan.trim, runner)
+            call, ranking = calls.read_call(model, runner.architecture, ids, config, inputs), None
+            if k := needed_logits(processors, config):
+                prepared = (head := _changed_head(model)) and head._prepared
+                ranking = loan.ranking_head(runner, model.lm_head, prepared), k
+            decoding = Decoding(runner, call, config, stopping_criteria, ranking)
+            stack.callback(decoding.rows.close)
+            decoding.start()
+        except (ArgumentError, CompileError, DeviceError, torch.OutOfMemoryError) as error:
+            if not isinstance(error, ArgumentError):
+                loan.end()
+            loan.last_call[:] = False, str(error)
+            return None
+        loan.last_call[:] = True, "it ran on mirgen's decoder"
+        return decoding.run(processors, streamer)
 
 
 def _base(kind: type) -> type:
@@ -87,16 +154,17 @@ def _subclass(base: Any) -> Any:
     def sample(model: Any, input_ids: Any, logits_processor: Any, **keywords: Any) -> Any:
         loop = functools.partial(base._sample, model, input_ids, **keywords)
         # Neither a subclass nor a new model of this class has been through `accelerate`.
-        if type(model) is not subclass or "_mirgen_head_options" not in vars(model):
+        if type(model) is not subclass:
             return loop(logits_processor)
+        if "_mirgen_loan" in vars(model):
+            result = _decode(model, input_ids, logits_processor, **keywords)
+            if result is not None:
+                return result
         k = needed_logits(logits_processor, keywords["generation_config"])
         outer, _RUNNING.step = getattr(_RUNNING, "step", None), None
         try:
-            if not k or obstacle(model):
+            if not k or (head := _changed_head(model)) is None:
                 return loop(logits_processor)
-            head = model.get_output_embeddings()
-            if not isinstance(head, Head):  # Resizing the vocabulary makes a new layer.
-                Head._convert(head, model._mirgen_head_options)
             _RUNNING.step = model, functools.partial(head._narrow, k)
             with head._narrowed(0), all_logits_inside(hooks.hooked_beside(model, head)):
                 return loop(_Widening(head, logits_processor))
@@ -110,6 +178,18 @@ def _subclass(base: Any) -> Any:
             step[1]()
         return inputs
 
+    @functools.wraps(base.generate)
+    def generate(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        if loan := vars(model).get("_mirgen_loan"):
+            loan.last_call[:] = False, "it did not reach the loop for greedy search and sampling"
+        return base.generate(model, *arguments, **keywords)
+
+    def apply(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        """A move or a cast must free the tensors that the decoder has borrowed."""
+        if loan := vars(model).get("_mirgen_loan"):
+            loan.end()
+        return base._apply(model, *arguments, **keywords)
+
     def reduce(model: Any, protocol: int) -> Any:
         if type(model) is not subclass:
             return object.__reduce_ex__(model, protocol)
@@ -119,8 +199,10 @@ def _subclass(base: Any) -> Any:
         "__module__": base.__module__,
         "__qualname__": base.__qualname__,
         "__reduce_ex__": reduce,
+        "_apply": apply,
         "_mirgen_base": base,
         "_sample": sample,
+        "generate": generate,
         "prepare_inputs_for_generation": prepare_inputs,
     }
     subclass: Any = type(base.__name__, (base,), members)

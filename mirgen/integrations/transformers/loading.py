@@ -17,8 +17,10 @@ from mirgen.errors import ArgumentError, FileError
 from mirgen.integrations.checkpoints import Checkpoint, head, transfer, trial
 from mirgen.integrations.checkpoints.sources import OutOfReach
 from mirgen.integrations.torch.frozen import Frozen
+from mirgen.integrations.transformers import generation
 from mirgen.integrations.transformers.filling import Filling
 from mirgen.integrations.transformers.plan import Plan
+from mirgen.models.architectures import KINDS
 from mirgen.runtime.device.backend import EMULATOR
 
 _QUANTIZATION = ("quantization", "quantization_config")
@@ -53,7 +55,7 @@ def load(
         )
     checkpoint = Checkpoint(name_or_folder, revision=revision)
     checkpoint._tensors.spelling.check_method()
-    config, generation = _config(checkpoint), _generation_config(checkpoint)
+    config, settings = _config(checkpoint), _generation_config(checkpoint)
     emulating = device.type == "cpu" and not EMULATOR.get()
     with (
         mirgen.emulate() if emulating else contextlib.nullcontext(),
@@ -67,10 +69,12 @@ def load(
             for step in steps:
                 step.run()
                 bar.update(step.size)
-    if generation and model.can_generate():
-        model.generation_config = generation
+    if settings and model.can_generate():
+        model.generation_config = settings
     if any(isinstance(module, Frozen) for module in model.modules()):
         _mark_quantized(model, checkpoint)
+    if config.model_type in KINDS and generation.can_install(model):
+        generation.lend(model, plans_head=True)
     return model.eval()
 
 
