@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import threading
 import time
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
@@ -41,9 +42,9 @@ class Speaker:
                 mirgen.device_info()
             except DeviceError as error:
                 raise DeviceError(f"{error}. --emulate runs a small model on the CPU") from None
-        with mirgen.emulate() if parameters["emulate"] else contextlib.nullcontext():
-            self.model = _load(parameters["model"], parameters["context"])
         with _without_pytorch():
+            with mirgen.emulate() if parameters["emulate"] else contextlib.nullcontext():
+                self.model = _load(parameters["model"], parameters["context"])
             self.has_template = bool(self.model.tokenizer.chat_template)
 
     def answer(self, prompt: Any) -> tuple[Any, bool]:
@@ -112,11 +113,13 @@ def _load(name: str, context: int | None) -> Model:
     columns = "{task.description}", progress.BarColumn(), progress.DownloadColumn()
     shown = _console.is_terminal
     bar = progress.Progress(*columns, console=_console, transient=True, disable=not shown)
-    task = bar.add_task("")
+    task, importing = bar.add_task(""), threading.Thread(target=_import_tokenizers, daemon=True)
 
     def show(stage: str, done: int, total: int) -> None:
         bar.update(task, description=stage, completed=done, total=total)
         bar.start()
+        if importing.ident is None:
+            importing.start()
 
     note(f"loading {name}")
     try:
@@ -124,6 +127,14 @@ def _load(name: str, context: int | None) -> Model:
     finally:
         if shown:
             bar.stop()
+        if importing.ident is not None:
+            importing.join()
+
+
+def _import_tokenizers() -> None:
+    """This takes a second, which can pass while weights are read. Their use reports any error."""
+    with contextlib.suppress(Exception):
+        from transformers import TokenizersBackend  # noqa: F401
 
 
 @contextlib.contextmanager

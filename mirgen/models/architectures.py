@@ -90,6 +90,8 @@ def _mixture(config: Settings, inner: str, normalize: bool, activation: Any) -> 
     experts = config.count(config.spelling("num_experts", "num_local_experts"))
     if (selected := config.count("num_experts_per_tok")) > experts:
         raise config.misfit("num_experts_per_tok", f"at most the {experts} experts")
+    if experts > 1024 or selected > 32:
+        raise config.unknown("num_experts_per_tok", "It takes up to 32, of up to 1024 experts")
     return Mixture(experts, selected, config.count(inner), normalize, activation)
 
 

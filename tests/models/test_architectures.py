@@ -133,6 +133,7 @@ def test_every_key_that_the_models_read_is_accounted_for(torch):
         ("qwen3", {"layer_types": ["linear_attention"] * 3}, "layer_types to"),
         ("gpt_oss", {"layer_types": TYPES[:2]}, "layer_types .* each of the 3 layers"),
         ("mixtral", {"num_experts_per_tok": 9}, "num_experts_per_tok .* at most the 8"),
+        ("qwen3_moe", {"num_experts_per_tok": 33}, "up to 32, of up to 1024 experts"),
         ("gemma3_text", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ("gemma3_text", {"hidden_activation": "gelu"}, "hidden_activation"),
         ("gemma3", {"text_config": {"use_bidirectional_attention": True}}, "text_config.use_bi"),

@@ -1,5 +1,6 @@
 """A checkpoint gives the logits that Transformers gives, or is refused before a weight is read."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from mirgen.integrations.checkpoints import transfer
 from mirgen.models import memory
 from mirgen.models.architectures import describe
 from mirgen.models.loading import load_parts
+from mirgen.models.network import Experts
 from mirgen.ops import Linear, OutputHead
 from mirgen.runtime.device.place import to_host
 from mirgen.testing import assert_same_bits
@@ -40,8 +42,12 @@ def assert_as_exact_as_transformers(parts, model, exact_model, random):
     ids = random.integers(301, size=35)
     rough = their_logits(model, ids)
     exact, ours = their_logits(exact_model(), ids), our_logits(parts, ids, [15, 15])
-    for rows in (slice(30), slice(30, None)):
-        assert error(ours[rows], exact[rows]) <= 1.5 * error(rough, exact) < 0.2 * exact.std()
+    bound, kept = 1.5 * error(rough, exact), np.ones(35, bool)
+    if isinstance(parts.network.layers[-1].feed, Experts):
+        # Rounding may change one token's choice of expert.
+        kept[np.argmax([*map(error, ours, exact)])] = False
+    for rows in (kept & (np.arange(35) < 30), kept & (np.arange(35) >= 30)):
+        assert error(ours[rows], exact[rows]) <= bound < 0.2 * exact.std()
 
 
 @slow
@@ -189,13 +195,14 @@ def write_awq(folder, random, values):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [BF16, "f4", "awq"])
 def test_the_peak_on_the_card(cupy, random, tmp_path, monkeypatch, dtype):
-    values = LLAMA | {"hidden_size": 1024, "intermediate_size": 4096, "vocab_size": 16384}
+    values = LLAMA | {"hidden_size": 1024, "intermediate_size": 4096, "vocab_size": 32768}
     values |= {"num_hidden_layers": 4, "num_attention_heads": 32}
     if dtype == "awq":
         write_awq(tmp_path, random, values)
     else:
         save(tmp_path, tensors := tensors_of(values, random, dtype), values)
     load_parts(tmp_path)  # Kernels take memory too.
+    gc.collect()
     before, lowest, needs = memory.free_bytes(), [], []
 
     class Watch(cupy.cuda.MemoryHook):
