@@ -19,7 +19,7 @@ def modules(torch):
 
 @pytest.fixture
 def transformers(torch, monkeypatch):
-    """Here every model stands for one that the decoder does not run. tests/models has the others."""
+    """Here each model stands for one that the decoder does not run. See also tests/models."""
     module = pytest.importorskip("transformers", minversion="5.17")
     for name in ("inspection", "loading"):
         own = importlib.import_module(f"mirgen.integrations.transformers.{name}")

@@ -56,5 +56,10 @@ class QuantizedTable(Frozen):
         dtype = torch.float16 if self._like.dtype == torch.float16 else torch.bfloat16
         return run(ids, dtype, self._numbers, self._scale, *self._arrays())
 
+    def decoded(self) -> torch.Tensor:
+        """Return all rows, without `output_scale`."""
+        ids = torch.arange(self.num_embeddings, device=self._like.device)
+        return _run(ids, self._like.dtype, self._numbers, 1.0, *self._arrays())
+
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, bits={self._numbers[1]}"

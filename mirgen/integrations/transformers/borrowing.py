@@ -5,7 +5,6 @@ from typing import Any, Literal
 import torch
 
 from mirgen.errors import ArgumentError
-from mirgen.integrations.checkpoints.unpacking import Table
 from mirgen.integrations.torch.frozen import Frozen
 from mirgen.integrations.torch.tensors import realign
 from mirgen.integrations.torch.watching import WatchedParameter, memory_of
@@ -89,10 +88,7 @@ class Borrowed:
 
     def array(self, role: Role) -> Any:
         if isinstance(found := self._found[role], Frozen):
-            dtype = torch.float16 if self.dtype == "f16" else torch.bfloat16
-            decoded = self.like.new_empty(role.shape, dtype=dtype)
-            found._coding.decode(Table(*found._arrays()), decoded)
-            return decoded
+            return found.decoded()
         return found["weight"] if role.kind == "embedding" else found
 
     def linear(self, role: Role) -> Linear[Any]:
