@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from mirgen.emulator import toolchain
+from mirgen.emulator.order import depends_on_order
 from mirgen.emulator.ptx.emit import emit
 from mirgen.emulator.ptx.step import Unknown
 from mirgen.emulator.translate import host_text
@@ -98,6 +99,8 @@ def _cached(unit: Unit, translated: bool, make: Callable[[], _Built]) -> Path:
 
 
 def _from_text(unit: Unit) -> _Built | None:
+    if toolchain.is_gcc() and depends_on_order(unit.source.text):
+        return None
     given, toolkit, text = unit.options(), find_host_headers().search_path(), host_text(unit)
     options = [*_CPP, *(_OF_GCC if toolchain.is_gcc() else _OF_CLANG)]
     # The shim needs C++17.

@@ -6,6 +6,7 @@ import platform
 import numpy as np
 import pytest
 
+from mirgen.emulator.order import depends_on_order
 from mirgen.testing import Device
 from tests.emulator.cases import Cases, assert_rows
 
@@ -105,11 +106,43 @@ def test_a_kernel_with_a_state_is_reported_and_not_run_afresh(cases):
         ("", "y[0] = __float_as_int(__int_as_float(x[0]) * 2);", ["--use_fast_math"], 0),
         ("#ifdef __CUDACC__\n#define V 1\n#else\n#define V 2\n#endif", "y[0] = V;", [], 1),
         ("", "int i = x[0]; y[0] = make_int2(i++, i++).x;", [], 5),
+        (
+            "__device__ int next(int& s) { return s++; }",
+            "int i = x[0]; y[0] = make_int2(next(i), next(i)).x;",
+            [],
+            5,
+        ),
     ],
-    ids=["flushing", "compiler's macros", "order of arguments"],
+    ids=["flushing", "compiler's macros", "order of arguments", "order of calls"],
 )
 def test_text_that_means_something_else_to_nvrtc(tmp_path, device, top, body, options, y):
     assert Cases(tmp_path, {"": body}, top, options=options).run(device, "", [5])[0] == y
+
+
+GENERATOR = """\
+struct G {
+    int s;
+    int step() { return s = 3 * s; }
+    float uniform() { return step() / 9.f; }
+    int state() { return s; }
+};
+int peek(const int& s) { int copy = s; return ++copy; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("f(g.step(), g.step());", True),
+        ("f(1, h(2 * g.uniform()), g.uniform() + 1);", True),
+        ("f(atomicAdd(p, 1), atomicAdd(p, 1));", True),
+        ("struct R { int operator()() { return ++s; } }; f(random(), random());", True),
+        ("f(g.state(), g.state(), peek(i), peek(i));", False),
+        ("int both[] = {g.step(), g.step()}; f(g.step()); // f(g.step(), g.step())", False),
+    ],
+)
+def test_only_a_repeated_call_with_effects_needs_the_card_s_order(text, verdict):
+    assert depends_on_order(GENERATOR + text) == verdict
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it sets x86's rounding")

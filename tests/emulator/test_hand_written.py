@@ -20,6 +20,12 @@ HABITS = {
         X[T ^ 1] + X[T ^ 2],
         "missing barrier",
     ),
+    "a branch for each warp": (
+        "if (t < x[31]) { s[t] = x[t]; here(); y[t] = s[t + 32]; }"
+        "else { s[t] = -x[t]; there(); y[t] = s[t - 32]; }",
+        np.where(T < 32, -(X + 32), X - 32),
+        "waits at a different one",
+    ),
     "in place": ("y[t] = __ldg(y + t) + x[t];", X, "read-only load"),
     "absent lane": (
         "if (t < 8) y[t] = x[t] + __shfl_down_sync(0xFF, x[t], 4);",
@@ -29,7 +35,11 @@ HABITS = {
 }
 BODIES = {name: body for name, (body, _, _) in HABITS.items()}
 BODIES["skipped barrier"] = "if (t < x[15]) __syncthreads(); y[t] = 1;"
-TOP = "__shared__ int s[64];"
+BODIES["split warp"] = "if (t < x[15]) { here(); y[t] = 1; } else { y[t] = 2; there(); }"
+TOP = """\
+__shared__ int s[64];
+__device__ void here() { __syncthreads(); }
+__device__ void there() { __syncthreads(); }"""
 
 
 @pytest.fixture(scope="module", params=["text", "ptx"])
@@ -47,6 +57,10 @@ def test_a_thread_that_works_on_past_a_barrier_is_still_reported(adopted):
     report = adopted.report("skipped barrier", X, np.zeros(64), threads=64)
     assert "divergent barrier" in report
     assert adopted.place("skipped barrier") in report
+
+
+def test_a_warp_that_splits_between_two_barriers_is_still_reported(adopted):
+    assert "at a different one" in adopted.report("split warp", X, np.zeros(64), threads=64)
 
 
 def test_a_template_is_held_to_cuda_s_rules(tmp_path):

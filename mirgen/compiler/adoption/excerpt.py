@@ -17,6 +17,7 @@ _LASTING_PRAGMA = re.compile(r"pack|nv_diag\w+|push_macro|pop_macro")
 _HOST_PRAGMA = re.compile(r"GCC|clang|comment|message|omp|warning|nv_exec_check_disable|hd_\w+")
 _LICENCE = re.compile("copyright|licen[cs]e", re.IGNORECASE)
 _ASKING = ("if", "ifdef", "ifndef", "elif", "pragma")
+_QUALIFIERS = ("const", "volatile")
 _MAX_SETTING = 3
 """A macro of so few tokens may be a setting for one of CUDA's headers."""
 
@@ -28,9 +29,9 @@ class _Marks:
         self.stream = stream
         words = [token.text for token in stream.tokens]
         self.kept = [True] * len(words)
-        self.has_marked_lambdas = False
-        for index in _lambda_marks(words):
-            self.kept[index], self.has_marked_lambdas = False, True
+        self.has_refused_marks = False
+        for index in (*_lambda_marks(words), *_early_restricts(words)):
+            self.kept[index], self.has_refused_marks = False, True
         self._ends = [token.end for token in stream.tokens]
 
     def drop_unselected(self, declaration: Declaration, selection: Selection) -> None:
@@ -75,6 +76,17 @@ def _lambda_marks(words: Sequence[str]) -> Iterator[int]:
                 ["mutable"],
                 ["<"],
             ):
+                yield index
+
+
+def _early_restricts(words: Sequence[str]) -> Iterator[int]:
+    """Yield where `__restrict__` comes before its `*`, which nvcc ignores and NVRTC refuses."""
+    for index, word in enumerate(words):
+        if word in ("__restrict__", "__restrict"):
+            before = (words[i] for i in range(index - 1, -1, -1) if words[i] not in _QUALIFIERS)
+            after = (words[i] for i in range(index + 1, len(words)) if words[i] not in _QUALIFIERS)
+            last = next(before, "")
+            if last in ("(", ",", ";", "{") or (last != "*" and next(after, "") == "*"):
                 yield index
 
 
@@ -123,7 +135,7 @@ class Excerpt:
     def differs_in_meaning(self) -> bool:
         """It has something that the file lacks, or lacks something that NVRTC would refuse."""
         entries = self._file.text.entries
-        return self._marks[0].has_marked_lambdas or any(
+        return self._marks[0].has_refused_marks or any(
             entries[index].path == STAND_INS and row.spans for index, row in self._kept
         )
 

@@ -123,6 +123,7 @@ class _Tree:
         if node.type in _TYPE_PARAMETERS:
             name = next((c for c in node.children if c.type == "type_identifier"), None)
         left_out = [name, value, *(d for d in _declarators(node) if d != declarator)]
+        left_out += [child for child in node.children if child.type == ","]
         skipped = {index for each in left_out if each for index in self.indices(each)}
         words = [self._words[index] for index in self.indices(node) if index not in skipped]
         while words[-1:] in ([";"], ["="], [","]):

@@ -14,7 +14,8 @@ Thread* first_waiting(const Barrier& barrier) {
     return nullptr;
 }
 
-// __syncthreads() is for all threads at one line. Hand-written kernels often let idle threads leave first.
+// __syncthreads() is for all threads at one line. Hand-written kernels often let idle threads leave first, and
+// give each group of warps a branch of its own.
 void check_divergence(Thread& first) {
     for (int i = 0; i < thread_count; ++i) {
         const Thread& other = block->threads[i];
@@ -22,8 +23,9 @@ void check_divergence(Thread& first) {
             if (request.hand_written && other.wrote < block->barrier_time) continue;
             fail_in(first, party_of(other), "divergent barrier: another thread exited without reaching it");
         }
-        if (other.file && (other.line != first.line || (other.file != first.file && strcmp(other.file, first.file)))) {
-            fail_in(first, party_of(other), "divergent barrier: another thread waits at a different one");
+        Thread& peer = request.hand_written ? other.warp->lanes[__builtin_ctz(other.warp->live)] : first;
+        if (other.file && peer.file && (other.line != peer.line || (other.file != peer.file && strcmp(other.file, peer.file)))) {
+            fail_in(peer, party_of(other), "divergent barrier: another thread waits at a different one");
         }
     }
 }
