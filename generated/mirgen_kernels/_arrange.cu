@@ -721,16 +721,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -739,10 +750,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -750,7 +761,8 @@ __device__ __forceinline__ void allow_next_kernel() {
 #line 6 "templates/linear/staging.cuh"
 // A block's work. It owns Rows rows and Slots tokens. Its warps each take WarpTiles times 16 of the rows,
 // one of SlotWarps shares of the tokens, and one of Split shares of each step, of Units times 64 columns.
-template <int Rows, int Slots, int WarpTiles, int SlotWarps, int Split, int Units, int Stages>
+// With Once, no other block reads its weights.
+template <int Rows, int Slots, int WarpTiles, int SlotWarps, int Split, int Units, int Stages, bool Once>
 struct Tiling {
     static constexpr int ROWS = Rows, SLOTS = Slots, WARP_TILES = WarpTiles, SLOT_WARPS = SlotWarps;
     static constexpr int SPLIT = Split, UNITS = Units, STAGES = Stages;
@@ -758,6 +770,7 @@ struct Tiling {
     static constexpr int DEPTH = 64 * Units * Split, GROUPS = (Slots + 7) / 8 / SlotWarps;
     // A warp takes this many groups of 8 slots together, and takes turns at such bundles with others.
     static constexpr int BUNDLE = GROUPS > 1 ? 2 : 1;
+    static constexpr bool ONCE = Once;
 
     static __device__ __forceinline__ unsigned share() { return threadIdx.x / 32 / SlotWarps / ROW_WARPS; }
     static __device__ __forceinline__ unsigned first_unit() { return share() * Units; }
@@ -797,7 +810,7 @@ __device__ __forceinline__ T pinned(T value) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+r"(value));
 #endif
-#line 55 "templates/linear/staging.cuh"
+#line 57 "templates/linear/staging.cuh"
     return value;
 }
 
@@ -805,8 +818,27 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+l"(pointer));
 #endif
-#line 62 "templates/linear/staging.cuh"
+#line 64 "templates/linear/staging.cuh"
     return pointer;
+}
+
+// Copies a chunk of weights to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
+// the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
+// split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
+template <bool Once>
+__device__ __forceinline__ void copy_weights(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
+#ifndef MIRGEN_EMULATOR
+    if (Once) {
+        unsigned long long policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+        const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
+                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
+        return;
+    }
+#endif
+#line 82 "templates/linear/staging.cuh"
+    mirgen::copy_async(staged + offset + more, source, valid);
 }
 
 // Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
@@ -858,7 +890,7 @@ __device__ __forceinline__ void move_elements(char* target, const char* source, 
 }
 
 // Each kind of staging has BYTES of a stage, which is given as an offset into `staged`. `copy` starts the
-// next step, and writes zeros past the last column. `prefetch` asks L2 for a later one. `load` gives a lane
+// next step, and writes zeros past the last column. `prefetch` asks L2 for the first columns. `load` gives a lane
 // its part of one of its warp's units, for one of its warp's tiles of 16 rows.
 
 struct InPlace : Unscaled {
@@ -886,18 +918,16 @@ struct RowMajor : InPlace {
         left = columns - 8 * Own::chunk();
     }
 
-    __device__ __forceinline__ void prefetch(int column) const {
-#pragma unroll
-        for (int i = 0; i < Own::COUNT; ++i) {
-            if (threadIdx.x % 4 == 0 && column + 8 * Own::chunks_on(i) < left) mirgen::prefetch_to_l2(sources[i] + 2 * column);
-        }
+    static __device__ __forceinline__ void prefetch(const Rows& rows, int end) {
+        const MatrixRows own = rows.from(threadIdx.x);
+        if (!Ragged && threadIdx.x < Tile::ROWS && own.first < own.end) mirgen::prefetch_to_l2(own.start + own.first * own.stride, 2 * end);
     }
 
     __device__ __forceinline__ void copy(unsigned stage) {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) mirgen::copy_async(place, sources[i], left > 8 * Own::chunks_on(i));
+            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
             if (Ragged) move_elements(place, sources[i], left - 8 * Own::chunks_on(i));
         }
         sources.advance(2 * Tile::DEPTH);
@@ -936,10 +966,10 @@ struct ColumnMajor : InPlace {
         left = rows_left > 0 ? columns - Own::line() : 0;
     }
 
-    __device__ __forceinline__ void prefetch(int column) const {
-#pragma unroll
-        for (int i = 0; i < Own::COUNT; ++i) {
-            if (threadIdx.x % 4 == 0 && column + i * LINES < left) mirgen::prefetch_to_l2(source + (column / LINES + i) * stride);
+    static __device__ __forceinline__ void prefetch(const Rows& rows, int end) {
+        const MatrixRows own = rows.from(threadIdx.x % (Tile::ROWS / 64) * 64);
+        for (int column = threadIdx.x / (Tile::ROWS / 64); column < end && own.first < own.end; column += 64 * Tile::THREADS / Tile::ROWS) {
+            mirgen::prefetch_to_l2(own.start + column * own.stride + 2 * own.first);
         }
     }
 
@@ -947,7 +977,7 @@ struct ColumnMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i, source += stride) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) mirgen::copy_async(place, source, left > i * LINES);
+            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, source, left > i * LINES);
             if (Ragged) move_elements(place, source, left > i * LINES ? rows_left : 0);
         }
         left -= Tile::DEPTH;
@@ -1015,13 +1045,13 @@ struct Prepared : Format {
         records_left = columns;
     }
 
-    __device__ __forceinline__ void prefetch(int) const {}
+    static __device__ __forceinline__ void prefetch(const Rows&, int) {}
 
     __device__ __forceinline__ void copy(unsigned stage) {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) mirgen::copy_async(staged + (stage + code_target) + 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part()) copy_weights<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
@@ -1029,7 +1059,7 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
-            mirgen::copy_async(staged + (stage + record_target) + i * Tile::THREADS / PIECES * RECORD,
+            copy_weights<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
         }
         record_column += Tile::DEPTH;
@@ -1147,7 +1177,7 @@ using Format = Chosen<weight_format, Bf16, weight_bits, record_columns, format_v
 static_assert(Format::RECORD_BYTES == record_bytes && 64 * Format::ROW_FACTORS == factor_bytes, "the class and the type agree");
 
 // A block owns a line, and a warp one of its units at a time. What lies past the matrix is zeros.
-#line 1151 "_arrange.cu"
+#line 1181 "_arrange.cu"
 // Prepare `rows` of each matrix from `first_row` on, adding `added` to each code.
 #if defined(MIRGEN_ENTRY_Arrange_execute_u8)
 #define MIRGEN_ENTRY Arrange_execute_u8
@@ -1266,7 +1296,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const float factor = own & HAS_NAN ? __uint_as_float(0x7FFFFFFF) : factors ? factors[matrix * all_rows + first_row + first + threadIdx.x] : 1.0f;
         if (Format::ROW_FACTORS) mirgen::store(line + Line<Format>::factors(columns) + 4 * threadIdx.x, factor);
     }
-#line 1270 "_arrange.cu"
+#line 1300 "_arrange.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

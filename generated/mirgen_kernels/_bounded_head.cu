@@ -368,16 +368,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -386,10 +397,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -950,7 +961,7 @@ __device__ __forceinline__ unsigned pack(const int* levels, int add = 0, int shi
 }
 
 // A block owns a row. The rows that pad the last tile are zeros.
-#line 954 "_bounded_head.cu"
+#line 965 "_bounded_head.cu"
 // Centre, scale, rotate and round each row, and measure what the rounding changed.
 #if defined(MIRGEN_ENTRY_BoundedHead_quantize)
 #define MIRGEN_ENTRY BoundedHead_quantize
@@ -1023,14 +1034,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             mirgen::store(place, words);
         }
     }
-#line 1027 "_bounded_head.cu"
+#line 1038 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 109 "templates/head/bounded_head.cu.j2"
 // A block owns a token. The scan starts loading weights meanwhile, so this takes almost no time.
-#line 1034 "_bounded_head.cu"
+#line 1045 "_bounded_head.cu"
 // Start each token's record. A rounding error counts as `spread` times two norms.
 #if defined(MIRGEN_ENTRY_BoundedHead_encode)
 #define MIRGEN_ENTRY BoundedHead_encode
@@ -1100,7 +1111,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float terms = Row::sum([&](int i, int j) { return fabsf(along_mean[i][j]); });
     // Four times the terms' magnitudes overflows, and so keeps the row, wherever the exact sum might.
     if (threadIdx.x == 0) record.header() = {scale, shift, spread * norm, spread * error, 4 * (norm + error), 4 * terms};
-#line 1104 "_bounded_head.cu"
+#line 1115 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1151,7 +1162,7 @@ __device__ __forceinline__ void multiply_codes(
 }
 
 // A block owns a tile of rows, whose steps its warps take in turn. A thread then finishes one row.
-#line 1155 "_bounded_head.cu"
+#line 1166 "_bounded_head.cu"
 // Write each row's ceiling: its estimate plus its bound, plus its bias.
 #if defined(MIRGEN_ENTRY_BoundedHead_scan)
 #define MIRGEN_ENTRY BoundedHead_scan
@@ -1199,7 +1210,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const bool allowed = !mask || mask[token * mask_stride0 + row];
         record.ceilings()[row] = !allowed ? MASKED : ceiling != ceiling ? ~0u : ordered(ceiling);
     });
-#line 1203 "_bounded_head.cu"
+#line 1214 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1208,7 +1219,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 // Rows are dealt into as many groups as there are seeds, like cards, since likely tokens have neighbouring
 // ids. A block owns eight groups of one token, and takes the row of each with the highest ceiling. The
 // last block to finish finds the threshold.
-#line 1212 "_bounded_head.cu"
+#line 1223 "_bounded_head.cu"
 // Compute some promising rows exactly. The k-th best is the token's threshold.
 #if defined(MIRGEN_ENTRY_BoundedHead_seed)
 #define MIRGEN_ENTRY BoundedHead_seed
@@ -1281,7 +1292,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     sort_largest<THREADS, MAX_K>(record.seeds(), groups, k, [&](int position, Key key) {
         if (position == k - 1) record.header().threshold = key;
     });
-#line 1285 "_bounded_head.cu"
+#line 1296 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -1289,7 +1300,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #line 300 "templates/head/bounded_head.cu.j2"
 // Rows are dealt to the blocks in runs of eight. A block lists those of its rows that survive for any token,
 // and computes 16 of them at a time, for all those tokens at once.
-#line 1293 "_bounded_head.cu"
+#line 1304 "_bounded_head.cu"
 // Compute each row whose ceiling reaches the threshold, and keep it if its logit does.
 #if defined(MIRGEN_ENTRY_BoundedHead_sift)
 #define MIRGEN_ENTRY BoundedHead_sift
@@ -1376,14 +1387,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (threadIdx.x < tokens && counts[threadIdx.x]) {
         atomicAdd(&Record(records, threadIdx.x).header().recomputed, counts[threadIdx.x]);
     }
-#line 1380 "_bounded_head.cu"
+#line 1391 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 373 "templates/head/bounded_head.cu.j2"
 // A block owns a token.
-#line 1387 "_bounded_head.cu"
+#line 1398 "_bounded_head.cu"
 // Write the k best candidates, descending, and how many rows `sift` computed.
 #if defined(MIRGEN_ENTRY_BoundedHead_rank_i64)
 #define MIRGEN_ENTRY BoundedHead_rank_i64
@@ -1419,7 +1430,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (recomputed && threadIdx.x == 0) recomputed[blockIdx.x] = record.header().recomputed;
     write_top<ROWS, THREADS, MAX_K>(
         record.candidates(), record.header().candidates, k, values + blockIdx.x * k, ids + blockIdx.x * k);
-#line 1423 "_bounded_head.cu"
+#line 1434 "_bounded_head.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

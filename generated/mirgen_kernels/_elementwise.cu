@@ -85,16 +85,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -103,10 +114,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -293,7 +304,7 @@ struct GivenFactors {
 
 #line 5 "templates/linear/elementwise.cu.j2"
 // A block owns some columns of one slot.
-#line 297 "_elementwise.cu"
+#line 308 "_elementwise.cu"
 // Write each slot's input in the order of its expert, or of the only one. -1 gives 0.
 #if defined(MIRGEN_ENTRY_Elementwise_gather_bf16)
 #define MIRGEN_ENTRY Elementwise_gather_bf16
@@ -344,7 +355,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const int column = (4 * blockIdx.y + i) * THREADS + threadIdx.x;
         if (column < width) output[blockIdx.x * width + column] = values[i];
     }
-#line 348 "_elementwise.cu"
+#line 359 "_elementwise.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -375,7 +386,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     const long long index = 1ll * blockIdx.x * THREADS + threadIdx.x;
     if (index < rows * features) output[index] = output_type(Gate<activation>{alpha, limit, up_shift}(gates[index], ups[index]));
-#line 379 "_elementwise.cu"
+#line 390 "_elementwise.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

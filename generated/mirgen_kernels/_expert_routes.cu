@@ -543,16 +543,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -561,10 +572,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -572,7 +583,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 #line 5 "templates/moe/expert_routes.cu.j2"
 // One block sorts by counting. The order within an expert varies from run to run, but a slot's
 // results do not depend on its place in a batch.
-#line 576 "_expert_routes.cu"
+#line 587 "_expert_routes.cu"
 // Write the schedule: four words for each batch, and then the slots in order of expert.
 #if defined(MIRGEN_ENTRY_ExpertRoutes_group)
 #define MIRGEN_ENTRY ExpertRoutes_group
@@ -644,14 +655,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(schedule + 4 * i, uint4{0, 0, 0, 0});
     }
     for_each_slot([&](int slot, int expert) { sorted[atomicAdd(&next[expert], 1u)] = slot; });
-#line 648 "_expert_routes.cu"
+#line 659 "_expert_routes.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 66 "templates/moe/expert_routes.cu.j2"
 // A thread owns eight hidden features of one token, and loads up to eight of its slots at a time.
-#line 655 "_expert_routes.cu"
+#line 666 "_expert_routes.cu"
 // Sum each token's projections with its routing weights.
 #if defined(MIRGEN_ENTRY_ExpertRoutes_combine_bf16_bf16)
 #define MIRGEN_ENTRY ExpertRoutes_combine_bf16_bf16
@@ -733,7 +744,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
     }
     if (token < tokens) store_some(output + 1ll * token * HIDDEN + feature, totals, HIDDEN - feature);
-#line 737 "_expert_routes.cu"
+#line 748 "_expert_routes.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -58,16 +58,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -76,10 +87,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -628,7 +639,7 @@ struct Turn {
 
 #line 4 "templates/attention/head_rotation.cu.j2"
 // A block owns a token, and each warp has the loads of four heads in flight.
-#line 632 "_head_rotation.cu"
+#line 643 "_head_rotation.cu"
 // With `at_end`, the tokens are a sequence's last, and `positions` is just its length.
 #if defined(MIRGEN_ENTRY_HeadRotation_rotate_bf16_i32)
 #define MIRGEN_ENTRY HeadRotation_rotate_bf16_i32
@@ -698,7 +709,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (first + i < heads) own[i].store(output + token * output_stride0 + (first + i) * output_stride1);
         }
     }
-#line 702 "_head_rotation.cu"
+#line 713 "_head_rotation.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -470,16 +470,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -488,10 +499,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -641,7 +652,7 @@ struct Staged {
 
 // A block owns some queries of one head, and each warp TILES times 16 of them. A step's values arrive while its
 // keys are used, and the next keys while its values are. The last queries see most keys, so they start first.
-#line 645 "_prompt_attention.cu"
+#line 656 "_prompt_attention.cu"
 #if defined(MIRGEN_ENTRY_PromptAttention_attend_bf16)
 #define MIRGEN_ENTRY PromptAttention_attend_bf16
 using query_type = __nv_bfloat16;
@@ -810,7 +821,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (row < count) mirgen::store(target + 8 * n, pair_of<T>(sums[m][n][2 * half] * factor, sums[m][n][2 * half + 1] * factor));
         }
     }
-#line 814 "_prompt_attention.cu"
+#line 825 "_prompt_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

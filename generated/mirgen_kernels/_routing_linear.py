@@ -117,14 +117,19 @@ class RoutingLinear(rt.Family):
         )
 
     @functools.cached_property
-    def batch_slots(self) -> int:
-        """The tokens that a block takes."""
-        return min(128, self.token_bucket)
+    def _all_rows(self) -> int:
+        return self.output_features
 
     @functools.cached_property
-    def _work_rows(self) -> int:
-        """The rows that all blocks have between them."""
-        return self.output_features
+    def batch_slots(self) -> int:
+        """The tokens that a block takes: fewer than there are, if that is what fills the card."""
+        return (
+            (128 if self._all_rows * self.token_bucket >= 128 * 128 * 200 else 64)
+            if self.token_bucket > 64
+            else self.token_bucket // 2
+            if self.token_bucket > 16 and self._all_rows < 64 * 100
+            else self.token_bucket
+        )
 
     @functools.cached_property
     def _least_rows(self) -> int:
@@ -137,131 +142,130 @@ class RoutingLinear(rt.Family):
         )
 
     @functools.cached_property
+    def _usual_rows(self) -> int:
+        """Each block reads all its tokens, so more tokens want more rows to share them."""
+        return (
+            (128 if self._all_rows * self.token_bucket >= 128 * 64 * 200 else 64)
+            if self.token_bucket > 64
+            else 64
+            if self.token_bucket > 16 or self._all_rows >= 12000
+            else 32
+            if self.weight_bits == 4 and (self._all_rows > 4096 or self.token_bucket > 8)
+            else 16
+        )
+
+    @functools.cached_property
     def _tile_rows(self) -> int:
         return (
-            max(
-                self._least_rows,
-                min(
-                    128 if self.batch_slots > 8 else 64,
-                    16
-                    * (
-                        16
-                        if self._work_rows // 4000 >= 16
-                        else 8
-                        if self._work_rows // 4000 >= 8
-                        else 4
-                        if self._work_rows // 4000 >= 4
-                        else 2
-                        if self._work_rows // 4000 >= 2
-                        else 1
-                    ),
-                ),
-            ) << self._more_rows
+            max(self._least_rows, self._usual_rows) << self._more_rows
             if self._more_rows >= 0
-            else max(
-                self._least_rows,
-                min(
-                    128 if self.batch_slots > 8 else 64,
-                    16
-                    * (
-                        16
-                        if self._work_rows // 4000 >= 16
-                        else 8
-                        if self._work_rows // 4000 >= 8
-                        else 4
-                        if self._work_rows // 4000 >= 4
-                        else 2
-                        if self._work_rows // 4000 >= 2
-                        else 1
-                    ),
-                ),
-            ) >> -self._more_rows
+            else max(self._least_rows, self._usual_rows) >> -self._more_rows
         )
 
     @functools.cached_property
     def _slot_warps(self) -> int:
-        return 2 if self.batch_slots > 64 else 1
+        """Warps that share rows each decode them, so they do that only where it is free."""
+        return (
+            2
+            if (self._tile_rows >= 128 and self.batch_slots == 64)
+            or (self._in_place and self.batch_slots >= 64)
+            else 1
+        )
 
     @functools.cached_property
     def _warp_tiles(self) -> int:
-        return 2 if self._tile_rows > 16 and self.batch_slots > 16 else 1
+        return (
+            4
+            if self._tile_rows >= 128 and self._slot_warps == 2
+            else 4
+            if self.batch_slots == 32 and self._tile_rows == 64 and (not self._in_place)
+            else 1
+            if self._tile_rows == (64 if self.in_order else 16) * self._slot_warps
+            else 2
+        )
 
     @functools.cached_property
     def _split_warps(self) -> int:
+        """Its blocks are few, so their time is that of one warp's columns."""
+        return 8 if self._tile_rows == 16 else 4
+
+    @functools.cached_property
+    def _room(self) -> int:
+        """The shared memory for stages, so that all blocks run at once and evenly if they can."""
         return (
-            1
-            if self.in_order or self.batch_slots > 32
-            else max(1, 8 // max(1, self._tile_rows // 16 // self._warp_tiles * self._slot_warps))
+            (
+                76800
+                if rt.ceil_div(self._all_rows, max(1, self._tile_rows)) > 2 * 132
+                and self.token_bucket <= 64
+                else 101376
+            )
+            - 4 * (2 * self._tile_rows + self.batch_slots)
+        )
+
+    @functools.cached_property
+    def _usual_units(self) -> int:
+        return (
+            4
+            if 8 * self._tile_rows * self.weight_bits * 4 * self._split_warps <= 16384
+            and (4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3)
+            * (
+                rt.round_up(
+                    self._tile_rows
+                    // 16
+                    * (
+                        2 * (64 * 4 * self._split_warps) * self.weight_bits
+                        + 64
+                        * 4
+                        * self._split_warps
+                        // (
+                            64
+                            if self.record_columns % 64 == 0
+                            else 32
+                            if self.record_columns % 32 == 0
+                            else 16
+                        )
+                        * self.record_bytes
+                    ),
+                    128,
+                )
+                + 2 * self.batch_slots * (64 * 4 * self._split_warps)
+            )
+            <= self._room
+            else 2
+            if 8 * self._tile_rows * self.weight_bits * 2 * self._split_warps <= 16384
+            and (4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3)
+            * (
+                rt.round_up(
+                    self._tile_rows
+                    // 16
+                    * (
+                        2 * (64 * 2 * self._split_warps) * self.weight_bits
+                        + 64
+                        * 2
+                        * self._split_warps
+                        // (
+                            64
+                            if self.record_columns % 64 == 0
+                            else 32
+                            if self.record_columns % 32 == 0
+                            else 16
+                        )
+                        * self.record_bytes
+                    ),
+                    128,
+                )
+                + 2 * self.batch_slots * (64 * 2 * self._split_warps)
+            )
+            <= self._room
+            else 1
         )
 
     @functools.cached_property
     def _step_units(self) -> int:
         return (
-            min(
-                4,
-                16
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 16
-                else 8
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 8
-                else 4
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 4
-                else 2
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 2
-                else 1,
-            ) << self._more_depth
+            self._usual_units << self._more_depth
             if self._more_depth >= 0
-            else min(
-                4,
-                16
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 16
-                else 8
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 8
-                else 4
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 4
-                else 2
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 2
-                else 1,
-            ) >> -self._more_depth
+            else self._usual_units >> -self._more_depth
         )
 
     @functools.cached_property
@@ -290,12 +294,35 @@ class RoutingLinear(rt.Family):
         )
 
     @functools.cached_property
-    def _stage_count(self) -> int:
-        return max(3, min(4, 80000 // self._stage_bytes)) + self._more_stages
+    def _usual_stages(self) -> int:
+        return max(
+            2,
+            min(
+                8 if self.token_bucket <= 16 else 4 if self.batch_slots < 128 else 3,
+                max(
+                    3,
+                    rt.ceil_div(
+                        self.input_features, max(1, 64 * self._step_units * self._split_warps)
+                    )
+                    + 1,
+                ),
+                self._room // max(1, self._stage_bytes),
+            ),
+        )
 
     @functools.cached_property
-    def _trigger_at(self) -> int:
-        return 0
+    def _stage_count(self) -> int:
+        return self._usual_stages + self._more_stages
+
+    @functools.cached_property
+    def _allows_early(self) -> bool:
+        """The next kernel may start at once, and not just at this one's last loads."""
+        return False
+
+    @functools.cached_property
+    def _reads_once(self) -> bool:
+        """No other block wants a block's weights."""
+        return self.token_bucket <= self.batch_slots
 
     @functools.cached_property
     def _threads(self) -> int:
@@ -386,16 +413,21 @@ class RoutingLinear(rt.Family):
             token_bucket=self.token_bucket,
         )
         self._rule(
-            (self._tile_rows >= self._least_rows and self._step_units > 0)
+            (
+                self._tile_rows >= self._least_rows
+                and self._step_units > 0
+                and (self._stage_count > 1)
+            )
             and self._threads <= 512
             and (self._shared_bytes <= 101376),
             "sound_tiles",
             "A tile must suit the format, and fit the shared memory of every card.",
-            "(_tile_rows >= _least_rows and _step_units > 0) and _threads <= 512 and "
-            "(_shared_bytes <= 101376)",
+            "(_tile_rows >= _least_rows and _step_units > 0 and (_stage_count > 1)) and _threads "
+            "<= 512 and (_shared_bytes <= 101376)",
             _tile_rows=self._tile_rows,
             _least_rows=self._least_rows,
             _step_units=self._step_units,
+            _stage_count=self._stage_count,
             _threads=self._threads,
             _shared_bytes=self._shared_bytes,
         )
@@ -418,7 +450,8 @@ class RoutingLinear(rt.Family):
             "split_warps": self._split_warps,
             "step_units": self._step_units,
             "stage_count": self._stage_count,
-            "trigger_at": self._trigger_at,
+            "allows_early": self._allows_early,
+            "reads_once": self._reads_once,
             "shared_bytes": self._shared_bytes,
         }
 

@@ -357,16 +357,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -375,10 +386,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -745,7 +756,7 @@ using OwnTile = Tile<Head, tile_rows, TILE_TOKENS>;
 constexpr int COLUMNS = input_features, BLOCKS = blocks;
 
 // A block owns a row, and reads it twice. Sixteen lanes own a block of 128 columns at a time.
-#line 749 "_row_fp8_linear.cu"
+#line 760 "_row_fp8_linear.cu"
 // Scale each row so that its largest magnitude is 448, and round it to E4M3.
 #if defined(MIRGEN_ENTRY_RowFp8Linear_quantize)
 #define MIRGEN_ENTRY RowFp8Linear_quantize
@@ -798,14 +809,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (column % 128 == 0) residual_scales[row * BLOCKS + column / 128] = step;
         }
     }
-#line 802 "_row_fp8_linear.cu"
+#line 813 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 47 "templates/head/row_fp8_linear.cu.j2"
 // Sixteen lanes own one block of one token.
-#line 809 "_row_fp8_linear.cu"
+#line 820 "_row_fp8_linear.cu"
 // Round the input to E4M3 with a scale for each 128 columns, and widen it to bf16.
 #if defined(MIRGEN_ENTRY_RowFp8Linear_round_input)
 #define MIRGEN_ENTRY RowFp8Linear_round_input
@@ -830,7 +841,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     if (token >= tokens || column >= COLUMNS) return;
     mirgen::store(levels + token * COLUMNS + column, widen(round_to_codes(values, scale)));
     if (column % 128 == 0) input_scales[block] = scale;
-#line 834 "_row_fp8_linear.cu"
+#line 845 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -874,7 +885,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     Fp8Product<OwnTile, batch, false, has_residual, rounds_input>{weight, scales, residual, residual_scales, input_scales}
         .project(input, input_stride0, tokens, bias, output);
-#line 878 "_row_fp8_linear.cu"
+#line 889 "_row_fp8_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -464,16 +464,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -482,10 +493,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -616,7 +627,7 @@ __device__ __forceinline__ void load_together(Share<Width, Threads> (&shares)[Co
 
 using Own = Share<hidden, threads>;
 
-#line 620 "_row_norm.cu"
+#line 631 "_row_norm.cu"
 #if defined(MIRGEN_ENTRY_RowNorm_normalize_bf16)
 #define MIRGEN_ENTRY RowNorm_normalize_bf16
 using input_type = __nv_bfloat16;
@@ -646,7 +657,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     factors.load(weight, kind);
     x.normalize(factors, eps, offset);
     x.store(output + 1ll * blockIdx.x * hidden);
-#line 650 "_row_norm.cu"
+#line 661 "_row_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -697,7 +708,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     x.store(residual + token * hidden);
     x.normalize(factors, eps, offset);
     x.store(output + token * hidden);
-#line 701 "_row_norm.cu"
+#line 712 "_row_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -762,7 +773,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     x.store(residual + token * hidden);
     x.normalize(factors, eps, offset);
     x.store(output + token * hidden);
-#line 766 "_row_norm.cu"
+#line 777 "_row_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

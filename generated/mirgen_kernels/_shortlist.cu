@@ -351,16 +351,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -369,10 +380,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -805,7 +816,7 @@ using Keys = LogitKeys<output_features, Logit>;
 constexpr int CHUNKS = chunks;
 
 // A block owns one chunk of one token's logits, held in registers.
-#line 809 "_shortlist.cu"
+#line 820 "_shortlist.cu"
 // Keep the k largest logits of each chunk. With `finite_only`, infinities count as NaN.
 #if defined(MIRGEN_ENTRY_Shortlist_collect_bf16)
 #define MIRGEN_ENTRY Shortlist_collect_bf16
@@ -851,7 +862,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll
         for (int i = 0; i < OWN; ++i) visit(keys[i]);
     });
-#line 855 "_shortlist.cu"
+#line 866 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -868,7 +879,7 @@ __device__ __forceinline__ const Key* own_shortlist(const unsigned* workspace) {
     return shortlist + blockIdx.x % REFINE_BLOCKS * 16;
 }
 
-#line 872 "_shortlist.cu"
+#line 883 "_shortlist.cu"
 // Overwrite the largest finite logits, collected with k = `refined`, with exact ones.
 #if defined(MIRGEN_ENTRY_Shortlist_refine_bf16)
 #define MIRGEN_ENTRY Shortlist_refine_bf16
@@ -902,7 +913,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute<Head>(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         logits[token * output_features + row_of(slot)] = logits_type(logit);
     });
-#line 906 "_shortlist.cu"
+#line 917 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -934,14 +945,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     recompute<Head>(exact_weight, bias, input + token * input_stride0, 0, 1, row_of, [&](int slot, int, float logit) {
         exact[slot] = Keys<>::make(ordered(logit), row_of(slot));
     });
-#line 938 "_shortlist.cu"
+#line 949 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 68 "templates/head/shortlist.cu.j2"
 // A block owns one token.
-#line 945 "_shortlist.cu"
+#line 956 "_shortlist.cu"
 // Write the k best of each token's `count` candidates, descending.
 #if defined(MIRGEN_ENTRY_Shortlist_rank_i64)
 #define MIRGEN_ENTRY Shortlist_rank_i64
@@ -973,7 +984,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::wait_for_previous_kernel();
     write_top<output_features, THREADS, MAX_K>(
         reinterpret_cast<const Key*>(candidates) + token * count, count, k, values + token * k, ids + token * k);
-#line 977 "_shortlist.cu"
+#line 988 "_shortlist.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -12,6 +12,7 @@
 [[maybe_unused]] constexpr long long page_size = MIRGEN_page_size;
 [[maybe_unused]] constexpr long long group = MIRGEN_group;
 [[maybe_unused]] constexpr bool split = MIRGEN_split;
+[[maybe_unused]] constexpr bool early = MIRGEN_early;
 [[maybe_unused]] constexpr long long padded_dim = MIRGEN_padded_dim;
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
 
@@ -621,16 +622,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -639,10 +651,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -829,16 +841,25 @@ struct Step {
         tile.fill_values(from(values, first, page));
     }
 
-    // Asks L2 for the tiles of the next few passes.
-    __device__ __forceinline__ void prefetch(int passes) const {
-        for (int start = first + leap; start < min(stored, first + (passes + 1) * leap); start += leap) {
-            const int own = table.entry(start), lane = threadIdx.x % 32;
-            const T* row = lane < 16 ? keys.row(own, start + lane) : values.row(own, start + lane - 16);
-#pragma unroll
-            for (int dim = 0; dim < Dim; dim += 64) {
-                if (table.exists(own)) mirgen::prefetch_to_l2(row + dim);
-            }
-        }
+    // Asks L2 for a tile.
+    __device__ __forceinline__ void prefetch(int start, int own_page) const {
+        const int lane = threadIdx.x % 32, rows = keys.stride == Dim && values.stride == Dim ? TILE_KEYS : 1;
+        const T* row = lane < 16 ? keys.row(own_page, start + lane) : values.row(own_page, start + lane - 16);
+        if (table.exists(own_page) && lane % rows == 0) mirgen::prefetch_to_l2(row, 2 * Dim * rows);
+    }
+
+    __device__ __forceinline__ void prefetch_passes(int passes) const {
+        for (int start = first + leap; start < min(stored, first + (passes + 1) * leap); start += leap) prefetch(start, table.entry(start));
+    }
+
+    // Before the wait, the table and the length may still change, so they serve only as a hint.
+    __device__ __forceinline__ void prefetch_first(const int* length, unsigned window) const {
+#ifndef MIRGEN_EMULATOR
+        const int likely = table.clamped(__ldcv(length));
+        const int start = TILE_KEYS * (blockIdx.y * Warps + threadIdx.x / 32 + window_start(likely - 1, window) / TILE_KEYS);
+        if (start < likely) prefetch(start, __ldcv(table.entries + start / PageSize));
+#endif
+#line 67 "templates/attention/step_attention.cu.j2"
     }
 
     __device__ __forceinline__ void clear(Shared& shared) const {
@@ -912,7 +933,7 @@ struct Step {
 template <class T>
 using OwnStep = Step<T, head_dim, padded_dim, group, kv_heads, page_size, warps>;
 
-#line 916 "_step_attention.cu"
+#line 937 "_step_attention.cu"
 #if defined(MIRGEN_ENTRY_StepAttention_attend_bf16)
 #define MIRGEN_ENTRY StepAttention_attend_bf16
 using query_type = __nv_bfloat16;
@@ -966,16 +987,17 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const double kept_by_pair,
     const double kept_by_rate,
     const float magnitude) {
-#line 143 "templates/attention/step_attention.cu.j2"
+#line 151 "templates/attention/step_attention.cu.j2"
     using Own = OwnStep<query_type>;
-#line 134 "templates/attention/step_attention.cu.j2"
+#line 142 "templates/attention/step_attention.cu.j2"
     __shared__ typename Own::Shared shared;
     Own step;
     step.table = {page_table + step.sequence * page_table_stride0, width, pages};
     step.keys = {keys + step.kv_head * keys_stride1, keys_stride0, keys_stride2};
     step.values = {values + step.kv_head * values_stride1, values_stride0, values_stride2};
     step.clear(shared);
-#line 144 "templates/attention/step_attention.cu.j2"
+#line 152 "templates/attention/step_attention.cu.j2"
+    step.prefetch_first(lengths + step.sequence, window);
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
     constexpr int RUNS = head_dim / 8, OWN = (Own::HEADS * RUNS + Own::THREADS - 1) / Own::THREADS;
@@ -988,19 +1010,18 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::commit_copies();
     step.start(length, window, 0);
     step.load_sinks(sinks, sink_kind);
-    if (!split) step.prefetch(3);
     mirgen::wait_for_copies();
     __syncthreads();
     step.attend(shared, scale);
     step.template finish<split>(shared, output, parts);
-#line 997 "_step_attention.cu"
+#line 1018 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 163 "templates/attention/step_attention.cu.j2"
+#line 171 "templates/attention/step_attention.cu.j2"
 // All but the new token's own rows is loaded before the wait. The warps take turns at the query heads and the key.
-#line 1004 "_step_attention.cu"
+#line 1025 "_step_attention.cu"
 // Normalize and rotate the query and the key, append the key and the value, and attend.
 #if defined(MIRGEN_ENTRY_StepAttention_advance_bf16)
 #define MIRGEN_ENTRY StepAttention_advance_bf16
@@ -1062,16 +1083,16 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const double kept_by_pair,
     const double kept_by_rate,
     const float magnitude) {
-#line 165 "templates/attention/step_attention.cu.j2"
+#line 173 "templates/attention/step_attention.cu.j2"
     using Own = OwnStep<query_type>;
-#line 134 "templates/attention/step_attention.cu.j2"
+#line 142 "templates/attention/step_attention.cu.j2"
     __shared__ typename Own::Shared shared;
     Own step;
     step.table = {page_table + step.sequence * page_table_stride0, width, pages};
     step.keys = {keys + step.kv_head * keys_stride1, keys_stride0, keys_stride2};
     step.values = {values + step.kv_head * values_stride1, values_stride0, values_stride2};
     step.clear(shared);
-#line 166 "templates/attention/step_attention.cu.j2"
+#line 174 "templates/attention/step_attention.cu.j2"
     constexpr int ROUNDS = (Own::HEADS + warps) / warps;
     const int length = lengths[step.sequence], warp = threadIdx.x / 32;
     step.start(length, window, 1);
@@ -1084,7 +1105,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const unsigned short* norm = warp + i * warps < step.heads ? query_norm : key_norm;
         if (norm) weights[i].load([&](int index) { return number_at(norm, kind, index); });
     }
-    step.prefetch(3);
+    if (!split) step.prefetch_passes(3);
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
 
@@ -1113,14 +1134,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     }
     step.attend(shared, scale);
     step.template finish<split>(shared, output, parts);
-#line 1117 "_step_attention.cu"
+#line 1138 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 209 "templates/attention/step_attention.cu.j2"
+#line 217 "templates/attention/step_attention.cu.j2"
 // A thread owns one dimension of one head, and has the loads of 32 parts in flight.
-#line 1124 "_step_attention.cu"
+#line 1145 "_step_attention.cu"
 #if defined(MIRGEN_ENTRY_StepAttention_merge_bf16)
 #define MIRGEN_ENTRY StepAttention_merge_bf16
 using parts_type = float;
@@ -1147,8 +1168,10 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const double kept_by_pair,
     const double kept_by_rate,
     const float magnitude) {
-#line 211 "templates/attention/step_attention.cu.j2"
+#line 219 "templates/attention/step_attention.cu.j2"
     constexpr int PITCH = head_dim + 4;
+    // Nothing else reads the parts, so the next kernel may start its loads as their writers end.
+    if (early) mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
     const int lane = threadIdx.x % 32, dim = min(threadIdx.x, unsigned(head_dim - 1));
@@ -1170,7 +1193,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int i = 0; i < 32; ++i) sum = fmaf(each[i], __shfl_sync(~0u, weight, i), sum);
     }
     if (threadIdx.x < head_dim) output[1ll * blockIdx.x * head_dim + dim] = output_type(sum * final_factor(top, total, sink * LOG2_E));
-#line 1174 "_step_attention.cu"
+#line 1197 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

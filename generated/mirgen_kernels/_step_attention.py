@@ -33,6 +33,7 @@ class StepAttention(rt.Family):
         "page_size",
         "group",
         "split",
+        "early",
     )
     _kernel_names = ("attend", "advance", "merge")
 
@@ -50,6 +51,7 @@ class StepAttention(rt.Family):
         page_size: int,
         group: int,
         split: bool = False,
+        early: bool = False,
     ) -> None:
         self.head_dim: Final = self._integer("head_dim", head_dim, "dim")
         self.decay: Final = self._float("decay", decay, "f64")
@@ -62,6 +64,7 @@ class StepAttention(rt.Family):
         self.page_size: Final = self._integer("page_size", page_size, "dim")
         self.group: Final = self._integer("group", group, "dim")
         self.split: Final = self._bool("split", split)
+        self.early: Final = self._bool("early", early)
         self._seal()
 
     @functools.cached_property
@@ -70,7 +73,17 @@ class StepAttention(rt.Family):
 
     @functools.cached_property
     def _warps(self) -> int:
-        return 1024 // self._padded_dim if not self.split or self._padded_dim > 64 else 8
+        return 4 if self.split else 1024 // self._padded_dim
+
+    @functools.cached_property
+    def _resident(self) -> int:
+        return (
+            (4 if self._padded_dim == 64 else 3 if self._padded_dim == 128 else 2)
+            if self.split
+            else 1
+            if self._warps > 8
+            else 2
+        )
 
     @functools.cached_property
     def _blocks_each(self) -> int:
@@ -111,6 +124,7 @@ class StepAttention(rt.Family):
                 page_size=16,
                 group=3,
                 split=False,
+                early=False,
             ),
             "split": cls(
                 head_dim=256,
@@ -124,6 +138,7 @@ class StepAttention(rt.Family):
                 page_size=32,
                 group=12,
                 split=True,
+                early=False,
             ),
         }
 
@@ -150,6 +165,7 @@ class StepAttention(rt.Family):
             "page_size": self.page_size,
             "group": self.group,
             "split": self.split,
+            "early": self.early,
             "padded_dim": self._padded_dim,
             "warps": self._warps,
         }
@@ -224,7 +240,7 @@ class _StepAttention_attend(rt.Kernel[StepAttention]):
             parts: f32[sequences * (kv_heads * group), ceil_div(ceil_div(min(width * page_size,
                 window + 16) if window > 0 else width * page_size, 16 * _warps),
                 ceil_div(ceil_div(min(width * page_size, window + 16) if window > 0 else width *
-                page_size, 16 * _warps), max(1, 2 * multiprocessors // (sequences *
+                page_size, 16 * _warps), max(1, _resident * multiprocessors // (sequences *
                 _blocks_each)))) if split else 1, head_dim + 4], aligned to 16 bytes, only when
                 split, allocated when omitted.
             scale: f32.
@@ -302,7 +318,10 @@ class _StepAttention_attend(rt.Kernel[StepAttention]):
                                 else width * spec.page_size,
                                 16 * spec._warps,
                             ),
-                            max(1, 2 * multiprocessors // (sequences * spec._blocks_each)),
+                            max(
+                                1,
+                                spec._resident * multiprocessors // (sequences * spec._blocks_each),
+                            ),
                         ),
                     )
                     if spec.split
@@ -327,7 +346,7 @@ class _StepAttention_attend(rt.Kernel[StepAttention]):
                             else width * spec.page_size,
                             16 * spec._warps,
                         ),
-                        max(1, 2 * multiprocessors // (sequences * spec._blocks_each)),
+                        max(1, spec._resident * multiprocessors // (sequences * spec._blocks_each)),
                     ),
                 )
                 if spec.split
@@ -360,7 +379,7 @@ class _StepAttention_attend(rt.Kernel[StepAttention]):
         )
 
     def _launch_bounds(self, spec: StepAttention) -> rt.Bounds:
-        return (32 * spec._warps, 1, 1), 1 if spec._warps > 8 else 2
+        return (32 * spec._warps, 1, 1), spec._resident
 
 
 class _StepAttention_advance(rt.Kernel[StepAttention]):
@@ -445,7 +464,7 @@ class _StepAttention_advance(rt.Kernel[StepAttention]):
             parts: f32[sequences * (kv_heads * group), ceil_div(ceil_div(min(width * page_size,
                 window + 16) if window > 0 else width * page_size, 16 * _warps),
                 ceil_div(ceil_div(min(width * page_size, window + 16) if window > 0 else width *
-                page_size, 16 * _warps), max(1, 2 * multiprocessors // (sequences *
+                page_size, 16 * _warps), max(1, _resident * multiprocessors // (sequences *
                 _blocks_each)))) if split else 1, head_dim + 4], aligned to 16 bytes, only when
                 split, allocated when omitted.
             scale: f32.
@@ -540,7 +559,10 @@ class _StepAttention_advance(rt.Kernel[StepAttention]):
                                 else width * spec.page_size,
                                 16 * spec._warps,
                             ),
-                            max(1, 2 * multiprocessors // (sequences * spec._blocks_each)),
+                            max(
+                                1,
+                                spec._resident * multiprocessors // (sequences * spec._blocks_each),
+                            ),
                         ),
                     )
                     if spec.split
@@ -565,7 +587,7 @@ class _StepAttention_advance(rt.Kernel[StepAttention]):
                             else width * spec.page_size,
                             16 * spec._warps,
                         ),
-                        max(1, 2 * multiprocessors // (sequences * spec._blocks_each)),
+                        max(1, spec._resident * multiprocessors // (sequences * spec._blocks_each)),
                     ),
                 )
                 if spec.split
@@ -596,7 +618,7 @@ class _StepAttention_advance(rt.Kernel[StepAttention]):
         )
 
     def _launch_bounds(self, spec: StepAttention) -> rt.Bounds:
-        return (32 * spec._warps, 1, 1), 1 if spec._warps > 8 else 2
+        return (32 * spec._warps, 1, 1), spec._resident
 
 
 class _StepAttention_merge(rt.Kernel[StepAttention]):

@@ -128,6 +128,10 @@ class TiledExperts(rt.Family):
         )
 
     @functools.cached_property
+    def _all_rows(self) -> int:
+        return self.output_features
+
+    @functools.cached_property
     def _slots(self) -> int:
         return self.token_bucket * self.selected_count
 
@@ -149,14 +153,6 @@ class TiledExperts(rt.Family):
         )
 
     @functools.cached_property
-    def _work_rows(self) -> int:
-        return (
-            self.output_features
-            * (2 if self.pairing == enums.Pairing.separate else 1)
-            * max(min(self.expert_count, self._slots), self._slots // self.batch_slots)
-        )
-
-    @functools.cached_property
     def _least_rows(self) -> int:
         return (
             64
@@ -167,131 +163,86 @@ class TiledExperts(rt.Family):
         )
 
     @functools.cached_property
+    def _is_short(self) -> bool:
+        """Its rows are too short for warps to share."""
+        return self.input_features < 1024
+
+    @functools.cached_property
+    def _usual_rows(self) -> int:
+        return (
+            128
+            if self.weight_format == enums.WeightFormat.column_major
+            else (64 if self._in_place or self._is_short or self.output_features > 2048 else 32)
+            if self.batch_slots == 1
+            else (128 if self._is_short and self.weight_bits == 4 else 64)
+            if self.batch_slots <= 16 and (not self._in_place)
+            else 64
+            if self.batch_slots == 8 or (self.batch_slots == 64 and self._in_place)
+            else 128
+        )
+
+    @functools.cached_property
     def _tile_rows(self) -> int:
         return (
-            max(
-                self._least_rows,
-                min(
-                    128 if self.batch_slots > 8 else 64,
-                    16
-                    * (
-                        16
-                        if self._work_rows // 4000 >= 16
-                        else 8
-                        if self._work_rows // 4000 >= 8
-                        else 4
-                        if self._work_rows // 4000 >= 4
-                        else 2
-                        if self._work_rows // 4000 >= 2
-                        else 1
-                    ),
-                ),
-            ) << self._more_rows
+            max(self._least_rows, self._usual_rows) << self._more_rows
             if self._more_rows >= 0
-            else max(
-                self._least_rows,
-                min(
-                    128 if self.batch_slots > 8 else 64,
-                    16
-                    * (
-                        16
-                        if self._work_rows // 4000 >= 16
-                        else 8
-                        if self._work_rows // 4000 >= 8
-                        else 4
-                        if self._work_rows // 4000 >= 4
-                        else 2
-                        if self._work_rows // 4000 >= 2
-                        else 1
-                    ),
-                ),
-            ) >> -self._more_rows
+            else max(self._least_rows, self._usual_rows) >> -self._more_rows
         )
 
     @functools.cached_property
     def _slot_warps(self) -> int:
-        return 2 if self.batch_slots > 64 else 1
+        return 2 if self.batch_slots == 64 and self._in_place else 1
 
     @functools.cached_property
     def _warp_tiles(self) -> int:
-        return 2 if self._tile_rows > 16 and self.batch_slots > 16 else 1
+        return (
+            4
+            if self._tile_rows >= 128 and self._slot_warps == 2
+            else 1
+            if (self._tile_rows == 16 or (self.in_order and self._tile_rows == 64))
+            and self._slot_warps == 1
+            else 2
+        )
 
     @functools.cached_property
     def _split_warps(self) -> int:
+        """A block has four warps. Those that rows and tokens leave over share the columns."""
         return (
             1
-            if self.in_order or self.batch_slots > 32
-            else max(1, 8 // max(1, self._tile_rows // 16 // self._warp_tiles * self._slot_warps))
+            if self.in_order
+            else max(1, 4 // max(1, self._tile_rows // 16 // self._warp_tiles * self._slot_warps))
+        )
+
+    @functools.cached_property
+    def _room(self) -> int:
+        return 101376 - 4 * (2 * self._tile_rows + self.batch_slots)
+
+    @functools.cached_property
+    def _usual_units(self) -> int:
+        return (
+            (2 if self._is_short and (not self.in_order) else 4)
+            if self.batch_slots == 1
+            and (self.in_order or self.weight_bits == 4)
+            and (self._tile_rows == 64)
+            else (
+                2
+                if (self.in_order and self.batch_slots <= 16)
+                or (self._tile_rows == self.batch_slots and self.batch_slots == 64)
+                else 1
+            )
+            if self._in_place
+            else 1
+            if self.batch_slots >= 64
+            or (self.batch_slots > 1 and self._is_short and (self.weight_bits == 8))
+            else 2
         )
 
     @functools.cached_property
     def _step_units(self) -> int:
         return (
-            min(
-                4,
-                16
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 16
-                else 8
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 8
-                else 4
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 4
-                else 2
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 2
-                else 1,
-            ) << self._more_depth
+            self._usual_units << self._more_depth
             if self._more_depth >= 0
-            else min(
-                4,
-                16
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 16
-                else 8
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 8
-                else 4
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 4
-                else 2
-                if 20000
-                // (
-                    self._split_warps
-                    * (8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots)
-                )
-                >= 2
-                else 1,
-            ) >> -self._more_depth
+            else self._usual_units >> -self._more_depth
         )
 
     @functools.cached_property
@@ -320,12 +271,32 @@ class TiledExperts(rt.Family):
         )
 
     @functools.cached_property
-    def _stage_count(self) -> int:
-        return max(3, min(4, 80000 // self._stage_bytes)) + self._more_stages
+    def _usual_stages(self) -> int:
+        """Three, or four where a stage is small."""
+        return max(
+            2,
+            min(
+                6
+                if self.batch_slots == 1 and self._in_place
+                else 4
+                if (self.batch_slots > 1 and self.batch_slots < 128)
+                and max(1, self._stage_bytes) < (20000 if self._in_place else 14000)
+                else 3,
+                self._room // max(1, self._stage_bytes),
+            ),
+        )
 
     @functools.cached_property
-    def _trigger_at(self) -> int:
-        return 0
+    def _stage_count(self) -> int:
+        return self._usual_stages + self._more_stages
+
+    @functools.cached_property
+    def _allows_early(self) -> bool:
+        return self.batch_slots <= 16
+
+    @functools.cached_property
+    def _reads_once(self) -> bool:
+        return self.batch_slots < 128
 
     @functools.cached_property
     def _threads(self) -> int:
@@ -452,16 +423,21 @@ class TiledExperts(rt.Family):
             token_bucket=self.token_bucket,
         )
         self._rule(
-            (self._tile_rows >= self._least_rows and self._step_units > 0)
+            (
+                self._tile_rows >= self._least_rows
+                and self._step_units > 0
+                and (self._stage_count > 1)
+            )
             and self._threads <= 512
             and (self._shared_bytes <= 101376),
             "sound_tiles",
             "A tile must suit the format, and fit the shared memory of every card.",
-            "(_tile_rows >= _least_rows and _step_units > 0) and _threads <= 512 and "
-            "(_shared_bytes <= 101376)",
+            "(_tile_rows >= _least_rows and _step_units > 0 and (_stage_count > 1)) and _threads "
+            "<= 512 and (_shared_bytes <= 101376)",
             _tile_rows=self._tile_rows,
             _least_rows=self._least_rows,
             _step_units=self._step_units,
+            _stage_count=self._stage_count,
             _threads=self._threads,
             _shared_bytes=self._shared_bytes,
         )
@@ -485,7 +461,8 @@ class TiledExperts(rt.Family):
             "split_warps": self._split_warps,
             "step_units": self._step_units,
             "stage_count": self._stage_count,
-            "trigger_at": self._trigger_at,
+            "allows_early": self._allows_early,
+            "reads_once": self._reads_once,
             "shared_bytes": self._shared_bytes,
             "scheduled": self.scheduled,
             "most_slots": self._most_slots,

@@ -25,7 +25,8 @@ enum class Activation { silu, gelu_tanh, clamped_silu };
 [[maybe_unused]] constexpr long long split_warps = MIRGEN_split_warps;
 [[maybe_unused]] constexpr long long step_units = MIRGEN_step_units;
 [[maybe_unused]] constexpr long long stage_count = MIRGEN_stage_count;
-[[maybe_unused]] constexpr long long trigger_at = MIRGEN_trigger_at;
+[[maybe_unused]] constexpr bool allows_early = MIRGEN_allows_early;
+[[maybe_unused]] constexpr bool reads_once = MIRGEN_reads_once;
 [[maybe_unused]] constexpr long long shared_bytes = MIRGEN_shared_bytes;
 
 #line 1 "templates/norm/deferred_norm.cuh"
@@ -834,16 +835,27 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #line 41 "mirgen/pipeline.cuh"
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+#line 48 "mirgen/pipeline.cuh"
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+#line 50 "mirgen/pipeline.cuh"
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_wait_for_previous_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 49 "mirgen/pipeline.cuh"
+#line 58 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-#line 51 "mirgen/pipeline.cuh"
+#line 60 "mirgen/pipeline.cuh"
 }
 
 // Once every block has called this or exited, a next kernel with `overlap=True` may start. If they all
@@ -852,10 +864,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 #ifdef MIRGEN_EMULATOR
     mirgen_allow_next_kernel();
 #elif __CUDA_ARCH__ >= 900
-#line 59 "mirgen/pipeline.cuh"
+#line 68 "mirgen/pipeline.cuh"
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-#line 61 "mirgen/pipeline.cuh"
+#line 70 "mirgen/pipeline.cuh"
 }
 
 }  // namespace mirgen
@@ -863,7 +875,8 @@ __device__ __forceinline__ void allow_next_kernel() {
 #line 6 "templates/linear/staging.cuh"
 // A block's work. It owns Rows rows and Slots tokens. Its warps each take WarpTiles times 16 of the rows,
 // one of SlotWarps shares of the tokens, and one of Split shares of each step, of Units times 64 columns.
-template <int Rows, int Slots, int WarpTiles, int SlotWarps, int Split, int Units, int Stages>
+// With Once, no other block reads its weights.
+template <int Rows, int Slots, int WarpTiles, int SlotWarps, int Split, int Units, int Stages, bool Once>
 struct Tiling {
     static constexpr int ROWS = Rows, SLOTS = Slots, WARP_TILES = WarpTiles, SLOT_WARPS = SlotWarps;
     static constexpr int SPLIT = Split, UNITS = Units, STAGES = Stages;
@@ -871,6 +884,7 @@ struct Tiling {
     static constexpr int DEPTH = 64 * Units * Split, GROUPS = (Slots + 7) / 8 / SlotWarps;
     // A warp takes this many groups of 8 slots together, and takes turns at such bundles with others.
     static constexpr int BUNDLE = GROUPS > 1 ? 2 : 1;
+    static constexpr bool ONCE = Once;
 
     static __device__ __forceinline__ unsigned share() { return threadIdx.x / 32 / SlotWarps / ROW_WARPS; }
     static __device__ __forceinline__ unsigned first_unit() { return share() * Units; }
@@ -910,7 +924,7 @@ __device__ __forceinline__ T pinned(T value) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+r"(value));
 #endif
-#line 55 "templates/linear/staging.cuh"
+#line 57 "templates/linear/staging.cuh"
     return value;
 }
 
@@ -918,8 +932,27 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+l"(pointer));
 #endif
-#line 62 "templates/linear/staging.cuh"
+#line 64 "templates/linear/staging.cuh"
     return pointer;
+}
+
+// Copies a chunk of weights to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
+// the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
+// split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
+template <bool Once>
+__device__ __forceinline__ void copy_weights(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
+#ifndef MIRGEN_EMULATOR
+    if (Once) {
+        unsigned long long policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+        const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
+                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
+        return;
+    }
+#endif
+#line 82 "templates/linear/staging.cuh"
+    mirgen::copy_async(staged + offset + more, source, valid);
 }
 
 // Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
@@ -971,7 +1004,7 @@ __device__ __forceinline__ void move_elements(char* target, const char* source, 
 }
 
 // Each kind of staging has BYTES of a stage, which is given as an offset into `staged`. `copy` starts the
-// next step, and writes zeros past the last column. `prefetch` asks L2 for a later one. `load` gives a lane
+// next step, and writes zeros past the last column. `prefetch` asks L2 for the first columns. `load` gives a lane
 // its part of one of its warp's units, for one of its warp's tiles of 16 rows.
 
 struct InPlace : Unscaled {
@@ -999,18 +1032,16 @@ struct RowMajor : InPlace {
         left = columns - 8 * Own::chunk();
     }
 
-    __device__ __forceinline__ void prefetch(int column) const {
-#pragma unroll
-        for (int i = 0; i < Own::COUNT; ++i) {
-            if (threadIdx.x % 4 == 0 && column + 8 * Own::chunks_on(i) < left) mirgen::prefetch_to_l2(sources[i] + 2 * column);
-        }
+    static __device__ __forceinline__ void prefetch(const Rows& rows, int end) {
+        const MatrixRows own = rows.from(threadIdx.x);
+        if (!Ragged && threadIdx.x < Tile::ROWS && own.first < own.end) mirgen::prefetch_to_l2(own.start + own.first * own.stride, 2 * end);
     }
 
     __device__ __forceinline__ void copy(unsigned stage) {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) mirgen::copy_async(place, sources[i], left > 8 * Own::chunks_on(i));
+            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
             if (Ragged) move_elements(place, sources[i], left - 8 * Own::chunks_on(i));
         }
         sources.advance(2 * Tile::DEPTH);
@@ -1049,10 +1080,10 @@ struct ColumnMajor : InPlace {
         left = rows_left > 0 ? columns - Own::line() : 0;
     }
 
-    __device__ __forceinline__ void prefetch(int column) const {
-#pragma unroll
-        for (int i = 0; i < Own::COUNT; ++i) {
-            if (threadIdx.x % 4 == 0 && column + i * LINES < left) mirgen::prefetch_to_l2(source + (column / LINES + i) * stride);
+    static __device__ __forceinline__ void prefetch(const Rows& rows, int end) {
+        const MatrixRows own = rows.from(threadIdx.x % (Tile::ROWS / 64) * 64);
+        for (int column = threadIdx.x / (Tile::ROWS / 64); column < end && own.first < own.end; column += 64 * Tile::THREADS / Tile::ROWS) {
+            mirgen::prefetch_to_l2(own.start + column * own.stride + 2 * own.first);
         }
     }
 
@@ -1060,7 +1091,7 @@ struct ColumnMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i, source += stride) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) mirgen::copy_async(place, source, left > i * LINES);
+            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, source, left > i * LINES);
             if (Ragged) move_elements(place, source, left > i * LINES ? rows_left : 0);
         }
         left -= Tile::DEPTH;
@@ -1128,13 +1159,13 @@ struct Prepared : Format {
         records_left = columns;
     }
 
-    __device__ __forceinline__ void prefetch(int) const {}
+    static __device__ __forceinline__ void prefetch(const Rows&, int) {}
 
     __device__ __forceinline__ void copy(unsigned stage) {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) mirgen::copy_async(staged + (stage + code_target) + 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part()) copy_weights<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
@@ -1142,7 +1173,7 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
-            mirgen::copy_async(staged + (stage + record_target) + i * Tile::THREADS / PIECES * RECORD,
+            copy_weights<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
         }
         record_column += Tile::DEPTH;
@@ -1335,7 +1366,8 @@ struct Gate {
 #line 8 "templates/linear/tile.cuh"
 // With Steady, nothing ahead of this kernel writes the weights, so their copies start before the wait for
 // it. Else they only go as far as L2. A batch's `count` is at least 1. If Sparse, it is often far below SLOTS.
-template <class Weights, class Input, class Tile, bool Steady, bool Sparse, int Trigger = 0>
+// If Early, the next kernel may start as soon as the previous one has ended.
+template <class Weights, class Input, class Tile, bool Steady, bool Sparse, bool Early>
 struct Product {
     static constexpr int ROWS = Tile::ROWS, SLOTS = Tile::SLOTS, THREADS = Tile::THREADS, STAGES = Tile::STAGES;
     static constexpr int TILES = Tile::WARP_TILES, GROUPS = Tile::GROUPS, STAGE = Weights::BYTES + Inputs<Tile>::BYTES;
@@ -1406,13 +1438,10 @@ struct Product {
     template <class Rows, class Batch, class Prologue>
     static __device__ __forceinline__ void run(const Rows& rows, int columns, int bias_kind, const Batch& batch, Prologue prologue) {
         constexpr int DEPTH = Tile::DEPTH, AHEAD = (STAGES - 1) * DEPTH;
-        const int first_columns = min(AHEAD, columns);
         Weights weights(rows, columns);
 #pragma unroll 1
-        for (int column = 0; column < first_columns; column += DEPTH) {
-            if (Steady) weights.copy(column / DEPTH * STAGE);
-            if (!Steady) weights.prefetch(column);
-        }
+        for (int column = 0; Steady && column < min(AHEAD, columns); column += DEPTH) weights.copy(column / DEPTH * STAGE);
+        if (!Steady) Weights::prefetch(rows, min(AHEAD, columns));
         Inputs<Tile> inputs(batch, columns);
         const int slots_left = pinned(batch.count - Tile::first_slot(0));
         const bool aligned = inputs.is_aligned(batch, columns);
@@ -1425,7 +1454,7 @@ struct Product {
             if (own.bias) mirgen::prefetch_to_l2(own.bias + (own.first << bias_kind / 2));
         });
         mirgen::wait_for_previous_kernel();
-        if (Trigger == 1) mirgen::allow_next_kernel();
+        if (Early) mirgen::allow_next_kernel();
 #pragma unroll 1
         for (int column = 0; column < AHEAD; column += DEPTH) {
             if (column < columns) {
@@ -1442,7 +1471,7 @@ struct Product {
 #pragma unroll 1
         for (int column = 0; column < columns; column += DEPTH) {
             // At the last loads. The next kernel's first ones then fill the gap that this one's end leaves.
-            if (Trigger == 0 && column + AHEAD + DEPTH >= columns) mirgen::allow_next_kernel();
+            if (!Early && column + AHEAD + DEPTH >= columns) mirgen::allow_next_kernel();
             mirgen::wait_for_copies<STAGES - 2>();
             __syncthreads();
             if (column + AHEAD < columns) {
@@ -1454,7 +1483,6 @@ struct Product {
             write = read;
             read = read + STAGE < STAGES * STAGE ? read + STAGE : 0;
         }
-        if (Trigger == 2) mirgen::allow_next_kernel();
 
         __syncthreads();
 #pragma unroll
@@ -1518,12 +1546,12 @@ struct Product {
 };
 
 #line 8 "templates/linear/own_tile.cuh"
-using OwnTiling = Tiling<tile_rows, batch_slots, warp_tiles, slot_warps, split_warps, step_units, stage_count>;
+using OwnTiling = Tiling<tile_rows, batch_slots, warp_tiles, slot_warps, split_warps, step_units, stage_count, reads_once>;
 using OwnRows = TileRows<tile_rows, pairing == Pairing::separate>;
 
 template <class Input, bool Steady, bool Sparse>
 struct OwnProduct : Product<typename StagingOf<weight_format, Input, OwnTiling, OwnRows, weight_bits, record_columns, format_variant>::type,
-                            Input, OwnTiling, Steady, Sparse, trigger_at> {
+                            Input, OwnTiling, Steady, Sparse, allows_early> {
     static_assert(OwnProduct::SHARED_BYTES == shared_bytes, "the spec and the tile agree");
 };
 
@@ -1566,7 +1594,7 @@ struct OwnEpilogue<Pairing::none> {
 #line 4 "templates/linear/tiled_linear.cu.j2"
 // A block owns a tile of rows of one matrix, or of a pair, and a batch of tokens. Blocks that share rows are
 // neighbours, so a long batch reads them through L2.
-#line 1570 "_tiled_linear.cu"
+#line 1598 "_tiled_linear.cu"
 // The biases are bf16, f16 or f32, for a `bias_kind` of 0, 1 or 2.
 #if defined(MIRGEN_ENTRY_TiledLinear_multiply_bf16)
 #define MIRGEN_ENTRY TiledLinear_multiply_bf16
@@ -1646,7 +1674,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     } else {
         run(output, output_stride0);
     }
-#line 1650 "_tiled_linear.cu"
+#line 1678 "_tiled_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

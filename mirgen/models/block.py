@@ -2,7 +2,7 @@
 
 For a step of a few tokens, a dense layer is five launches: q, k and v; attention, with the norms,
 the rotation and the cache's update; the output; gate and up; and down. Its norms are deferred. With
-experts, a router and a sum of their terms make it seven.
+experts, a router and a sum of their terms make it seven. Attention over many keys takes one more.
 """
 
 from typing import Any, NamedTuple, Self

@@ -39,10 +39,17 @@ class StepAttention(Paged, Rotating):
 
     group: Dim
     split: bool = False
+    early: bool = False
 
     @property
     def _warps(self) -> int:
-        return 1024 // self._padded_dim if not self.split or self._padded_dim > 64 else 8
+        return 4 if self.split else 1024 // self._padded_dim
+
+    @property
+    def _resident(self) -> int:
+        if self.split:
+            return 4 if self._padded_dim == 64 else 3 if self._padded_dim == 128 else 2
+        return 1 if self._warps > 8 else 2
 
     @property
     def _blocks_each(self) -> int:
@@ -52,7 +59,7 @@ class StepAttention(Paged, Rotating):
         """As many as fill the card, if each has a tile for each warp."""
         keys = width * self.page_size
         keys = min(keys, window + TILE_KEYS) if window > 0 else keys
-        most = max(1, 2 * multiprocessors // (sequences * self._blocks_each))
+        most = max(1, self._resident * multiprocessors // (sequences * self._blocks_each))
         passes = ceil_div(keys, TILE_KEYS * self._warps)
         return ceil_div(passes, ceil_div(passes, most)) if self.split else 1
 
@@ -69,7 +76,7 @@ class StepAttention(Paged, Rotating):
         return Launch(
             grid=(sequences * self._blocks_each, splits),
             block=32 * self._warps,
-            resident=1 if self._warps > 8 else 2,
+            resident=self._resident,
             overlap=True,
         )
 

@@ -11,6 +11,9 @@ from ..moe._experts import Activation
 from ._formats import Stored, WeightFormat
 
 MAX_SHARED_BYTES = 99 * 1024
+# The usual sizes suit an H100, whose multiprocessors each hold three blocks of this size.
+THIRD_SHARED_BYTES = 75 * 1024
+MULTIPROCESSORS = 132
 
 
 class Pairing(enum.StrEnum):
@@ -23,11 +26,6 @@ class Pairing(enum.StrEnum):
 
 def scaled(value: int, doublings: int) -> int:
     return value << doublings if doublings >= 0 else value >> -doublings
-
-
-def power_of_two_up_to(limit: int) -> int:
-    """The largest of 1 to 16 that is at most the limit, or else 1."""
-    return 16 if limit >= 16 else 8 if limit >= 8 else 4 if limit >= 4 else 2 if limit >= 2 else 1
 
 
 @attrs.frozen(kw_only=True)
@@ -51,14 +49,16 @@ class Tiled(Stored):
     _more_stages: int = tunable(0, -1, 1)
 
     @property
-    def batch_slots(self) -> int:
-        """The tokens that a block takes."""
-        return min(128, self.token_bucket)
+    def _all_rows(self) -> int:
+        return self.output_features
 
     @property
-    def _work_rows(self) -> int:
-        """The rows that all blocks have between them."""
-        return self.output_features
+    def batch_slots(self) -> int:
+        """The tokens that a block takes: fewer than there are, if that is what fills the card."""
+        bucket, rows = self.token_bucket, self._all_rows
+        if bucket > 64:
+            return 128 if rows * bucket >= 128 * 128 * 200 else 64
+        return bucket // 2 if bucket > 16 and rows < 64 * 100 else bucket
 
     @property
     def _least_rows(self) -> int:
@@ -67,38 +67,79 @@ class Tiled(Stored):
         return 32 if self.pairing is Pairing.separate else 16
 
     @property
+    def _usual_rows(self) -> int:
+        """Each block reads all its tokens, so more tokens want more rows to share them."""
+        rows, bucket = self._all_rows, self.token_bucket
+        if bucket > 64:
+            return 128 if rows * bucket >= 128 * 64 * 200 else 64
+        if bucket > 16 or rows >= 12000:
+            return 64
+        return 32 if self.weight_bits == 4 and (rows > 4096 or bucket > 8) else 16
+
+    @property
     def _tile_rows(self) -> int:
-        most = 128 if self.batch_slots > 8 else 64
-        usual = max(self._least_rows, min(most, 16 * power_of_two_up_to(self._work_rows // 4000)))
-        return scaled(usual, self._more_rows)
+        return scaled(max(self._least_rows, self._usual_rows), self._more_rows)
 
     @property
     def _slot_warps(self) -> int:
-        return 2 if self.batch_slots > 64 else 1
+        """Warps that share rows each decode them, so they do that only where it is free."""
+        wide = self._tile_rows >= 128 and self.batch_slots == 64
+        return 2 if wide or (self._in_place and self.batch_slots >= 64) else 1
 
     @property
     def _warp_tiles(self) -> int:
-        return 2 if self._tile_rows > 16 and self.batch_slots > 16 else 1
+        if self._tile_rows >= 128 and self._slot_warps == 2:
+            return 4
+        if self.batch_slots == 32 and self._tile_rows == 64 and not self._in_place:
+            return 4
+        return 1 if self._tile_rows == (64 if self.in_order else 16) * self._slot_warps else 2
 
     @property
     def _split_warps(self) -> int:
+        """A block has four warps. Those that rows and tokens leave over share the columns."""
         others = self._tile_rows // 16 // self._warp_tiles * self._slot_warps
-        return 1 if self.in_order or self.batch_slots > 32 else max(1, 8 // max(1, others))
+        return 1 if self.in_order else max(1, 4 // max(1, others))
+
+    @property
+    def _room(self) -> int:
+        """The shared memory for stages, so that all blocks run at once and evenly if they can."""
+        blocks = ceil_div(self._all_rows, max(1, self._tile_rows))
+        is_crowded = blocks > 2 * MULTIPROCESSORS and self.token_bucket <= 64
+        own = 4 * (2 * self._tile_rows + self.batch_slots)
+        return (THIRD_SHARED_BYTES if is_crowded else MAX_SHARED_BYTES) - own
+
+    def _fits(self, units: int) -> bool:
+        weights = 8 * self._tile_rows * self.weight_bits * units * self._split_warps
+        stages = 4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3
+        return weights <= 16384 and stages * self._bytes_of_stage(units) <= self._room
+
+    @property
+    def _usual_units(self) -> int:
+        return 4 if self._fits(4) else 2 if self._fits(2) else 1
 
     @property
     def _step_units(self) -> int:
-        unit_bytes = self._split_warps * (
-            8 * self._tile_rows * self.weight_bits + 128 * self.batch_slots
-        )
-        return scaled(min(4, power_of_two_up_to(20000 // unit_bytes)), self._more_depth)
+        return scaled(self._usual_units, self._more_depth)
+
+    @property
+    def _usual_stages(self) -> int:
+        most = 8 if self.token_bucket <= 16 else 4 if self.batch_slots < 128 else 3
+        steps = ceil_div(self.input_features, max(1, 64 * self._step_units * self._split_warps))
+        return max(2, min(most, max(3, steps + 1), self._room // max(1, self._stage_bytes)))
 
     @property
     def _stage_count(self) -> int:
-        return max(3, min(4, 80000 // self._stage_bytes)) + self._more_stages
+        return self._usual_stages + self._more_stages
 
     @property
-    def _trigger_at(self) -> int:
-        return 0
+    def _allows_early(self) -> bool:
+        """The next kernel may start at once, and not just at this one's last loads."""
+        return False
+
+    @property
+    def _reads_once(self) -> bool:
+        """No other block wants a block's weights."""
+        return self.token_bucket <= self.batch_slots
 
     @property
     def _threads(self) -> int:
@@ -106,7 +147,10 @@ class Tiled(Stored):
 
     @property
     def _stage_bytes(self) -> int:
-        depth, group = 64 * self._step_units * self._split_warps, self.record_columns
+        return self._bytes_of_stage(self._step_units)
+
+    def _bytes_of_stage(self, units: int) -> int:
+        depth, group = 64 * units * self._split_warps, self.record_columns
         covered = 64 if group % 64 == 0 else 32 if group % 32 == 0 else 16
         tile = 2 * depth * self.weight_bits + depth // covered * self.record_bytes
         return round_up(self._tile_rows // 16 * tile, 128) + 2 * self.batch_slots * depth
@@ -131,7 +175,9 @@ class Tiled(Stored):
     @rule
     def sound_tiles(self) -> bool:
         """A tile must suit the format, and fit the shared memory of every card."""
-        sizes = self._tile_rows >= self._least_rows and self._step_units > 0
+        sizes = (
+            self._tile_rows >= self._least_rows and self._step_units > 0 and self._stage_count > 1
+        )
         return sizes and self._threads <= 512 and self._shared_bytes <= MAX_SHARED_BYTES
 
     def _tiles(self, rows: int) -> int:

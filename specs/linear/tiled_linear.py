@@ -44,14 +44,18 @@ class TiledLinear(Tiled):
     keeps_sums: bool = False
 
     @property
-    def _work_rows(self) -> int:
-        rows = self.output_features + self.second_features + self.third_features
-        return rows * ceil_div(self.token_bucket, self.batch_slots)
+    def _all_rows(self) -> int:
+        return self.output_features + self.second_features + self.third_features
+
+    @property
+    def _allows_early(self) -> bool:
+        """In a decoder, the next kernel's few blocks would crowd onto the first free room."""
+        is_alone = self.deferred_features == 0 and self.steady_weights
+        return is_alone and self._all_rows >= 12000 and self.token_bucket <= 16
 
     @property
     def result_features(self) -> int:
-        rows = self.output_features + self.second_features + self.third_features
-        return rows if self.pairing is Pairing.none else rows // 2
+        return self._all_rows // (1 if self.pairing is Pairing.none else 2)
 
     @property
     def _row_tiles(self) -> int:

@@ -64,6 +64,11 @@ class RoutingLinear(Tiled):
     selected_count: Dim
     deferred_features: Dim
 
+    @property
+    def _split_warps(self) -> int:
+        """Its blocks are few, so their time is that of one warp's columns."""
+        return 8 if self._tile_rows == 16 else 4
+
     @kernel
     def route(self, tokens: Dim, bias_kind: U32, eps: float, normalize: bool) -> Kernel:
         """`arrivals` is 0 before and after. `factors` are the norm's, for the experts to apply."""

@@ -22,7 +22,7 @@ from mirgen.dsl import (
 )
 
 from ..linear._formats import WeightFormat
-from ..linear._tiled import Pairing, Tiled
+from ..linear._tiled import MAX_SHARED_BYTES, Pairing, Tiled
 from ..norm._norm import words_of
 from ._batches import MAX_FOUND, MAX_GROUPED, batch_count, ids, schedule_words
 from ._experts import Activation
@@ -66,9 +66,60 @@ class TiledExperts(Tiled):
         return 32 if self.batch_slots == 1 or self.scheduled or self._slots <= 32 else MAX_FOUND
 
     @property
-    def _work_rows(self) -> int:
-        rows = self.output_features * (2 if self.pairing is Pairing.separate else 1)
-        return rows * max(min(self.expert_count, self._slots), self._slots // self.batch_slots)
+    def _is_short(self) -> bool:
+        """Its rows are too short for warps to share."""
+        return self.input_features < 1024
+
+    @property
+    def _usual_rows(self) -> int:
+        slots, is_plain = self.batch_slots, self._in_place
+        if self.weight_format is WeightFormat.column_major:
+            return 128
+        if slots == 1:
+            return 64 if is_plain or self._is_short or self.output_features > 2048 else 32
+        if slots <= 16 and not is_plain:
+            return 128 if self._is_short and self.weight_bits == 4 else 64
+        return 64 if slots == 8 or (slots == 64 and is_plain) else 128
+
+    @property
+    def _slot_warps(self) -> int:
+        return 2 if self.batch_slots == 64 and self._in_place else 1
+
+    @property
+    def _warp_tiles(self) -> int:
+        if self._tile_rows >= 128 and self._slot_warps == 2:
+            return 4
+        is_narrow = self._tile_rows == 16 or (self.in_order and self._tile_rows == 64)
+        return 1 if is_narrow and self._slot_warps == 1 else 2
+
+    @property
+    def _room(self) -> int:
+        return MAX_SHARED_BYTES - 4 * (2 * self._tile_rows + self.batch_slots)
+
+    @property
+    def _usual_units(self) -> int:
+        slots = self.batch_slots
+        if slots == 1 and (self.in_order or self.weight_bits == 4) and self._tile_rows == 64:
+            return 2 if self._is_short and not self.in_order else 4
+        if self._in_place:
+            return 2 if (self.in_order and slots <= 16) or self._tile_rows == slots == 64 else 1
+        return 1 if slots >= 64 or (slots > 1 and self._is_short and self.weight_bits == 8) else 2
+
+    @property
+    def _usual_stages(self) -> int:
+        """Three, or four where a stage is small."""
+        slots, size = self.batch_slots, max(1, self._stage_bytes)
+        is_small = 1 < slots < 128 and size < (20000 if self._in_place else 14000)
+        most = 6 if slots == 1 and self._in_place else 4 if is_small else 3
+        return max(2, min(most, self._room // size))
+
+    @property
+    def _allows_early(self) -> bool:
+        return self.batch_slots <= 16
+
+    @property
+    def _reads_once(self) -> bool:
+        return self.batch_slots < 128
 
     @property
     def result_features(self) -> int:

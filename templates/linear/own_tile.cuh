@@ -5,12 +5,12 @@
 #include "gates.cuh"
 #include "tile.cuh"
 
-using OwnTiling = Tiling<tile_rows, batch_slots, warp_tiles, slot_warps, split_warps, step_units, stage_count>;
+using OwnTiling = Tiling<tile_rows, batch_slots, warp_tiles, slot_warps, split_warps, step_units, stage_count, reads_once>;
 using OwnRows = TileRows<tile_rows, pairing == Pairing::separate>;
 
 template <class Input, bool Steady, bool Sparse>
 struct OwnProduct : Product<typename StagingOf<weight_format, Input, OwnTiling, OwnRows, weight_bits, record_columns, format_variant>::type,
-                            Input, OwnTiling, Steady, Sparse, trigger_at> {
+                            Input, OwnTiling, Steady, Sparse, allows_early> {
     static_assert(OwnProduct::SHARED_BYTES == shared_bytes, "the spec and the tile agree");
 };
 

@@ -5,7 +5,8 @@
 
 // A block's work. It owns Rows rows and Slots tokens. Its warps each take WarpTiles times 16 of the rows,
 // one of SlotWarps shares of the tokens, and one of Split shares of each step, of Units times 64 columns.
-template <int Rows, int Slots, int WarpTiles, int SlotWarps, int Split, int Units, int Stages>
+// With Once, no other block reads its weights.
+template <int Rows, int Slots, int WarpTiles, int SlotWarps, int Split, int Units, int Stages, bool Once>
 struct Tiling {
     static constexpr int ROWS = Rows, SLOTS = Slots, WARP_TILES = WarpTiles, SLOT_WARPS = SlotWarps;
     static constexpr int SPLIT = Split, UNITS = Units, STAGES = Stages;
@@ -13,6 +14,7 @@ struct Tiling {
     static constexpr int DEPTH = 64 * Units * Split, GROUPS = (Slots + 7) / 8 / SlotWarps;
     // A warp takes this many groups of 8 slots together, and takes turns at such bundles with others.
     static constexpr int BUNDLE = GROUPS > 1 ? 2 : 1;
+    static constexpr bool ONCE = Once;
 
     static __device__ __forceinline__ unsigned share() { return threadIdx.x / 32 / SlotWarps / ROW_WARPS; }
     static __device__ __forceinline__ unsigned first_unit() { return share() * Units; }
@@ -60,6 +62,24 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
     asm volatile("" : "+l"(pointer));
 #endif
     return pointer;
+}
+
+// Copies a chunk of weights to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
+// the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
+// split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
+template <bool Once>
+__device__ __forceinline__ void copy_weights(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
+#ifndef MIRGEN_EMULATOR
+    if (Once) {
+        unsigned long long policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+        const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
+                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
+        return;
+    }
+#endif
+    mirgen::copy_async(staged + offset + more, source, valid);
 }
 
 // Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
@@ -111,7 +131,7 @@ __device__ __forceinline__ void move_elements(char* target, const char* source, 
 }
 
 // Each kind of staging has BYTES of a stage, which is given as an offset into `staged`. `copy` starts the
-// next step, and writes zeros past the last column. `prefetch` asks L2 for a later one. `load` gives a lane
+// next step, and writes zeros past the last column. `prefetch` asks L2 for the first columns. `load` gives a lane
 // its part of one of its warp's units, for one of its warp's tiles of 16 rows.
 
 struct InPlace : Unscaled {
@@ -139,18 +159,16 @@ struct RowMajor : InPlace {
         left = columns - 8 * Own::chunk();
     }
 
-    __device__ __forceinline__ void prefetch(int column) const {
-#pragma unroll
-        for (int i = 0; i < Own::COUNT; ++i) {
-            if (threadIdx.x % 4 == 0 && column + 8 * Own::chunks_on(i) < left) mirgen::prefetch_to_l2(sources[i] + 2 * column);
-        }
+    static __device__ __forceinline__ void prefetch(const Rows& rows, int end) {
+        const MatrixRows own = rows.from(threadIdx.x);
+        if (!Ragged && threadIdx.x < Tile::ROWS && own.first < own.end) mirgen::prefetch_to_l2(own.start + own.first * own.stride, 2 * end);
     }
 
     __device__ __forceinline__ void copy(unsigned stage) {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) mirgen::copy_async(place, sources[i], left > 8 * Own::chunks_on(i));
+            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
             if (Ragged) move_elements(place, sources[i], left - 8 * Own::chunks_on(i));
         }
         sources.advance(2 * Tile::DEPTH);
@@ -189,10 +207,10 @@ struct ColumnMajor : InPlace {
         left = rows_left > 0 ? columns - Own::line() : 0;
     }
 
-    __device__ __forceinline__ void prefetch(int column) const {
-#pragma unroll
-        for (int i = 0; i < Own::COUNT; ++i) {
-            if (threadIdx.x % 4 == 0 && column + i * LINES < left) mirgen::prefetch_to_l2(source + (column / LINES + i) * stride);
+    static __device__ __forceinline__ void prefetch(const Rows& rows, int end) {
+        const MatrixRows own = rows.from(threadIdx.x % (Tile::ROWS / 64) * 64);
+        for (int column = threadIdx.x / (Tile::ROWS / 64); column < end && own.first < own.end; column += 64 * Tile::THREADS / Tile::ROWS) {
+            mirgen::prefetch_to_l2(own.start + column * own.stride + 2 * own.first);
         }
     }
 
@@ -200,7 +218,7 @@ struct ColumnMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i, source += stride) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) mirgen::copy_async(place, source, left > i * LINES);
+            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, source, left > i * LINES);
             if (Ragged) move_elements(place, source, left > i * LINES ? rows_left : 0);
         }
         left -= Tile::DEPTH;
@@ -268,13 +286,13 @@ struct Prepared : Format {
         records_left = columns;
     }
 
-    __device__ __forceinline__ void prefetch(int) const {}
+    static __device__ __forceinline__ void prefetch(const Rows&, int) {}
 
     __device__ __forceinline__ void copy(unsigned stage) {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) mirgen::copy_async(staged + (stage + code_target) + 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part()) copy_weights<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
@@ -282,7 +300,7 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
-            mirgen::copy_async(staged + (stage + record_target) + i * Tile::THREADS / PIECES * RECORD,
+            copy_weights<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
         }
         record_column += Tile::DEPTH;

@@ -7,7 +7,8 @@
 
 // With Steady, nothing ahead of this kernel writes the weights, so their copies start before the wait for
 // it. Else they only go as far as L2. A batch's `count` is at least 1. If Sparse, it is often far below SLOTS.
-template <class Weights, class Input, class Tile, bool Steady, bool Sparse, int Trigger = 0>
+// If Early, the next kernel may start as soon as the previous one has ended.
+template <class Weights, class Input, class Tile, bool Steady, bool Sparse, bool Early>
 struct Product {
     static constexpr int ROWS = Tile::ROWS, SLOTS = Tile::SLOTS, THREADS = Tile::THREADS, STAGES = Tile::STAGES;
     static constexpr int TILES = Tile::WARP_TILES, GROUPS = Tile::GROUPS, STAGE = Weights::BYTES + Inputs<Tile>::BYTES;
@@ -78,13 +79,10 @@ struct Product {
     template <class Rows, class Batch, class Prologue>
     static __device__ __forceinline__ void run(const Rows& rows, int columns, int bias_kind, const Batch& batch, Prologue prologue) {
         constexpr int DEPTH = Tile::DEPTH, AHEAD = (STAGES - 1) * DEPTH;
-        const int first_columns = min(AHEAD, columns);
         Weights weights(rows, columns);
 #pragma unroll 1
-        for (int column = 0; column < first_columns; column += DEPTH) {
-            if (Steady) weights.copy(column / DEPTH * STAGE);
-            if (!Steady) weights.prefetch(column);
-        }
+        for (int column = 0; Steady && column < min(AHEAD, columns); column += DEPTH) weights.copy(column / DEPTH * STAGE);
+        if (!Steady) Weights::prefetch(rows, min(AHEAD, columns));
         Inputs<Tile> inputs(batch, columns);
         const int slots_left = pinned(batch.count - Tile::first_slot(0));
         const bool aligned = inputs.is_aligned(batch, columns);
@@ -97,7 +95,7 @@ struct Product {
             if (own.bias) mirgen::prefetch_to_l2(own.bias + (own.first << bias_kind / 2));
         });
         mirgen::wait_for_previous_kernel();
-        if (Trigger == 1) mirgen::allow_next_kernel();
+        if (Early) mirgen::allow_next_kernel();
 #pragma unroll 1
         for (int column = 0; column < AHEAD; column += DEPTH) {
             if (column < columns) {
@@ -114,7 +112,7 @@ struct Product {
 #pragma unroll 1
         for (int column = 0; column < columns; column += DEPTH) {
             // At the last loads. The next kernel's first ones then fill the gap that this one's end leaves.
-            if (Trigger == 0 && column + AHEAD + DEPTH >= columns) mirgen::allow_next_kernel();
+            if (!Early && column + AHEAD + DEPTH >= columns) mirgen::allow_next_kernel();
             mirgen::wait_for_copies<STAGES - 2>();
             __syncthreads();
             if (column + AHEAD < columns) {
@@ -126,7 +124,6 @@ struct Product {
             write = read;
             read = read + STAGE < STAGES * STAGE ? read + STAGE : 0;
         }
-        if (Trigger == 2) mirgen::allow_next_kernel();
 
         __syncthreads();
 #pragma unroll

@@ -40,6 +40,15 @@ __device__ __forceinline__ void prefetch_to_l2(const void* global) {
 #endif
 }
 
+// The same for a range of whole, aligned 16-byte chunks. From sm_90 on, that is one instruction.
+__device__ __forceinline__ void prefetch_to_l2(const void* global, unsigned bytes) {
+#if !defined(MIRGEN_EMULATOR) && __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(global), "r"(bytes));
+#else
+    for (unsigned offset = 0; offset < bytes; offset += 128) prefetch_to_l2(static_cast<const char*>(global) + offset);
+#endif
+}
+
 // In a kernel whose launch has `overlap=True`: waits until the kernel before it has ended, and its
 // writes can be seen. Every block must call it.
 __device__ __forceinline__ void wait_for_previous_kernel() {

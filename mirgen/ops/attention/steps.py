@@ -12,8 +12,9 @@ from mirgen_kernels._page_writer import PageWriter
 from mirgen_kernels._prompt_attention import PromptAttention
 from mirgen_kernels._step_attention import StepAttention
 
-# Up to this many keys, a block is done with them all before a second launch could merge parts.
-_UNSPLIT_KEYS, _UNSPLIT_KEYS_AHEAD = 256, 512
+# An unsplit block takes this many elements of keys at a time. It can take two lots before a second
+# launch could merge parts, if the first is loaded before the wait, and else one.
+_PASS_ELEMENTS = 2**14
 # This many blocks fill a card with no splitting.
 _ENOUGH_BLOCKS = 256
 
@@ -74,7 +75,7 @@ def attend(query: Any, pages: Pages, looking: Looking, output: Any) -> None:
         kernels = _kernels(PromptAttention, pages.fields, group=group)
         kernels.attend(query, *pages, output=output, **arguments)
         return
-    split = _needs_splitting(pages, looking, _UNSPLIT_KEYS)
+    split = _needs_splitting(pages, looking, 1)
     kernels = _kernels(StepAttention, pages.fields, group=group, split=split)
     _, parts = kernels.attend(
         query[:, 0], *pages, output=None if split else output[:, 0], **arguments
@@ -94,7 +95,7 @@ def advance(
     """
     sequences, rows, head_dim = fused.shape
     group = rows // pages.keys.shape[1] - 2
-    split = _needs_splitting(pages, looking, _UNSPLIT_KEYS_AHEAD)
+    split = _needs_splitting(pages, looking, 2)
     kernels = _kernels(StepAttention, pages.fields + rates, group=group, split=split)
     arguments = looking.arguments(head_dim) | (norms[0].scalars() if norms else NO_NORM)
     if norms:
@@ -106,7 +107,8 @@ def advance(
     return output.reshape(sequences, -1)
 
 
-def _needs_splitting(pages: Pages, looking: Looking, most_keys: int) -> bool:
-    (sequences, width), (_, kv_heads, page_size, _) = pages.page_table.shape, pages.keys.shape
+def _needs_splitting(pages: Pages, looking: Looking, passes: int) -> bool:
+    (sequences, width), (_, kv_heads, page_size, dim) = pages.page_table.shape, pages.keys.shape
+    most_keys = passes * _PASS_ELEMENTS // max(64, dim)
     few_keys = width * page_size <= most_keys or 0 < looking.window <= most_keys
     return not few_keys and sequences * kv_heads < _ENOUGH_BLOCKS

@@ -1,6 +1,7 @@
 """The call of a mixture-of-experts layer, apart from its weights."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mirgen import empty, expect, program
@@ -88,9 +89,10 @@ class Layer:
 
         return DryRun(owner, example)
 
-    def families(self, selected: int) -> list[Family]:
-        """Return every family that the layer launches for some batch."""
-        runs = (self.dry_run("Moe", 2**n, selected) for n in range(steps.MAX_SLOTS.bit_length()))
+    def families(self, selected: int, batches: Sequence[int] = ()) -> list[Family]:
+        """Return the families that the layer launches for these token counts, or for any."""
+        batches = batches or [2**n for n in range(steps.MAX_SLOTS.bit_length())]
+        runs = (self.dry_run("Moe", tokens, selected) for tokens in batches)
         return list(dict.fromkeys(family for run in runs for family in run.families))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,11 +118,18 @@ def layer_for(geometry: Geometry, gate: Gate) -> Layer:
     return Layer(geometry, gate)
 
 
-def layer_like(general: SelectedDenseMoe) -> Layer:
-    """Return the layer of bf16 weights that some general kernels' fields describe."""
+def layer_like(
+    general: SelectedDenseMoe, stored: Callable[[int, int], Storage] | None = None
+) -> Layer:
+    """Return the layer that some general kernels' fields describe.
+
+    Args:
+        stored: Describes a matrix of some rows and columns. By default, it is bf16.
+    """
     hidden, inner, layout = general.input_features, general.output_features, general.gate_up_layout
     transposed, interleaved = general.gate_transposed, layout == "fused_interleaved"
-    first = (in_place("bf16", inner * (1 + interleaved), hidden, transposed),) * (2 - interleaved)
-    down = in_place("bf16", hidden, inner, transposed)
+    stored = stored or functools.partial(in_place, "bf16", transposed=transposed)
+    first = (stored(inner * (1 + interleaved), hidden),) * (2 - interleaved)
+    down = stored(hidden, inner)
     geometry = Geometry(general.expert_count, hidden, inner, layout, transposed, first, down)
     return Layer(geometry, Gate((("activation", general.activation),), interleaved))

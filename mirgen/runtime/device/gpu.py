@@ -5,6 +5,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -21,7 +22,13 @@ from mirgen.runtime.jit.source import Unit
 
 _MAX_STREAMS = 64
 
-_attributes = functools.cache(driver.launch_attributes)
+
+@functools.cache
+def _launching(overlaps: bool, cooperative: bool) -> tuple[Any, Any, Any]:
+    """Return the functions that launch and that give the context, and a launch's attributes."""
+    wanted = {driver.PROGRAMMATIC_STREAM_SERIALIZATION: overlaps, driver.COOPERATIVE: cooperative}
+    attributes = driver.launch_attributes(*((name, 1) for name, is_on in wanted.items() if is_on))
+    return driver.driver().cuLaunchKernelEx, cupy().cuda.driver.ctxGetCurrent, attributes
 
 
 class Gpu:
@@ -109,23 +116,12 @@ class GpuFunction:
     def overlaps(self, launch: Launch) -> bool:
         return launch.overlap and self.device.compute_capability >= (9, 0)
 
-    def attributes(self, launch: Launch) -> list[tuple[int, int]]:
-        """Return what the driver is told of a launch, beside its geometry."""
-        wanted = {
-            driver.PROGRAMMATIC_STREAM_SERIALIZATION: self.overlaps(launch),
-            driver.COOPERATIVE: launch.cooperative,
-        }
-        return [(attribute, 1) for attribute, is_on in wanted.items() if is_on]
-
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
-        return self.launcher_with(launch, _attributes(*self.attributes(launch)))
-
-    def launcher_with(self, launch: Launch, attributes: "ctypes.Array[ctypes.c_char]") -> Launcher:
         if self.static_shared + launch.shared > self._shared_allowed:
             self._allow_all_shared_memory()
         if launch.cooperative:
             self._check_resident(launch)
-        start, current_context = driver.driver().cuLaunchKernelEx, cupy().cuda.driver.ctxGetCurrent
+        start, current_context, attributes = _launching(self.overlaps(launch), launch.cooperative)
         handle, context = ctypes.c_void_p(self.handle), self.context
         geometry = (*launch.grid, *launch.block, launch.shared)
         configs: dict[int, bytes] = {}

@@ -3,7 +3,8 @@
 In the code, value i of the tape is `vi`. Nothing that a user wrote goes into the text.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from mirgen.runtime.program.numbers import Number, Recipe, Tape
@@ -13,9 +14,27 @@ Fit: TypeAlias = Callable[..., tuple[Script, Recipe] | None]
 """Takes a call's numbers, then its extents. Gives None if the function would decide otherwise."""
 
 
+class _Later(Sequence[Any]):
+    """A launch's buffers. They cost most to make, and on a GPU they are seldom looked at."""
+
+    def __init__(self, make: Callable[[], list[Any]]) -> None:
+        self._make = make
+
+    @functools.cached_property
+    def _items(self) -> list[Any]:
+        return self._make()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[index]
+
+
 def write_fit(tape: Tape, script: Script) -> Fit:
     """Compile the tape's steps, each decision as soon as it is known, and a copy of the script."""
-    scope: dict[str, Any] = {"new": tuple.__new__, "Recipe": Recipe}
+    scope: dict[str, Any] = {"new": tuple.__new__, "Recipe": Recipe, "Later": _Later}
+    buffers = {id(step.buffers) for step in script.steps}
     names: dict[int, str] = {}
     parts: dict[str, str] = {}
 
@@ -23,17 +42,21 @@ def write_fit(tape: Tape, script: Script) -> Fit:
         scope[name := names.setdefault(id(value), f"c{len(names)}")] = value
         return name
 
-    def varying(item: Any) -> str | None:
+    def varying(item: Any, later: bool = False) -> str | None:
         """Return code for an item, unless it is the same in every call."""
         if (kind := type(item)) is Number:
             return f"v{item.index}" if item.tape is tape else constant(item.plain())
-        if not issubclass(kind, tuple | list) or not any(found := [*map(varying, item)]):
+        if not issubclass(kind, tuple | list):
+            return None
+        if not any(found := [varying(x, later or id(item) in buffers) for x in item]):
             return None
         items = "".join(f"{code or constant(x)}, " for code, x in zip(found, item, strict=True))
         code = f"[{items}]" if kind is list else f"({items})"
         if kind not in (list, tuple):
             code = f"new({constant(kind)}, {code})"
-        return parts.setdefault(code, f"p{len(parts)}")
+        if id(item) in buffers:
+            code = f"Later(lambda: {code})"
+        return code if later else parts.setdefault(code, f"p{len(parts)}")
 
     whole, recipe = varying(script) or constant(script), tape.recipe()
     lines, known = [], []

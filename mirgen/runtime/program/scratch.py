@@ -39,12 +39,12 @@ def lay_out(needs: Sequence[Need], launches: int) -> tuple[dict[Root, int], int]
     living: list[list[tuple[int, int]]] = [[] for _ in range(launches)]
     for size, root, life in sorted(needs, key=_size, reverse=True):
         alignment = max(root.alignment, _LINE if size >= _LINE_FROM else _LEAST_ALIGNMENT)
-        offset = 0
-        for start, end in sorted(set().union(*living[life])):
+        offset, during = 0, living[life]
+        for start, end in sorted(set().union(*during)) if any(during) else ():
             if offset + size <= start:
                 break
             offset = max(offset, end + -end % alignment)
-        for neighbours in living[life]:
+        for neighbours in during:
             neighbours.append((offset, offset + size))
         offsets[root], total = offset, max(total, offset + size)
     return offsets, (total + 3) // 4

@@ -1,0 +1,31 @@
+"""Every geometry has tiles that fit."""
+
+import itertools
+
+from mirgen_kernels._tiled_experts import TiledExperts
+from mirgen_kernels._tiled_linear import TiledLinear
+
+FORMATS = [
+    ("row_major", 16, 64, 0),
+    ("column_major", 16, 64, 0),
+    ("mxfp4", 4, 64, 32),
+    ("nvfp4", 4, 64, 64),
+    ("fp8", 8, 16, 64),
+    ("integers", 4, 16, 128),
+    ("integers", 8, 32, 96),
+    ("integers", 4, 128, 32),
+]
+
+
+def test_the_default_tiles_fit_every_card():
+    sizes = (40, 24), (768, 2048), (2880, 5760), (14336, 4096), (4096, 28672)
+    buckets = 1, 8, 16, 32, 64, 128, 512, 4096
+    for form, (columns, rows), bucket, pairing in itertools.product(
+        FORMATS, sizes, buckets, ("none", "separate")
+    ):
+        names = "weight_format", "weight_bits", "record_columns", "record_bytes"
+        fields = dict(zip(names, form, strict=True), pairing=pairing, token_bucket=bucket)
+        fields |= {"input_features": columns, "output_features": rows}
+        experts = {"expert_count": 32, "selected_count": 4, "in_order": form[1] == 16}
+        for family in (TiledLinear(**fields), TiledExperts(**fields, **experts)):
+            assert family._shared_bytes <= 99 * 1024 and family._threads >= family._tile_rows
