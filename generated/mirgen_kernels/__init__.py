@@ -9,6 +9,7 @@ from ._expert_choice import ExpertChoice
 from ._expert_routes import ExpertRoutes
 from ._head_rotation import HeadRotation
 from ._memory_probe import MemoryProbe
+from ._pack import Pack
 from ._page_writer import PageWriter
 from ._prompt_attention import PromptAttention
 from ._quantize import Quantize
@@ -52,6 +53,7 @@ _FAMILIES = (
     ExpertRoutes,
     HeadRotation,
     MemoryProbe,
+    Pack,
     PageWriter,
     PromptAttention,
     Quantize,

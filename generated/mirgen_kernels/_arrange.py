@@ -34,7 +34,7 @@ class Arrange(rt.Family):
         *,
         input_features: int,
         weight_format: enums.WeightFormat | Literal[
-            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers"
+            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers", "packed"
         ] = enums.WeightFormat.row_major,
         format_variant: int = 0,
         weight_bits: int = 16,
@@ -66,7 +66,11 @@ class Arrange(rt.Family):
                 2 * rt.round_up(self.input_features, 64) * self.weight_bits
                 + rt.ceil_div(rt.round_up(self.input_features, 64), self.record_columns)
                 * self.record_bytes
-                + self.factor_bytes,
+                + (
+                    max(64, self.input_features * 320 // 1000 // 64 * 64)
+                    if self.weight_format == enums.WeightFormat.packed
+                    else self.factor_bytes
+                ),
                 64,
             )
             // 2

@@ -5,7 +5,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-enum class WeightFormat { row_major, column_major, mxfp4, nvfp4, fp8, integers };
+enum class WeightFormat { row_major, column_major, mxfp4, nvfp4, fp8, integers, packed };
 [[maybe_unused]] constexpr WeightFormat weight_format = static_cast<WeightFormat>(MIRGEN_weight_format);
 [[maybe_unused]] constexpr long long weight_bits = MIRGEN_weight_bits;
 [[maybe_unused]] constexpr bool has_zeros = MIRGEN_has_zeros;

@@ -25,7 +25,7 @@ class Quantize(rt.Family):
         self,
         *,
         weight_format: enums.WeightFormat | Literal[
-            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers"
+            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers", "packed"
         ],
         weight_bits: int,
         has_zeros: bool = False,

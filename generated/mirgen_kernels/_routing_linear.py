@@ -53,7 +53,7 @@ class RoutingLinear(rt.Family):
         *,
         input_features: int,
         weight_format: enums.WeightFormat | Literal[
-            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers"
+            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers", "packed"
         ] = enums.WeightFormat.row_major,
         format_variant: int = 0,
         weight_bits: int = 16,
@@ -110,7 +110,11 @@ class RoutingLinear(rt.Family):
                 2 * rt.round_up(self.input_features, 64) * self.weight_bits
                 + rt.ceil_div(rt.round_up(self.input_features, 64), self.record_columns)
                 * self.record_bytes
-                + self.factor_bytes,
+                + (
+                    max(64, self.input_features * 320 // 1000 // 64 * 64)
+                    if self.weight_format == enums.WeightFormat.packed
+                    else self.factor_bytes
+                ),
                 64,
             )
             // 2
@@ -167,10 +171,14 @@ class RoutingLinear(rt.Family):
         """Warps that share rows each decode them, so they do that only where it is free."""
         return (
             2
-            if (self._tile_rows >= 128 and self.batch_slots == 64)
+            if self._tile_rows >= 128 and self.batch_slots == 64
             or (self._in_place and self.batch_slots >= 64)
             else 1
         )
+
+    @functools.cached_property
+    def _is_packed(self) -> bool:
+        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def _warp_tiles(self) -> int:
@@ -178,7 +186,9 @@ class RoutingLinear(rt.Family):
             4
             if self._tile_rows >= 128 and self._slot_warps == 2
             else 4
-            if self.batch_slots == 32 and self._tile_rows == 64 and (not self._in_place)
+            if self.batch_slots == 32
+            and self._tile_rows == 64
+            and (not (self._in_place or self._is_packed))
             else 1
             if self._tile_rows == (64 if self.in_order else 16) * self._slot_warps
             else 2
@@ -190,6 +200,15 @@ class RoutingLinear(rt.Family):
         return 8 if self._tile_rows == 16 else 4
 
     @functools.cached_property
+    def _other_bytes(self) -> int:
+        """Factors and biases and, of packed weights, the first exceptions."""
+        return (
+            (8 + (0 if not self._is_packed else 8 if self.batch_slots > 32 else 16))
+            * self._tile_rows
+            + 4 * self.batch_slots
+        )
+
+    @functools.cached_property
     def _room(self) -> int:
         """The shared memory for stages, so that all blocks run at once and evenly if they can."""
         return (
@@ -199,14 +218,19 @@ class RoutingLinear(rt.Family):
                 and self.token_bucket <= 64
                 else 101376
             )
-            - 4 * (2 * self._tile_rows + self.batch_slots)
+            - self._other_bytes
         )
 
     @functools.cached_property
     def _usual_units(self) -> int:
         return (
             4
-            if 8 * self._tile_rows * self.weight_bits * 4 * self._split_warps <= 16384
+            if 8
+            * self._tile_rows
+            * (12 if self._is_packed else self.weight_bits)
+            * 4
+            * self._split_warps
+            <= 16384
             and (4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3)
             * (
                 rt.round_up(
@@ -232,7 +256,12 @@ class RoutingLinear(rt.Family):
             )
             <= self._room
             else 2
-            if 8 * self._tile_rows * self.weight_bits * 2 * self._split_warps <= 16384
+            if 8
+            * self._tile_rows
+            * (12 if self._is_packed else self.weight_bits)
+            * 2
+            * self._split_warps
+            <= 16384
             and (4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3)
             * (
                 rt.round_up(
@@ -335,7 +364,7 @@ class RoutingLinear(rt.Family):
                 self._stage_count * self._stage_bytes,
                 4 * self._split_warps * self.batch_slots * (self._tile_rows + 4),
             )
-            + 4 * (2 * self._tile_rows + self.batch_slots)
+            + self._other_bytes
         )
 
     @functools.cached_property
@@ -448,6 +477,7 @@ class RoutingLinear(rt.Family):
             "slot_warps": self._slot_warps,
             "warp_tiles": self._warp_tiles,
             "split_warps": self._split_warps,
+            "room": self._room,
             "step_units": self._step_units,
             "stage_count": self._stage_count,
             "allows_early": self._allows_early,

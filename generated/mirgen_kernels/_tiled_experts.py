@@ -60,7 +60,7 @@ class TiledExperts(rt.Family):
         *,
         input_features: int,
         weight_format: enums.WeightFormat | Literal[
-            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers"
+            "row_major", "column_major", "mxfp4", "nvfp4", "fp8", "integers", "packed"
         ] = enums.WeightFormat.row_major,
         format_variant: int = 0,
         weight_bits: int = 16,
@@ -121,7 +121,11 @@ class TiledExperts(rt.Family):
                 2 * rt.round_up(self.input_features, 64) * self.weight_bits
                 + rt.ceil_div(rt.round_up(self.input_features, 64), self.record_columns)
                 * self.record_bytes
-                + self.factor_bytes,
+                + (
+                    max(64, self.input_features * 320 // 1000 // 64 * 64)
+                    if self.weight_format == enums.WeightFormat.packed
+                    else self.factor_bytes
+                ),
                 64,
             )
             // 2
@@ -163,6 +167,10 @@ class TiledExperts(rt.Family):
         )
 
     @functools.cached_property
+    def _is_packed(self) -> bool:
+        return self.weight_format == enums.WeightFormat.packed
+
+    @functools.cached_property
     def _is_short(self) -> bool:
         """Its rows are too short for warps to share."""
         return self.input_features < 1024
@@ -172,7 +180,14 @@ class TiledExperts(rt.Family):
         return (
             128
             if self.weight_format == enums.WeightFormat.column_major
-            else (64 if self._in_place or self._is_short or self.output_features > 2048 else 32)
+            else (
+                64
+                if self._in_place
+                or self._is_packed
+                or self._is_short
+                or (self.output_features > 2048)
+                else 32
+            )
             if self.batch_slots == 1
             else (128 if self._is_short and self.weight_bits == 4 else 64)
             if self.batch_slots <= 16 and (not self._in_place)
@@ -214,8 +229,17 @@ class TiledExperts(rt.Family):
         )
 
     @functools.cached_property
+    def _other_bytes(self) -> int:
+        """Factors and biases and, of packed weights, the first exceptions."""
+        return (
+            (8 + (0 if not self._is_packed else 8 if self.batch_slots > 32 else 16))
+            * self._tile_rows
+            + 4 * self.batch_slots
+        )
+
+    @functools.cached_property
     def _room(self) -> int:
-        return 101376 - 4 * (2 * self._tile_rows + self.batch_slots)
+        return 101376 - self._other_bytes
 
     @functools.cached_property
     def _usual_units(self) -> int:
@@ -226,11 +250,11 @@ class TiledExperts(rt.Family):
             and (self._tile_rows == 64)
             else (
                 2
-                if (self.in_order and self.batch_slots <= 16)
-                or (self._tile_rows == self.batch_slots and self.batch_slots == 64)
+                if self.in_order and self.batch_slots <= 16
+                or (self._slot_warps == 2 and self._tile_rows == 64)
                 else 1
             )
-            if self._in_place
+            if self._in_place or self._is_packed
             else 1
             if self.batch_slots >= 64
             or (self.batch_slots > 1 and self._is_short and (self.weight_bits == 8))
@@ -277,10 +301,11 @@ class TiledExperts(rt.Family):
             2,
             min(
                 6
-                if self.batch_slots == 1 and self._in_place
+                if self.batch_slots == 1 and (self._in_place or self._is_packed)
                 else 4
                 if (self.batch_slots > 1 and self.batch_slots < 128)
-                and max(1, self._stage_bytes) < (20000 if self._in_place else 14000)
+                and max(1, self._stage_bytes)
+                < (20000 if self._in_place or self._is_packed else 14000)
                 else 3,
                 self._room // max(1, self._stage_bytes),
             ),
@@ -309,7 +334,7 @@ class TiledExperts(rt.Family):
                 self._stage_count * self._stage_bytes,
                 4 * self._split_warps * self.batch_slots * (self._tile_rows + 4),
             )
-            + 4 * (2 * self._tile_rows + self.batch_slots)
+            + self._other_bytes
         )
 
     @functools.cached_property
@@ -459,6 +484,7 @@ class TiledExperts(rt.Family):
             "slot_warps": self._slot_warps,
             "warp_tiles": self._warp_tiles,
             "split_warps": self._split_warps,
+            "room": self._room,
             "step_units": self._step_units,
             "stage_count": self._stage_count,
             "allows_early": self._allows_early,

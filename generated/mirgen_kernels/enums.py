@@ -37,3 +37,4 @@ class WeightFormat(enum.StrEnum):
     nvfp4 = "nvfp4"
     fp8 = "fp8"
     integers = "integers"
+    packed = "packed"

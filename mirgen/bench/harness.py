@@ -19,6 +19,8 @@ from mirgen_kernels._memory_probe import MemoryProbe
 
 CALLS = 16
 REPLAYS = 9
+ZERO_SHARE = 1.5e-4
+"""Of random weights that are packed. They then have more exceptions than real ones have."""
 _PROBE_BYTES = 2**31
 
 

@@ -1,13 +1,14 @@
 """Linear layers in each format, beside cuBLAS."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from mirgen.bench.harness import Bench, Result, Section, as_tensor, checking, torch
-from mirgen.ops import Fp8, Integers, Linear, Mxfp4, Nvfp4, references
+from mirgen.bench.harness import ZERO_SHARE, Bench, Result, Section, as_tensor, checking, torch
+from mirgen.ops import Fp8, Integers, Linear, Mxfp4, Nvfp4, Packed, references
 from mirgen.runtime.cuda import cupy
 from mirgen.testing import assert_close
 
@@ -15,6 +16,7 @@ SHAPES = ((4096, 24576), (12288, 4096), (4096, 4096))
 TOKENS = (1, 8, 16, 64, 512, 4096)
 FORMATS: dict[str, Callable[[Any], Any]] = {
     "bf16": lambda weight: weight,
+    "packed": Packed,
     "FP8 by row": functools.partial(Fp8.quantize, block="row"),
     "block FP8": Fp8.quantize,
     "4 bits": Integers.quantize,
@@ -33,12 +35,25 @@ def run(bench: Bench) -> Iterator[Section]:
     """Time each shape. Calls rotate among copies of the weight, so that none is in L2."""
     for columns, rows in SHAPES:
         weight = bench.normal((rows, columns), "bf16", 0.02)
+        weight.ravel()[bench.integers(weight.size, (int(ZERO_SHARE * weight.size),), "i64")] = 0
         # The first rows then have the whole matrix's scale, where a format has one.
         weight[0, 0] = abs(weight).max()
         inputs = {tokens: bench.normal((tokens, columns), "bf16") for tokens in TOKENS}
         peers = _peers(bench, weight, inputs) if torch() else {}
         results = [r for name in FORMATS for r in _time(bench, name, weight, inputs, peers)]
-        yield Section(f"linear, {columns} -> {rows}", results)
+        yield Section(f"linear, {columns} -> {rows}", results, _packing_facts(weight))
+
+
+def _packing_facts(weight: Any) -> dict[str, float]:
+    start = time.perf_counter()
+    packed = Packed(weight)
+    return {
+        "GB/s of packing, by the wall clock": round(
+            weight.nbytes / (time.perf_counter() - start) / 1e9
+        ),
+        "percent of the memory that it takes packed": round(100 * packed.nbytes / weight.nbytes, 2),
+        "percent of weights that are exceptions": round(100 * packed.exceptions / weight.size, 3),
+    }
 
 
 def _time(

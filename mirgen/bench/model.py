@@ -21,6 +21,7 @@ from mirgen.runtime.device.place import Place, place_of
 SAMPLING = {"temperature": 1.0, "top_k": 20, "top_p": 0.95, "seed": 0}
 
 _CHECKED = 32
+_EXCEPTIONS = "percent of packed weights that are exceptions"
 
 
 @attrs.frozen(kw_only=True)
@@ -32,6 +33,7 @@ class Plan:
         long_context: The context at which a step of one sequence is timed too, or 0.
         prompts: Prompts of a little less than these lengths are timed to their first token.
         transformers: Time its prompts too, and its `generate` after `accelerate`.
+        unpacked: Time a model that is packed with `pack=False` too.
     """
 
     batches: tuple[int, ...] = (1, 8)
@@ -43,6 +45,7 @@ class Plan:
     prompts: tuple[int, ...] = (512, 4096)
     profile: bool = False
     transformers: bool = False
+    unpacked: bool = False
 
 
 class _Run(NamedTuple):
@@ -63,15 +66,30 @@ def run(names: list[str], plan: Plan) -> Iterator[Section]:
             sections = [Section(f"{name} is left out: {error}", [])]
         gc.collect()
         card.trim(place)
+        if plan.unpacked and _EXCEPTIONS in sections[0].facts:
+            sections[0] = _beside_unpacked(sections[0], MODELS[name], place, plan)
         if plan.transformers and sections[0].results:
             peer = importlib.import_module("mirgen.bench.model_peer")
             sections[0] = peer.beside(sections[0], MODELS[name], plan)
         yield from sections
 
 
-def measure(name: str, published: Published, place: Place, plan: Plan) -> list[Section]:
+def _beside_unpacked(section: Section, published: Published, place: Place, plan: Plan) -> Section:
+    plain = measure("unpacked", published, place, attrs.evolve(plan, profile=False), False)[0]
+    gc.collect()
+    card.trim(place)
+    results = [
+        attrs.evolve(ours, peer="pack=False", peer_microseconds=theirs.microseconds)
+        for ours, theirs in zip(section.results, plain.results, strict=True)
+    ]
+    return attrs.evolve(section, results=results)
+
+
+def measure(
+    name: str, published: Published, place: Place, plan: Plan, pack: bool | None = None
+) -> list[Section]:
     """Return a model's times, and then any profiles."""
-    model, architecture = random_model(published, place), published.architecture()
+    model, architecture = random_model(published, place, pack), published.architecture()
     random, middle = np.random.default_rng(0), plan.tokens_in + plan.tokens_out // 2
     results, facts, profiles = list[Result](), dict[str, float](), []
 
@@ -115,6 +133,8 @@ def measure(name: str, published: Published, place: Place, plan: Plan) -> list[S
             lambda ids: model.generate([ids], max_new_tokens=1), length, model.vocabulary, plan
         )
         results.append(Result(prompt_name(length), taken))
+    if (packing := model.packing).packed:
+        facts[_EXCEPTIONS] = round(100 * packing.exceptions / packing.weights, 3)
     title = f"{name}: {len(architecture.blocks)} layers, {published.weights}, random weights"
     return [Section(title, results, facts), *profiles]
 

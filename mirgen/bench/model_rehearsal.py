@@ -70,7 +70,9 @@ def units_of(published: Published, plan: Plan, stage: Stage) -> list[Unit]:
     """Return the kernels that the benchmark of a model launches."""
     stage = attrs.evolve(stage, units=[])
     with working_at(place := Place(NUMPY, stage, HOST, 0)):
-        measure("", published, place, attrs.evolve(plan, rounds=1))
+        # Transformers' own tensors are never packed.
+        for pack in (True, False)[: 1 + (plan.unpacked or plan.transformers)]:
+            measure("", published, place, attrs.evolve(plan, rounds=1), pack)
     return list(dict.fromkeys(stage.units))
 
 

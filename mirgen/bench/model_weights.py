@@ -8,12 +8,15 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
+import attrs
 import numpy as np
 
+from mirgen.bench.harness import ZERO_SHARE
 from mirgen.models.architecture import Architecture, Role
 from mirgen.models.architectures import describe
 from mirgen.models.assembly import assemble
 from mirgen.models.model import Model
+from mirgen.models.packing import Packer
 from mirgen.ops import Integers, Linear, Moe, Mxfp4
 from mirgen.ops.references import Array
 from mirgen.runtime.device.libraries import numpy_dtype
@@ -22,6 +25,7 @@ from mirgen.runtime.device.place import Place
 GROUP = 128
 
 # An array repeats a run of random values. Its length is 16 times a prime, so no rows are equal.
+_MATRICES = {"gate_up", "gate", "up", "down"}
 _PERIOD = 16 * 262139
 _LOGIT_SPREAD = 2.0
 _BIAS_SHARE = 0.05
@@ -113,20 +117,26 @@ MODELS = {
 }
 
 
-def random_model(published: Published, place: Place) -> Model:
+def random_model(published: Published, place: Place, pack: bool | None = None) -> Model:
     """Return a model with no end tokens. MXFP4 is for the experts only, as GPT-OSS has it."""
     architecture = published.architecture()
-    source = _RandomWeights(architecture, published.weights, place)
-    return Model(assemble(architecture, source))
+    source = _RandomWeights(
+        architecture, published.weights, place, packer := Packer(architecture, pack)
+    )
+    return Model(attrs.evolve(assemble(architecture, source), packing=packer.report))
 
 
 class _RandomWeights:
     dtype: Literal["bf16"] = "bf16"
 
-    def __init__(self, architecture: Architecture, weights: str, place: Place) -> None:
+    def __init__(
+        self, architecture: Architecture, weights: str, place: Place, packer: Packer
+    ) -> None:
+        self._packer = packer
         self._architecture, self._weights, self._place = architecture, weights, place
         self._random = np.random.default_rng(0)
         self._normal = self._random.standard_normal(_PERIOD, np.float32)
+        self._normal[self._random.random(_PERIOD) < ZERO_SHARE] = 0
         self._runs: dict[object, Any] = {}
         self._embedding: Any = None
         self._stream_size = _LOGIT_SPREAD / math.sqrt(architecture.hidden)
@@ -141,7 +151,7 @@ class _RandomWeights:
         # With these signs, a head that is tied does not just pick the token that came in.
         signed = role.name == "final_norm"
         return self._filled(
-            role.shape, "bf16", signed, lambda n: np.sign(n) if signed else 1 + n / 10
+            role.shape, "bf16", signed, lambda n: np.copysign(1, n) if signed else 1 + n / 10
         )
 
     def head(self, role: Role) -> Any:
@@ -152,7 +162,7 @@ class _RandomWeights:
         size = self._branch_size if role.name in ("output", "down") else 1.0
         is_quantized = self._weights == "4 bits" and role.name != "router"
         weight = self._matrix(role.shape, size, self._weights if is_quantized else "bf16")
-        return Linear(weight, self._bias(role, role.shape[:-1], size))
+        return Linear(self._packed(role, weight), self._bias(role, role.shape[:-1], size))
 
     def experts(self, role: Role, activation: Any) -> Moe[Any]:
         experts, hidden, inner = role.shape
@@ -167,7 +177,12 @@ class _RandomWeights:
         else:
             for name in ("gate", "up"):
                 given[name] = self._matrix((experts, inner, hidden), 1.0, self._weights)
+        given |= {name: self._packed(role, given[name]) for name in {*given} & _MATRICES}
         return Moe(**given, activation=activation)
+
+    def _packed(self, role: Role, weight: Any) -> Any:
+        is_wanted = self._packer.wants(role) and not isinstance(weight, Mxfp4 | Integers)
+        return self._packer.pack(role, weight) if is_wanted else weight
 
     def _bias(self, role: Role, shape: tuple[int, ...], size: float) -> Any:
         return self._floats(shape, _BIAS_SHARE * size) if role.has_bias else None

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mirgen.ops import Fp8, Integers, Mxfp4, Nvfp4
-from mirgen.ops.formats.quantized import Quantized
+from mirgen.ops import Fp8, Integers, Mxfp4, Nvfp4, Packed
+from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.formats.storage import Storage
 from mirgen.ops.moe.layer import layer_like
 from mirgen.runtime import Family
@@ -13,7 +13,8 @@ from mirgen.runtime.cuda import cupy
 from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen_kernels import SelectedDenseMoe
 
-_QUANTIZERS: dict[str, Callable[[Any], Quantized]] = {
+_QUANTIZERS: dict[str, Callable[[Any], Encoded]] = {
+    "packed": Packed,
     "mxfp4": Mxfp4.quantize,
     "nvfp4": Nvfp4.quantize,
     "fp8": Fp8.quantize,

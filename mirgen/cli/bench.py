@@ -55,13 +55,14 @@ def bench(
     skip: bench_model.Skipped = None,
     profile: bench_model.Profile = False,
     transformers: bench_model.Peer = False,
+    unpacked: bench_model.Unpacked = False,
     compile_for: bench_model.Architecture = None,
 ) -> None:
     """Time mirgen's kernels and whole models on this GPU, beside PyTorch.
 
     Each result is checked first.
     """
-    models = bench_model.Choice(model, batch, rounds, skip, profile, transformers)
+    models = bench_model.Choice(model, batch, rounds, skip, profile, transformers, unpacked)
     if family not in (None, Family.model) and (compile_for or models != bench_model.Choice()):
         raise MirgenError(f"these options are for `mirgen bench model`, and not for {family}")
     shapes = [_parse_shape(text) for text in shape or [GPT_OSS]]

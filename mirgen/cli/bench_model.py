@@ -35,6 +35,7 @@ Rounds = Annotated[int, typer.Option(min=1, max=99, help="A model's times are me
 Skipped = Annotated[list[Part] | None, typer.Option(help="Leave out these rows of a model.")]
 Profile = Annotated[bool, typer.Option("--profile", help="Time each kernel of a model's step.")]
 Peer = Annotated[bool, typer.Option("--transformers", help="Time the models in Transformers too.")]
+Unpacked = Annotated[bool, typer.Option("--unpacked", help="Time the models with pack=False too.")]
 Architecture = Annotated[
     str | None,
     typer.Option(help="Only compile the models' kernels, which needs no GPU.", metavar="sm_90"),
@@ -50,6 +51,7 @@ class Choice(NamedTuple):
     skipped: list[Part] | None = None
     profile: bool = False
     transformers: bool = False
+    unpacked: bool = False
 
     def check(self) -> None:
         self._names()
@@ -98,4 +100,5 @@ class Choice(NamedTuple):
             prompts=() if Part.prompts in skipped else plan.prompts,
             profile=self.profile,
             transformers=self.transformers,
+            unpacked=self.unpacked,
         )

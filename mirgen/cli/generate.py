@@ -29,6 +29,10 @@ Seed = Annotated[int | None, typer.Option(min=0, max=2**64 - 1, help="Repeats th
 Context = Annotated[
     int | None, typer.Option(min=1, help="The most tokens in all. Default: the model's limit.")
 ]
+Pack = Annotated[
+    bool | None,
+    typer.Option(help="Keep bf16 weights in 12 bits, with no loss. Default: where that is faster."),
+]
 Emulate = Annotated[bool, typer.Option("--emulate", help="Run on the CPU emulator, slowly.")]
 
 
@@ -48,6 +52,7 @@ def generate(
     repetition_penalty: Penalty = None,
     seed: Seed = None,
     context: Context = None,
+    pack: Pack = None,
     emulate: Emulate = False,
 ) -> None:
     """Stream a language model's answer to a prompt.
@@ -82,6 +87,7 @@ def chat(
     repetition_penalty: Penalty = None,
     seed: Seed = None,
     context: Context = None,
+    pack: Pack = None,
     emulate: Emulate = False,
 ) -> None:
     """Chat with a language model, a line at a time.

@@ -44,7 +44,9 @@ class Speaker:
                 raise DeviceError(f"{error}. --emulate runs a small model on the CPU") from None
         with _without_pytorch():
             with mirgen.emulate() if parameters["emulate"] else contextlib.nullcontext():
-                self.model = _load(parameters["model"], parameters["context"])
+                self.model = _load(parameters["model"], parameters["context"], parameters["pack"])
+            if self.model.packing.kept:
+                note(str(self.model.packing))
             self.has_template = bool(self.model.tokenizer.chat_template)
 
     def answer(self, prompt: Any) -> tuple[Any, bool]:
@@ -108,7 +110,7 @@ class _Pen:
         self._in_thought = self._in_answer = False
 
 
-def _load(name: str, context: int | None) -> Model:
+def _load(name: str, context: int | None, pack: bool | None) -> Model:
     """The bar starts only after any downloads, for which the hub has bars of its own."""
     columns = "{task.description}", progress.BarColumn(), progress.DownloadColumn()
     shown = _console.is_terminal
@@ -123,7 +125,7 @@ def _load(name: str, context: int | None) -> Model:
 
     note(f"loading {name}")
     try:
-        return load(name, context=context, progress=show)
+        return load(name, context=context, pack=pack, progress=show)
     finally:
         if shown:
             bar.stop()

@@ -22,6 +22,7 @@ class Weights(enum.StrEnum):
     """The formats that `quantize` gives by default."""
 
     bf16 = "bf16"
+    packed = "packed"
     mxfp4 = "mxfp4"
     nvfp4 = "nvfp4"
     fp8 = "fp8"

@@ -15,6 +15,7 @@ def load(
     revision: str | None = None,
     context: int | None = None,
     head: str | None = None,
+    pack: bool | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Read a model to the current GPU, or inside `mirgen.emulate()` to the emulator.
@@ -24,8 +25,16 @@ def load(
         revision: A branch, tag or commit there.
         context: The most tokens of a sequence, if that is to be less than the model's limit.
         head: An execution of `OutputHead`. The default is the fastest that is exact.
+        pack: Keep bf16 matrices in 12 bits, with no loss. By default, where decoding is faster.
         progress: Called with a stage such as "loading", the bytes that are done, and their total.
     """
     return Model(
-        load_parts(name_or_folder, revision=revision, context=context, head=head, progress=progress)
+        load_parts(
+            name_or_folder,
+            revision=revision,
+            context=context,
+            head=head,
+            pack=pack,
+            progress=progress,
+        )
     )

@@ -18,6 +18,7 @@ from mirgen.models.architecture import Architecture
 from mirgen.models.architectures import describe
 from mirgen.models.assembly import assemble, execution_for, refuse_execution
 from mirgen.models.locating import locate
+from mirgen.models.packing import Packer
 from mirgen.models.parts import Parts, Progress
 from mirgen.models.reading import Reader
 from mirgen.ops import Execution
@@ -46,6 +47,7 @@ def load_parts(
     revision: str | None = None,
     context: int | None = None,
     head: str | None = None,
+    pack: bool | None = None,
     progress: Progress | None = None,
 ) -> Parts:
     """Read a model to CuPy's current GPU, or to NumPy's arrays inside `mirgen.emulate()`.
@@ -59,10 +61,12 @@ def load_parts(
         raise ArgumentError(f"load: model must be a folder or a hub name, got {name_or_folder!r}")
     name = os.fspath(name_or_folder)
     with os_errors(f"loading {name}"):
-        return _load(ModelFiles(name, revision), context, head, progress or (lambda *_: None))
+        return _load(ModelFiles(name, revision), context, head, pack, progress or (lambda *_: None))
 
 
-def _load(files: ModelFiles, context: int | None, head: str | None, progress: Progress) -> Parts:
+def _load(
+    files: ModelFiles, context: int | None, head: str | None, pack: bool | None, progress: Progress
+) -> Parts:
     config, name = Config(files), files.model
     if (path := files.source.locate(CONFIG)) is None:
         raise FileError(f"{name} has no {CONFIG}")
@@ -73,17 +77,22 @@ def _load(files: ModelFiles, context: int | None, head: str | None, progress: Pr
                 f"load: context={context} is past {name}'s limit of {architecture.context} tokens"
             )
         architecture = attrs.evolve(architecture, context=context)
+    packer = Packer(architecture, pack)
     is_quantized = Spelling(files, config).method is not None
     backend = backend_for("load", "the model", HOST if EMULATOR.get() else device_info().index)
     execution = execution_for(architecture, backend, head)
     if why := misfit(execution, architecture.hidden):
         raise ArgumentError(f"load: the head {why}")
     if isinstance(files.source, Hub):  # The files say more, but must first be downloaded.
-        memory.require(name, _weights(architecture) * (1 if is_quantized else 4) // 2, True)
+        memory.require(
+            name,
+            _weights(architecture) * (1 if is_quantized else 3 if packer.is_on else 4) // 2,
+            True,
+        )
     with contextlib.suppress(OutOfReach):
         files.source.locate("generation_config.json")
 
-    reader = Reader(architecture, locate(architecture, files, config))
+    reader = Reader(architecture, locate(architecture, files, config), packer)
     if not reader.head_is_bf16:
         refuse_execution(head)
     needed = reader.peak_bytes(_head_bytes(architecture, execution) * reader.head_is_bf16)
@@ -100,7 +109,7 @@ def _load(files: ModelFiles, context: int | None, head: str | None, progress: Pr
         reader.read(tell)
         parts = assemble(architecture, reader, head=head, name=name)
     fetch = functools.partial(_fetch_tokenizer, files)
-    return attrs.evolve(parts, folder=path.parent, fetch_tokenizer=fetch)
+    return attrs.evolve(parts, folder=path.parent, fetch_tokenizer=fetch, packing=packer.report)
 
 
 def _weights(architecture: Architecture) -> int:

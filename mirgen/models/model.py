@@ -13,6 +13,7 @@ from mirgen.models import cache, card
 from mirgen.models.decoder import Decoder
 from mirgen.models.engine import Engine
 from mirgen.models.head import Head, place_of_head
+from mirgen.models.packing import Packing
 from mirgen.models.parts import Parts
 from mirgen.models.prompts import ContextFull, Prompt, checked_ids, take_apart
 from mirgen.models.reply import Reply
@@ -75,6 +76,11 @@ class Model:
         """Those of `generation_config.json`, or else of `config.json`."""
         stated = self._defaults.end_tokens
         return self._parts.end_tokens if stated is None else stated
+
+    @property
+    def packing(self) -> Packing:
+        """Which bf16 matrices are in 12 bits, and which pack badly. It prints as a sentence."""
+        return self._parts.packing
 
     @property
     def tokenizer(self) -> Any:

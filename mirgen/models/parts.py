@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from mirgen.models.network import Network
+from mirgen.models.packing import Packing
 from mirgen.ops import Linear, OutputHead
 
 Progress: TypeAlias = Callable[[str, int, int], None]
@@ -40,5 +41,6 @@ class Parts:
     context: int
     end_tokens: tuple[int, ...] = ()
     name: str
+    packing: Packing = attrs.Factory(Packing)
     folder: Path | None = None
     fetch_tokenizer: Callable[[], None] = _nothing

@@ -1,7 +1,7 @@
 """A checkpoint as a source of weights.
 
-A quantized weight is on the device twice while it is prepared. So those come first, the largest
-before the others, while there is room. Then all the plain tensors are read in one stream.
+A quantized or packed weight is on the device twice while it is prepared. So those come first, the
+largest before the others, while there is room. Then all the other tensors are read in one stream.
 """
 
 import itertools
@@ -17,8 +17,9 @@ from mirgen.integrations.checkpoints.stored import Stored
 from mirgen.models import memory
 from mirgen.models.architecture import Architecture, Role
 from mirgen.models.locating import Found, matrices
+from mirgen.models.packing import Packer
 from mirgen.ops import Linear, Moe
-from mirgen.ops.formats.quantized import Quantized
+from mirgen.ops.formats.quantized import Encoded, Quantized
 from mirgen_kernels import DenseCast
 
 _ROUNDED_AT_ONCE = 2**22
@@ -31,7 +32,10 @@ class Reader:
         head_is_bf16: Whether an `OutputHead` can serve it.
     """
 
-    def __init__(self, architecture: Architecture, found: dict[Role, Found]) -> None:
+    def __init__(
+        self, architecture: Architecture, found: dict[Role, Found], packer: Packer
+    ) -> None:
+        self._packer = packer
         self._architecture, self._made = architecture, dict[Role, Any]()
         self._roles: dict[int, list[Role]] = {}
         for role, own in found.items():
@@ -55,13 +59,14 @@ class Reader:
         for found in self._in_order():
             roles = self._roles[id(found)]
             kept += sum(_kept_bytes(found, role) for role in roles[: 1 + _is_quantized(found)])
-            peak = max(peak, kept + _spare_bytes(found))
+            kept -= self._packed_bytes(found) * 24 // 100
+            peak = max(peak, kept + self._spare_bytes(found))
         return max(peak, kept + added)
 
     def read(self, tell: Callable[[int], None]) -> None:
         """Bring everything to the device, and tell of each count of bytes that is done."""
         self._tell = tell
-        for _, alike in itertools.groupby(self._in_order(), _spare_bytes):
+        for _, alike in itertools.groupby(self._in_order(), self._spare_bytes):
             for found in alike:
                 self._take(found)
             self._spare.release()
@@ -76,7 +81,18 @@ class Reader:
     linear = head = array
 
     def _in_order(self) -> list[Found]:
-        return sorted(self._found, key=_spare_bytes, reverse=True)
+        return sorted(self._found, key=self._spare_bytes, reverse=True)
+
+    def _packs(self, found: Found, matrix: Stored) -> bool:
+        is_wanted = self._packer.wants(self._roles[id(found)][0])
+        return is_wanted and _plain_dtype(matrix) in ("BF16", "F32")
+
+    def _packed_bytes(self, found: Found) -> int:
+        return sum(2 * math.prod(m.shape) for m in matrices(found) if self._packs(found, m))
+
+    def _spare_bytes(self, found: Found) -> int:
+        quantized = sum(_weight_bytes(matrix) for matrix in matrices(found) if matrix.scheme)
+        return quantized + self._packed_bytes(found)
 
     def _take(self, found: Found) -> None:
         roles = self._roles[id(found)]
@@ -85,11 +101,12 @@ class Reader:
         elif isinstance(found, StoredExperts):
             self._made[roles[0]] = self._moe(found)
         else:
-            weight = self._weight(found)
+            packs = self._packs(found, found)
+            weight = self._packed(roles[0], found) if packs else self._weight(found)
             for role in roles:
                 if role.kind == "embedding":
-                    is_packed = isinstance(weight, Quantized)
-                    self._made[role] = unpacking.decode(weight, self.dtype) if is_packed else weight
+                    is_coded = isinstance(weight, Quantized)
+                    self._made[role] = unpacking.decode(weight, self.dtype) if is_coded else weight
                 elif role.kind == "head" and self.head_is_bf16:
                     self._made[role] = weight
                 else:
@@ -97,9 +114,17 @@ class Reader:
 
     def _moe(self, found: StoredExperts) -> Moe[Any]:
         assert self._architecture.mixture
-        given: dict[str, Any] = {"layout": found.layout, "transposed": found.transposed}
+        given: dict[str, Any] = {"layout": found.layout}
+        role, transposed = self._roles[id(found)][0], found.transposed
         for name, matrix in found.matrices.items():
-            given |= {name: self._weight(matrix), f"{name}_bias": self._bias(matrix)}
+            if self._packs(found, matrix):
+                given[name] = self._packed(role, matrix, name, transposed)
+            else:
+                given[name] = self._weight(matrix)
+            given[f"{name}_bias"] = self._bias(matrix)
+        given["transposed"] = transposed and not all(
+            isinstance(given[n], Encoded) for n in found.matrices
+        )
         return Moe(**given, activation=self._architecture.mixture.activation)
 
     def _later(self, entries: Sequence[Entry], shape: tuple[int, ...]) -> Any:
@@ -124,6 +149,18 @@ class Reader:
         if entries[0].dtype == "F32":
             return self._rounded(entries, found.shape)
         return self._later(entries, found.shape)
+
+    def _packed(self, role: Role, found: Stored, part: str = "", transposed: bool = False) -> Any:
+        """Return a `Packed`, or else the array of a weight that packs badly."""
+        entries = found.parts.entries("weight")
+        if entries[0].dtype == "F32":
+            weight = self._rounded(entries, found.shape)
+        else:
+            with self._spare.allocating():
+                weight = transfer.read(entries, found.shape, "bf16", None)
+            self._tell(_weight_bytes(found))
+        packed = self._packer.pack(role, weight.swapaxes(1, 2) if transposed else weight, part)
+        return packed if packed.is_packed else weight.copy()
 
     def _rounded(self, entries: Sequence[Entry], shape: tuple[int, ...]) -> Any:
         """Round f32 to bf16, a piece at a time."""
@@ -161,10 +198,6 @@ def _file_bytes(found: Found) -> int:
     if isinstance(found, Entry):
         return found.size
     return sum(sum(_part_bytes(matrix).values()) for matrix in matrices(found))
-
-
-def _spare_bytes(found: Found) -> int:
-    return sum(_weight_bytes(matrix) for matrix in matrices(found) if matrix.scheme)
 
 
 def _kept_bytes(found: Found, role: Role) -> int:

@@ -4,6 +4,7 @@ from mirgen.ops.attention.attention import Attention
 from mirgen.ops.attention.rotary import Rotary
 from mirgen.ops.formats.floats import Fp8, Mxfp4, Nvfp4
 from mirgen.ops.formats.integers import Integers
+from mirgen.ops.formats.packed import Packed
 from mirgen.ops.head.accuracy import Accuracy, measure_accuracy
 from mirgen.ops.head.execution import Execution
 from mirgen.ops.head.output_head import OutputHead
@@ -30,6 +31,7 @@ __all__ = [
     "Mxfp4",
     "Nvfp4",
     "OutputHead",
+    "Packed",
     "Planner",
     "Policy",
     "RmsNorm",

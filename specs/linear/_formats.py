@@ -6,6 +6,9 @@ import attrs
 
 from mirgen.dsl import U32, Dim, ceil_div, round_up, rule
 
+SPARE_PER_MILLE = 320
+"""The bytes that end a packed line, for each thousand columns: 1% of its rows in bf16."""
+
 
 class WeightFormat(enum.StrEnum):
     """The first two are 16-bit matrices that are read in place. The others are prepared."""
@@ -16,6 +19,7 @@ class WeightFormat(enum.StrEnum):
     nvfp4 = enum.auto()
     fp8 = enum.auto()
     integers = enum.auto()
+    packed = enum.auto()
 
 
 @attrs.frozen(kw_only=True)
@@ -43,7 +47,9 @@ class Stored:
         """The length of a prepared line."""
         padded = round_up(self.input_features, 64)
         records = ceil_div(padded, self.record_columns) * self.record_bytes
-        return round_up(2 * padded * self.weight_bits + records + self.factor_bytes, 64) // 2
+        spare = max(64, self.input_features * SPARE_PER_MILLE // 1000 // 64 * 64)
+        end = spare if self.weight_format is WeightFormat.packed else self.factor_bytes
+        return round_up(2 * padded * self.weight_bits + records + end, 64) // 2
 
     @rule
     def whole_operands(self) -> bool:

@@ -90,7 +90,11 @@ class Tiled(Stored):
     def _warp_tiles(self) -> int:
         if self._tile_rows >= 128 and self._slot_warps == 2:
             return 4
-        if self.batch_slots == 32 and self._tile_rows == 64 and not self._in_place:
+        if (
+            self.batch_slots == 32
+            and self._tile_rows == 64
+            and not (self._in_place or self._is_packed)
+        ):
             return 4
         return 1 if self._tile_rows == (64 if self.in_order else 16) * self._slot_warps else 2
 
@@ -105,11 +109,11 @@ class Tiled(Stored):
         """The shared memory for stages, so that all blocks run at once and evenly if they can."""
         blocks = ceil_div(self._all_rows, max(1, self._tile_rows))
         is_crowded = blocks > 2 * MULTIPROCESSORS and self.token_bucket <= 64
-        own = 4 * (2 * self._tile_rows + self.batch_slots)
-        return (THIRD_SHARED_BYTES if is_crowded else MAX_SHARED_BYTES) - own
+        return (THIRD_SHARED_BYTES if is_crowded else MAX_SHARED_BYTES) - self._other_bytes
 
     def _fits(self, units: int) -> bool:
-        weights = 8 * self._tile_rows * self.weight_bits * units * self._split_warps
+        bits = 12 if self._is_packed else self.weight_bits
+        weights = 8 * self._tile_rows * bits * units * self._split_warps
         stages = 4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3
         return weights <= 16384 and stages * self._bytes_of_stage(units) <= self._room
 
@@ -159,7 +163,17 @@ class Tiled(Stored):
     def _shared_bytes(self) -> int:
         sums = 4 * self._split_warps * self.batch_slots * (self._tile_rows + 4)
         work = max(self._stage_count * self._stage_bytes, sums)
-        return work + 4 * (2 * self._tile_rows + self.batch_slots)
+        return work + self._other_bytes
+
+    @property
+    def _other_bytes(self) -> int:
+        """Factors and biases and, of packed weights, the first exceptions."""
+        each = 0 if not self._is_packed else 8 if self.batch_slots > 32 else 16
+        return (8 + each) * self._tile_rows + 4 * self.batch_slots
+
+    @property
+    def _is_packed(self) -> bool:
+        return self.weight_format is WeightFormat.packed
 
     @rule
     def sound_clamp(self) -> bool:

@@ -95,6 +95,15 @@ class TiledLinear(Tiled):
 
 
 EXAMPLES = {
+    "packed": TiledLinear(
+        input_features=328,
+        output_features=40,
+        weight_format=WeightFormat.packed,
+        weight_bits=8,
+        record_bytes=512,
+        steady_weights=True,
+        token_bucket=16,
+    ),
     "stacked": TiledLinear(
         input_features=200,
         output_features=40,

@@ -76,7 +76,11 @@ class TiledExperts(Tiled):
         if self.weight_format is WeightFormat.column_major:
             return 128
         if slots == 1:
-            return 64 if is_plain or self._is_short or self.output_features > 2048 else 32
+            return (
+                64
+                if is_plain or self._is_packed or self._is_short or self.output_features > 2048
+                else 32
+            )
         if slots <= 16 and not is_plain:
             return 128 if self._is_short and self.weight_bits == 4 else 64
         return 64 if slots == 8 or (slots == 64 and is_plain) else 128
@@ -94,23 +98,30 @@ class TiledExperts(Tiled):
 
     @property
     def _room(self) -> int:
-        return MAX_SHARED_BYTES - 4 * (2 * self._tile_rows + self.batch_slots)
+        return MAX_SHARED_BYTES - self._other_bytes
 
     @property
     def _usual_units(self) -> int:
         slots = self.batch_slots
         if slots == 1 and (self.in_order or self.weight_bits == 4) and self._tile_rows == 64:
             return 2 if self._is_short and not self.in_order else 4
-        if self._in_place:
-            return 2 if (self.in_order and slots <= 16) or self._tile_rows == slots == 64 else 1
+        if self._in_place or self._is_packed:
+            return (
+                2
+                if (self.in_order and slots <= 16)
+                or (self._slot_warps == 2 and self._tile_rows == 64)
+                else 1
+            )
         return 1 if slots >= 64 or (slots > 1 and self._is_short and self.weight_bits == 8) else 2
 
     @property
     def _usual_stages(self) -> int:
         """Three, or four where a stage is small."""
         slots, size = self.batch_slots, max(1, self._stage_bytes)
-        is_small = 1 < slots < 128 and size < (20000 if self._in_place else 14000)
-        most = 6 if slots == 1 and self._in_place else 4 if is_small else 3
+        is_small = 1 < slots < 128 and size < (
+            20000 if self._in_place or self._is_packed else 14000
+        )
+        most = 6 if slots == 1 and (self._in_place or self._is_packed) else 4 if is_small else 3
         return max(2, min(most, self._room // size))
 
     @property

@@ -1,6 +1,6 @@
 // The type of the format that a spec's fields name. `Variant` holds a format's own options.
 #pragma once
-#include "staging.cuh"
+#include "packed.cuh"
 
 template <int Kind> struct ScaleType { using type = float; };
 template <> struct ScaleType<0> { using type = Bf16; };
@@ -43,4 +43,9 @@ struct StagingOf<WeightFormat::row_major, Input, Tile, Rows, Bits, Group, Varian
 template <class Input, class Tile, class Rows, int Bits, int Group, int Variant>
 struct StagingOf<WeightFormat::column_major, Input, Tile, Rows, Bits, Group, Variant> {
     using type = ColumnMajor<typename ScaleType<Variant % 4>::type, Tile, Rows, Variant / 4>;
+};
+
+template <class Input, class Tile, class Rows, int Bits, int Group, int Variant>
+struct StagingOf<WeightFormat::packed, Input, Tile, Rows, Bits, Group, Variant> {
+    using type = PackedRows<Input, Tile, Rows>;
 };

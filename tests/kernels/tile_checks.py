@@ -19,7 +19,9 @@ def on_trials(make):
             else value
             for name, value in trial.arguments.items()
         }
-        trial.expected["output"](device.numpy(family.multiply(**arguments)))
+        (check,), results = trial.expected.values(), family.multiply(**arguments)
+        results = results if isinstance(results, tuple) else [results]
+        check(device.numpy(next(each for each in results if each is not None)))
 
     return check
 

@@ -8,6 +8,7 @@ from mirgen_kernels._tiled_linear import TiledLinear
 FORMATS = [
     ("row_major", 16, 64, 0),
     ("column_major", 16, 64, 0),
+    ("packed", 8, 64, 512),
     ("mxfp4", 4, 64, 32),
     ("nvfp4", 4, 64, 64),
     ("fp8", 8, 16, 64),

@@ -60,6 +60,20 @@ def test_each_architecture(device, torch, random, tmp_path, kind):
 
 
 @slow
+@pytest.mark.parametrize("kind", ["qwen3", "gpt_oss"])
+def test_a_packed_model(device, torch, random, tmp_path, kind):
+    pytest.importorskip("transformers")
+    model = twin(CONFIGS[kind])
+    model.model.layers[1].self_attn.q_proj.weight.data[:, ::2] = 0
+    model.save_pretrained(tmp_path)
+    assert not load_parts(tmp_path, pack=False).packing.packed
+    parts = load_parts(tmp_path, pack=True)
+    assert parts.packing.kept == ("layers.1.self_attn.q_proj",) and len(parts.packing.packed) > 10
+    assert "stay in bf16: layers.1.self_attn.q_proj" in str(parts.packing)
+    assert_as_exact_as_transformers(parts, model, model.float, random)
+
+
+@slow
 def test_a_model_in_f16_stays_so(device, torch, random, tmp_path):
     pytest.importorskip("transformers")
     (model := twin(CONFIGS["llama"] | {"mlp_bias": True}, dtype="float16")).save_pretrained(

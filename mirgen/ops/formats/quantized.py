@@ -41,7 +41,22 @@ class Shipped(NamedTuple):
     factors: Array | None = None
 
 
-class Quantized(abc.ABC):
+class Encoded(abc.ABC):
+    """A weight that is not a plain array. `codes` is one of its arrays, and says where it is."""
+
+    shape: tuple[int, ...]
+    codes: Any
+
+    @abc.abstractmethod
+    def decode(self) -> Array:
+        """Return the weight as f32 on the host, by the format's formula."""
+
+    @abc.abstractmethod
+    def _prepare(self, owner: str, parts: int = 1) -> list[Matrix]:
+        """Return the rows as the kernels take them, as that many matrices of the same size."""
+
+
+class Quantized(Encoded):
     """A quantized weight of [rows, columns], or of [experts, rows, columns], as it ships.
 
     Its arrays are those of one library, and are only read when an op is made from it.
@@ -51,8 +66,6 @@ class Quantized(abc.ABC):
         codes: u8 [..., rows, bytes]. Each row is a little-endian stream of bits.
     """
 
-    shape: tuple[int, ...]
-    codes: Any
     scales: Any
     _unusual_variant: ClassVar[int | None] = None
     """The variant for scales that `Arrange` finds unusual."""
@@ -69,10 +82,6 @@ class Quantized(abc.ABC):
     def nbytes(self) -> int:
         """The memory of its arrays."""
         return sum(view.size * view.itemsize for view in self._views.values())
-
-    @abc.abstractmethod
-    def decode(self) -> Array:
-        """Return the weight as f32 on the host, by the format's formula."""
 
     @abc.abstractmethod
     def _shipped(self) -> Shipped: ...

@@ -10,7 +10,8 @@ import mirgen
 from mirgen.arithmetic import ceil_div
 from mirgen.ops.formats.floats import Fp8, Mxfp4, Nvfp4
 from mirgen.ops.formats.integers import Integers
-from mirgen.ops.formats.quantized import Quantized
+from mirgen.ops.formats.packed import Packed
+from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.formats.storage import FLOAT_KINDS
 from mirgen.ops.references import Array
 from mirgen.runtime.cuda import cupy
@@ -40,7 +41,7 @@ def sample(family: Any, rows: int, random: np.random.Generator) -> tuple[Array, 
 
 def _quantized(
     family: Any, shape: tuple[int, int], random: np.random.Generator, put: Callable[[Array], Any]
-) -> Quantized:
+) -> Encoded:
     (rows, columns), variant, group = shape, family.format_variant, family.record_columns
     codes = random.integers(0, 256, (rows, ceil_div(columns * family.weight_bits, 8)), np.uint8)
 
@@ -49,6 +50,10 @@ def _quantized(
         return put(values.astype(numpy_dtype(dtype)))
 
     unit = columns**-0.5
+    if family.weight_format == "packed":
+        values = random.uniform(0.01, 2, shape) * random.choice([-unit, unit], shape)
+        values[::8, random.integers(columns)] = 0
+        return Packed(put(values.astype(numpy_dtype("bf16"))))
     if family.weight_format == "mxfp4":
         return Mxfp4(put(codes), each(32, 118, 122, "u8"))
     if family.weight_format == "nvfp4":

@@ -6,7 +6,7 @@ from typing import Any, Generic
 from mirgen import Program, expect, program
 from mirgen.errors import ArgumentError
 from mirgen.ops.common import on_rows
-from mirgen.ops.formats.quantized import Quantized
+from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of, in_place, own_dtype
 from mirgen.ops.linear import steps
 from mirgen.runtime import ArrayT, Stream
@@ -17,12 +17,12 @@ class Linear(Generic[ArrayT]):
 
     Args:
         weight: bf16 or f16 [output_features, input_features], which is used in place. Or a
-            quantized weight, of which it keeps a prepared copy.
+            quantized weight, of which it keeps a prepared copy, or a `Packed` one.
         bias: bf16, f16 or f32 [output_features], used in place.
     """
 
-    def __init__(self, weight: ArrayT | Quantized, bias: ArrayT | None = None) -> None:
-        if not isinstance(weight, Quantized):
+    def __init__(self, weight: ArrayT | Encoded, bias: ArrayT | None = None) -> None:
+        if not isinstance(weight, Encoded):
             matrix = Matrix(in_place(*_check_weight(weight)), weight)
         elif len(weight.shape) == 2:
             (matrix,) = weight._prepare("Linear")

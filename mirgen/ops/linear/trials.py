@@ -38,13 +38,18 @@ def linear(
     )
     arguments: dict[str, Any] = {"input": x}
     judged, products = judged_rows(tokens), []
+    rows_in = x[judged].astype(float)
+    if features := family.deferred_features:
+        arguments["squares"] = random.uniform(1, 99, (tokens, features // 16)).astype(np.float32)
+        rows_in /= np.sqrt(arguments["squares"][judged].sum(1, keepdims=True) / features)
     for name, rows in zip(("weight", "second", "third"), sizes, strict=True):
         if rows:
             arguments[name], values = sample(family, rows, random)
             bias = random.standard_normal(rows).astype(numpy_dtype("bf16"))
             arguments[f"{name}_bias".removeprefix("weight_")] = bias.view(np.uint16)
-            products.append(periodic_product(x[judged], values, bias))
+            products.append(periodic_product(rows_in, values, bias))
     expected, slack = finished(family, products, x.dtype)
+    name = "sums" if family.keeps_sums else "output"
     yield Trial(
-        "multiply", arguments, {"output": lambda y: assert_close(y[judged], expected, atol=slack)}
+        "multiply", arguments, {name: lambda y: assert_close(y[judged], expected, atol=slack)}
     )

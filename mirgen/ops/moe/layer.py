@@ -43,7 +43,7 @@ class Layer:
         output = batch.output("output", output, dtype, hidden=hidden)
         for name, array in zip(("down", "gate", "up"), weights, strict=False):
             if array is not None:
-                expect(name, array, dtype_of(array), _ANY_MATRICES, align=16)
+                expect(name, array, dtype_of(array), _ANY_MATRICES, strided=1, align=16)
         first, down = self.geometry.matrices(held)
         # The chunks are of about the same size.
         size = ceil_div(batch.tokens, ceil_div(batch.tokens, self._most_tokens("Moe", selected)))

@@ -3,7 +3,7 @@
 from typing import Generic, Literal
 
 from mirgen.errors import ArgumentError
-from mirgen.ops.formats.quantized import Quantized
+from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.linear.gates import ClampedSilu
 from mirgen.ops.moe.layer import gate_for, layer_for
 from mirgen.ops.moe.weights import Weights, take_weights
@@ -33,10 +33,10 @@ class Moe(Generic[ArrayT]):
     def __init__(
         self,
         *,
-        down: ArrayT | Quantized,
-        gate_up: ArrayT | Quantized | None = None,
-        gate: ArrayT | Quantized | None = None,
-        up: ArrayT | Quantized | None = None,
+        down: ArrayT | Encoded,
+        gate_up: ArrayT | Encoded | None = None,
+        gate: ArrayT | Encoded | None = None,
+        up: ArrayT | Encoded | None = None,
         gate_up_bias: ArrayT | None = None,
         gate_bias: ArrayT | None = None,
         up_bias: ArrayT | None = None,

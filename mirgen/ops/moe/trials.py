@@ -33,12 +33,16 @@ def experts(
     if family.scheduled:
         arguments["schedule"] = schedule(ids, count, family.batch_slots)
     judged, products = judged_rows(ids.size), []
+    rows_in = x[judged // sharers].astype(float)
+    if family.scaled_inputs:
+        arguments["factors"] = random.uniform(0.5, 2, tokens).astype(np.float32)
+        rows_in *= arguments["factors"][judged // family.selected_count, None]
     for name in ("weight", "second")[: 1 + (family.pairing == "separate")]:
         words, values = sample(family, rows, random)
         biases = random.standard_normal((count, rows)).astype(numpy_dtype("bf16"))
         arguments[name] = np.broadcast_to(words, (count, *words.shape))
         arguments[f"{name}_bias".removeprefix("weight_")] = biases.view(np.uint16)
-        sums, terms = periodic_product(x[judged // sharers], values, np.zeros(rows))
+        sums, terms = periodic_product(rows_in, values, np.zeros(rows))
         own = biases[ids[judged]].astype(float)
         products.append((sums + own, terms + abs(own)))
     expected, slack = finished(family, products, x.dtype)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from mirgen import expect, program
 from mirgen.errors import ArgumentError
-from mirgen.ops.formats.quantized import Quantized
+from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of, in_place, own_dtype
 
 
@@ -54,15 +54,15 @@ class Geometry(NamedTuple):
 
 def take_weights(given: Weights, layout: str, transposed: bool) -> tuple[Geometry, Weights]:
     """Return the geometry of some weights, and the arrays that the kernels read."""
-    quantized = [isinstance(each, Quantized) for each in given[:3] if each is not None]
+    quantized = [isinstance(each, Encoded) for each in given[:3] if each is not None]
     if transposed and quantized and all(quantized):
         raise ArgumentError("Moe: a quantized weight is never transposed")
-    arrays = [each.codes if isinstance(each, Quantized) else each for each in given[:6]]
-    shapes = [each.shape if isinstance(each, Quantized) else None for each in given[:3]]
+    arrays = [each.codes if isinstance(each, Encoded) else each for each in given[:6]]
+    shapes = [each.shape if isinstance(each, Encoded) else None for each in given[:3]]
     experts, hidden, inner = _check(layout != "separate", transposed, shapes, *arrays)
 
     def matrices(weight: Any, rows: int, columns: int, parts: int = 1) -> list[Matrix]:
-        if isinstance(weight, Quantized):
+        if isinstance(weight, Encoded):
             return weight._prepare("Moe", parts)
         storage = in_place(dtype_of(weight), rows, columns, transposed)
         return [Matrix(storage, weight), Matrix(storage, None)][:parts]

@@ -1,0 +1,51 @@
+"""The packing of bf16 weights into 12 bits."""
+
+import attrs
+
+from mirgen.dsl import (
+    Dim,
+    In,
+    InOut,
+    Kernel,
+    Launch,
+    Out,
+    Scalar,
+    ceil_div,
+    family,
+    i32,
+    kernel,
+    u16,
+    u32,
+)
+
+from ._formats import Stored, WeightFormat
+
+
+@family(template="linear/pack.cu.j2", internal=True)
+@attrs.frozen(kw_only=True)
+class Pack(Stored):
+    """Makes the lines of the packed format. Each row gets the base that codes most of it."""
+
+    @kernel
+    def execute(self, matrices: Dim, rows: Dim) -> Kernel:
+        """`counts` gains the exceptions, and the lines that have no room for theirs."""
+        lines = ceil_div(rows, 16)
+        return Kernel(
+            weight=In(u16, matrices, rows, self.input_features, strided=3),
+            counts=InOut(u32, 2),
+            output=Out(u16, matrices, lines, self.line_words, align=16),
+            columns=Scalar(i32, self.input_features),
+            words=Scalar(i32, self.line_words),
+            lines=Scalar(i32, lines),
+            launch=Launch(grid=matrices * lines, block=512),
+        )
+
+
+EXAMPLES = {
+    "ragged": Pack(
+        input_features=333,
+        weight_format=WeightFormat.packed,
+        weight_bits=8,
+        record_bytes=512,
+    )
+}
