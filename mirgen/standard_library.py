@@ -42,7 +42,18 @@ FROM_CCCL = {
         """
     ),
     "array": ("array",),
-    "bit": _names("bit_cast bit_ceil bit_floor bit_width countl_zero countr_zero popcount"),
+    "bit": _names(
+        """
+        bit_cast bit_ceil bit_floor bit_width countl_one countl_zero countr_one countr_zero
+        has_single_bit popcount rotl rotr
+        """
+    ),
+    "concepts": _names(
+        """
+        convertible_to derived_from floating_point integral invocable same_as signed_integral
+        unsigned_integral
+        """
+    ),
     "complex": _names("arg complex conj imag polar real"),
     "functional": _names(
         """

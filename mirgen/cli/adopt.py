@@ -23,7 +23,7 @@ def adopt(
 ) -> None:
     """List the kernels of a hand-written file, and write a first spec and test for them."""
     from mirgen.compiler import output
-    from mirgen.compiler.adoption import starter
+    from mirgen.compiler.adoption import starter, surroundings
     from mirgen.compiler.cpp.tokens import joined
     from mirgen.compiler.diagnostics import Problems, suggestion
     from mirgen.compiler.project import nearest_project
@@ -33,9 +33,14 @@ def adopt(
     project = nearest_project(folder)
     problems = Problems(Path.cwd())
     with problems.gathered():
-        file, folders = starter.read_with_headers(source.resolve(), project)
+        file, folders = surroundings.read_with_headers(source.resolve(), project)
     problems.raise_any()
     kernels = starter.kernels_of(file)
+    if includer := surroundings.includer_of(file, project):
+        paths = {each.location.path for each in kernels}
+        file, folders, lacking = includer
+        kernels = [each for each in starter.kernels_of(file) if each.location.path in paths]
+        print(f"{source.name} takes `{lacking}` from {file.path.name}, so that is the source.\n")
     if not kernels:
         unseen = f". These headers were not found: {', '.join(file.unknown_headers)}"
         raise MirgenError(

@@ -347,6 +347,49 @@ def test_pytorch_s_types(sandbox, device, random, name, dtype, kind):
     assert device.numpy(mix(device.array(x, dtype)[:, :2])).tolist() == expected.tolist()
 
 
+LAYOUTS = """\
+#include <ATen/cuda/CUDAGraphsUtils.cuh>
+#include <ATen/cuda/detail/TensorInfo.cuh>
+using at::cuda::detail::TensorInfo;
+
+__global__ void gather(TensorInfo<float, int> x, at::PhiloxCudaState state, float* y) {
+    const auto [seed, offset] = at::cuda::philox::unpack(state);
+    const int at = at::cuda::detail::IndexToOffset<float, int, -1>::get(threadIdx.x, x);
+    y[threadIdx.x] = x.data[at] * seed + offset;
+}
+"""
+LAYOUTS_SPEC = """\
+@family(source="all.cu")
+@attrs.frozen(kw_only=True)
+class All:
+    @kernel
+    def gather(self) -> Kernel:
+        rest = (Scalar(i32, 0),) * 23
+        return Kernel(
+            x=Struct(
+                data=In(f32, 2, 3),
+                sizes=(Scalar(i32, 3), Scalar(i32, 2), *rest),
+                strides=(Scalar(i32, 1), Scalar(i32, 3), *rest),
+                dims=Scalar(i32, 2),
+            ),
+            state=Struct(
+                seed_=Struct(val=Scalar(u64, 10)),
+                offset_=Struct(val=Scalar(u64, 1)),
+                offset_intragraph_=Scalar(u64, 5),
+                captured_=Scalar(bool_, False),
+            ),
+            y=Out(f32, 3, 2),
+            launch=Launch(grid=1, block=6),
+        )
+"""
+
+
+def test_pytorch_s_layouts_and_seeds(sandbox, device):
+    x = np.arange(6, dtype="f4").reshape(2, 3)
+    y = project(sandbox, LAYOUTS_SPEC, LAYOUTS).load().All().gather(device.array(x))
+    assert device.numpy(y).tolist() == (x.T * 10 + 1).tolist()
+
+
 GRID = """\
 #include <cooperative_groups.h>
 {% kernel run %}

@@ -7,6 +7,7 @@ import pytest
 
 import mirgen
 from mirgen.runtime.jit import nvrtc
+from mirgen.runtime.jit.headers import find_headers
 from mirgen.testing import assert_close
 from tests.projects import PRELUDE, command, python, refusal
 
@@ -228,6 +229,30 @@ KERNEL = "\n__global__ void run(const float* x, float* y) {{ {} }}\nint main() {
             "using std::is_same_v;",
             "y[0] = is_same_v<int, std::decay_t<int&>> * std::numeric_limits<float>::max();",
         ),
+        (
+            "__device__ float f(const float __restrict__* a, __restrict__ float* b) { return *a; }",
+            "register float v = f(x, y); y[0] = v;",
+        ),
+        (
+            "struct S { int a, b; };\ntemplate <std::integral T> __device__ T f(T v) { return v; }",
+            "y[0] = f(S{.b = 1}.b);",
+        ),
+        (
+            "inline bool operator==(Unknown a, Unknown b) { return a.id == b.id; }\n"
+            "struct S { __device__ float operator()() { return 1; } };",
+            "y[0] = S().operator()();",
+        ),
+        (
+            'constexpr int bits(int n) { TORCH_CHECK(n > 0, "got ", std::to_string(n)) return n; }'
+            "\ntemplate <at::ScalarType> constexpr int size = bits(16);\n"
+            "template <class T> struct Of;\ntemplate <class Int> struct Of<Int*> { Int v; };",
+            "y[0] = size<torch::kBFloat16> + size<at::ScalarType::Half> + Of<int*>{1}.v;",
+        ),
+        (
+            "struct H {};\nnamespace std { template <> struct numeric_limits<H> {"
+            " static const float_round_style round_style = round_to_nearest; }; }",
+            "y[0] = std::numeric_limits<H>::round_style;",
+        ),
     ],
 )
 def test_other_ways_to_write_it(sandbox, top, body):
@@ -242,7 +267,8 @@ def test_other_ways_to_write_it(sandbox, top, body):
             "#include <cub/cub.cuh>",
             "using R = cub::BlockReduce<float, 32>; __shared__ R::TempStorage s;"
             "__shared__ cub::WarpScan<float>::TempStorage t;"
-            "cub::WarpScan<float>(t).InclusiveSum(R(s).Reduce(x[0], cub::Max{}), y[0]);",
+            "cub::WarpScan<float>(t).InclusiveSum(R(s).Reduce(x[0], cub::Max{}), y[0]);"
+            "cub::CTA_SYNC(); y[cub::LaneId()] = cub::FpLimits<float>::Lowest();",
         ),
         (
             "#include <cooperative_groups/memcpy_async.h>\n#include <cooperative_groups/reduce.h>\n"
@@ -280,9 +306,8 @@ def test_nvidia_s_libraries_and_the_standard_one_compile(sandbox, top, body):
     ("top", "body", "message"),
     [
         ("", "run<<<1, 1>>>(x, y);", "k.cu:2: a kernel cannot launch another"),
-        ("#include <curand_kernel.h>", "curandState s;", "k.cu:2: cuRAND is not supported"),
         ("struct S { std::vector<int> v; };", "S* s;", "k.cu:1: a kernel cannot use `std::vector`"),
-        ("", "at::PhiloxCudaState s;", "k.cu:2: a kernel cannot use `at::PhiloxCudaState`"),
+        ("", "at::Generator g;", "k.cu:2: a kernel cannot use `at::Generator`"),
         ("#if 1", "", "k.cu:1: this #if has no #endif"),
         ("", "{", "k.cu:2: this `{` has no partner"),
         pytest.param(
@@ -305,11 +330,55 @@ def test_what_cannot_be_adopted_gets_one_line(sandbox, top, body, message):
     assert message in str(error.value) and str(error.value).count("\n") == 1
 
 
+def test_curand_is_left_to_its_own_header(sandbox):
+    body = "curandState s; curand_init(1, 2, 3, &s); y[0] = curand_uniform(&s);"
+    project(sandbox, "#include <curand_kernel.h>" + KERNEL.format(body))
+    folders = find_headers(nvrtc.version()).search_path()
+    if any((folder / "curand_kernel.h").is_file() for folder in folders):
+        assert compiled(sandbox).image
+    else:
+        with pytest.raises(mirgen.CompileError, match=r"pip install 'cuda-toolkit\[curand\]==1"):
+            compiled(sandbox)
+
+
+NESTED = """\
+namespace outer::inner {
+enum class Way { up, down };
+namespace steps { __device__ float twice(float v) { return 2 * v; } }
+constexpr int n = 100, LAST = 7;
+template <Way W, float (*F)(float), int N, int Index>
+__global__ void run(const float* x, float* y) { y[Index] = W == Way::up ? F(*x) + N : 0; }
+}
+"""
+
+
+def test_template_arguments_are_named_as_beside_the_kernel(sandbox, device):
+    named = '    n: int = 3\n    @kernel(function="run<Way::up, steps::twice, n, LAST>")'
+    spec = SPEC.replace("    @kernel", named).replace("n: Dim", "m: Dim").replace("2, n", "2, m")
+    run = project(sandbox, NESTED, spec).load().K().run
+    assert device.numpy(run(device.array([5], "f32")))[7] == 13
+
+
+def test_adopt_takes_the_file_that_a_header_relies_on(sandbox):
+    kernel = "__global__ void {}(float* y) {{ y[0] = {}; }}\n"
+    sandbox.write("old/kernels/needy.cuh", kernel.format("needy", "WIDTH"))
+    sandbox.write("old/kernels/whole.cuh", kernel.format("whole", "1"))
+    sandbox.write("old/all.h", '#include "kernels/needy.cuh"\n#include "kernels/whole.cuh"')
+    sandbox.write(
+        "old/main.cu", f'const int WIDTH = 3;\n#include "all.h"\n{kernel.format("own", 1)}'
+    )
+    for name, source in (("needy", "old/main.cu"), ("whole", "old/kernels/whole.cuh")):
+        said = command("adopt", f"old/kernels/{name}.cuh", cwd=sandbox.root).stdout
+        assert ("takes `WIDTH` from main.cu" in said) == (name == "needy")
+        spec = (sandbox.root / f"specs/{name}.py").read_text()
+        assert f'source="{source}"' in spec and re.findall(r"def (\w+)", spec) == [name]
+
+
 def test_a_variable_that_a_local_hides_needs_no_filling(sandbox):
     assert project(sandbox, "__constant__ int c;" + KERNEL.format("int c = 1; y[0] = c;")).build()
 
 
-def test_only_a_project_that_adopts_needs_the_parser(sandbox):
+def test_only_a_file_with_host_code_needs_the_parser(sandbox):
     sandbox.scale().write("tree_sitter.py", "raise ImportError('No module named tree_sitter')")
     assert command("build", cwd=sandbox.root).returncode == 0
     assert "pip install tree-sitter" in refusal("build", cwd=project(sandbox).root)
@@ -318,7 +387,7 @@ def test_only_a_project_that_adopts_needs_the_parser(sandbox):
 LEGACY = """\
 #include <limits.h>
 #include <util.h>
-struct Shape { int rows; float scale; };
+struct Shape { int rows, columns; float scale; };
 __constant__ float bias[2];
 namespace blas {
 template <class T, int BLOCK, bool FLAG = true>

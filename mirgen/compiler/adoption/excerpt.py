@@ -30,7 +30,7 @@ class _Marks:
         words = [token.text for token in stream.tokens]
         self.kept = [True] * len(words)
         self.has_refused_marks = False
-        for index in (*_lambda_marks(words), *_early_restricts(words)):
+        for index in (*_lambda_marks(words), *_idle_marks(words)):
             self.kept[index], self.has_refused_marks = False, True
         self._ends = [token.end for token in stream.tokens]
 
@@ -79,10 +79,12 @@ def _lambda_marks(words: Sequence[str]) -> Iterator[int]:
                 yield index
 
 
-def _early_restricts(words: Sequence[str]) -> Iterator[int]:
-    """Yield where `__restrict__` comes before its `*`, which nvcc ignores and NVRTC refuses."""
+def _idle_marks(words: Sequence[str]) -> Iterator[int]:
+    """Yield what nvcc ignores and NVRTC refuses: `register`, and `__restrict__` before its `*`."""
     for index, word in enumerate(words):
-        if word in ("__restrict__", "__restrict"):
+        if word == "register":
+            yield index
+        elif word in ("__restrict__", "__restrict"):
             before = (words[i] for i in range(index - 1, -1, -1) if words[i] not in _QUALIFIERS)
             after = (words[i] for i in range(index + 1, len(words)) if words[i] not in _QUALIFIERS)
             last = next(before, "")

@@ -56,12 +56,23 @@ def adopt(project: Project, family: Family, problems: Problems) -> Adoption:
     family = attrs.evolve(family, kernels=tuple(match.kernel for match in matches))
     selection = selection_of(file, matches)
     excerpt = Excerpt(file, selection, _arguments(matches))
+    family = _with_standard(family, selection)
     if _is_all_device_code(file, excerpt, selection) and all(map(is_exact, matches)):
         return _whole(project, family, file, matches)
     headers = dict.fromkeys((*_ALWAYS_INCLUDED, *dtype_headers(family), *excerpt.headers))
     before = [Line(f"#include <{header}>") for header in headers]
     before += [*map(Line, excerpt.preamble), *_own("fits.cu.j2"), Line(""), *excerpt.lines()]
     return Adoption(family, before, [line for m in matches for line in Checks(family, m).loose()])
+
+
+def _with_standard(family: Family, selection: Selection) -> Family:
+    """Ask for C++20 where the kept text needs it, unless the spec names a standard."""
+    kept = (d for d in selection.kept if d.likely and not d.is_stand_in)
+    texts = ([token.text for token in d.tokens] for d in kept if not d.members)
+    named = read_options(("-std=any", *family.options)).standard != "any"
+    if not named and any(map(libraries.needs_cpp20, texts)):
+        return attrs.evolve(family, options=(*family.options, "-std=c++20"))
+    return family
 
 
 def _whole(
@@ -175,8 +186,6 @@ def _check_supported(
         where: Location = file.location_of(declaration.stream.tokens[use.at])
         if use.name == "<<<":
             raise Problem(where, "a kernel cannot launch another: chain them in a program")
-        if use.name.startswith("curand"):
-            raise Problem(where, "cuRAND is not supported: pass random numbers as a buffer")
         if use.scope not in ("", ".", "thrust"):
             raise Problem(
                 where, f"a kernel cannot use `{use.scope}::{use.name}`, which NVRTC lacks"

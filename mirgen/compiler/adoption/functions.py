@@ -1,5 +1,6 @@
 """Finds the function and the variables that each kernel of a spec names."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from mirgen.compiler.adoption.types import Reading, bind, read_type, split_argum
 from mirgen.compiler.cpp.syntax import Variable
 from mirgen.compiler.cpp.tokens import joined, words_of
 from mirgen.compiler.diagnostics import Location, Problem, suggestion
-from mirgen.compiler.model import Buffer, Family, Kernel, Part, Scalar
+from mirgen.compiler.model import Buffer, Family, Kernel, Part, Scalar, device_name
 
 
 class Match(NamedTuple):
@@ -46,6 +47,7 @@ def match_kernel(file: SourceFile, family: Family, kernel: Kernel) -> Match:
     overloads = [d for d in declarations if d.syntax.span.body is not None]
     overloads = [d for d in overloads if d.syntax.template != []]
     overloads = [d for d in overloads if d.likely] or overloads[:1]
+    rest = _qualified(file, family, rest, name.split("::")[:-1])
     arguments = split_arguments(words_of(rest.removesuffix(">")))
     overloads = _fitting(kernel, overloads, arguments if bracket else None)
     if overloads and overloads[0].syntax.template and not bracket:
@@ -69,6 +71,27 @@ def match_kernel(file: SourceFile, family: Family, kernel: Kernel) -> Match:
         ),
     )
     return Match(kernel, declarations, overloads, types, variables)
+
+
+def _qualified(file: SourceFile, family: Family, arguments: str, around: Sequence[str]) -> str:
+    """Look the names of template arguments up as a launch beside the kernel would."""
+    of_spec = {device_name(member.name) for member in family.members()} | set(
+        dict(family.constants)
+    )
+    of_buffers = {f"{buffer.name}_type" for kernel in family.kernels for buffer in kernel.buffers}
+    scopes = ["::".join(around[:length]) for length in range(len(around), 0, -1)]
+
+    def qualify(match: re.Match[str]) -> str:
+        word = match[0]
+        known = {d.qualified(word) for d in file.by_name.get(word, ()) if not d.is_stand_in}
+        if word in file.namespaces:
+            holding = (d.namespaces for d in file.declarations if word in d.namespaces)
+            known |= {"::".join(filter(None, names[: names.index(word) + 1])) for names in holding}
+        if word in of_spec or word in known or word in of_buffers:
+            return word
+        return next((f"{scope}::{word}" for scope in scopes if f"{scope}::{word}" in known), word)
+
+    return re.sub(r"(?<![\w:])[A-Za-z_]\w*", qualify, arguments)
 
 
 def _has_body(declaration: Declaration) -> bool:

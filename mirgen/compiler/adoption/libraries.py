@@ -5,7 +5,7 @@ itself does, so a header is included for each name that the kept text uses.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from mirgen import standard_library
 
@@ -47,7 +47,8 @@ _OF_HOST = re.compile(
 _HOST_WORDS = re.compile(
     r"""
       <<< | throw | try | FILE | stderr | stdout | va_list | fprintf | s n? printf | fopen | getenv
-    | (cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvtx)([A-Z_]\w*)?
+    | (cublas|cudnn|cufft|cusolver|cusparse|nccl|nvtx)([A-Z_]\w*)?
+    | curand(Create|Destroy|Generat|Get|Make|Set|Status)\w*
     | MPI_\w+ | TORCH_\w+ | AT_\w+
     """,
     re.VERBOSE,
@@ -81,6 +82,7 @@ _IMPLIED = {
     "cuda_fp8.h": re.compile(r"__nv_\w*fp8\w*"),
     "cuComplex.h": re.compile(r"(make_)?cu(Float|Double)?Complex"),
     "math_constants.h": re.compile(r"CUDART_(?!VERSION)\w+"),
+    "curand_kernel.h": re.compile(r"curand(4|State\w*|_[a-z]\w+)?"),
     "mma.h": re.compile("nvcuda"),
     "cooperative_groups.h": re.compile("cooperative_groups"),
 }
@@ -109,7 +111,22 @@ _CUDA_STD = dict.fromkeys(("max", "maximum", "min", "minimum"), "cuda/functional
     if header in (*standard_library.FROM_CCCL, "cmath", "limits")
 }
 # CUB 3 dropped these, which most kernels that reduce are written with.
-_CUB_OPERATORS = {"Sum": "a + b", "Max": "b > a ? b : a", "Min": "b < a ? b : a"}
+_OF_OLD_CUB = {
+    name: f"struct {name} {{ template <class A, class B> __device__ "
+    f"auto operator()(A a, B b) const {{ return {result}; }} }};"
+    for name, result in (("Sum", "a + b"), ("Max", "b > a ? b : a"), ("Min", "b < a ? b : a"))
+} | {
+    "CTA_SYNC": "inline __device__ void CTA_SYNC() { __syncthreads(); }",
+    "FpLimits": "template <class T> struct FpLimits { using Of = ::cuda::std::numeric_limits<T>; "
+    "static __device__ T Max() { return Of::max(); } "
+    "static __device__ T Lowest() { return Of::lowest(); } };",
+    "LaneId": "inline __device__ unsigned LaneId() "
+    "{ return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }",
+}
+_CPP20 = re.compile(
+    r"\{ \. \w+ [={]|\bconcept \w+ =|[>)] requires\b|\bconsteval \w|\[ (?:[&=] )?\] <|"
+    rf"\bstd :: (?:{'|'.join(standard_library.NAMES['concepts'])}) (?:\.\.\. )?\w"
+)
 _VERSION = """\
 #if !defined({0}) && defined(__CUDACC_VER_MAJOR__)
 #define {0} (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)
@@ -166,16 +183,14 @@ def implied_text(words: Collection[str], of_cub: Collection[str]) -> Iterator[st
     for name in ("CUDA_VERSION", "CUDART_VERSION"):
         if name in words:
             yield from _VERSION.format(name).split("\n")
-    for name, result in _CUB_OPERATORS.items():
+    for name, text in _OF_OLD_CUB.items():
         if name in of_cub:
-            yield from (
-                "#if CUB_VERSION >= 300000",
-                f"namespace cub {{ struct {name} {{",
-                "    template <class A, class B> __device__ auto operator()(A a, B b) const "
-                f"{{ return {result}; }}",
-                "}; }",
-                "#endif",
-            )
+            yield from ("#if CUB_VERSION >= 300000", f"namespace cub {{ {text} }}", "#endif")
+
+
+def needs_cpp20(words: Iterable[str]) -> bool:
+    """Tell whether some tokens have what NVRTC refuses in C++17, though nvcc may not."""
+    return bool(_CPP20.search(" ".join(words)))
 
 
 def same_header(header: str) -> str:

@@ -144,9 +144,8 @@ class Selection:
         selectors = syntax.selectors
         if declaration.is_stand_in and syntax.kind == "function":
             selectors = tuple(word for each in syntax.parameters for word in each.type)
-        if not all(
-            self._has_kept(word) for word in (*selectors, syntax.owner) if self._is_class(word)
-        ):
+        chosen_by = {*selectors, syntax.owner} - {each.name for each in syntax.template or ()}
+        if not all(map(self._has_kept, filter(self._is_class, chosen_by))):
             return False
         if self._is_class(syntax.owner):
             owner = next(d for d in file.by_name[syntax.owner] if d in self.kept)
@@ -157,6 +156,7 @@ class Selection:
         rivals = [d for name in syntax.names for d in file.by_name[name] if d.likely]
         if syntax.kind == "function" and not self._may_run_on_device(declaration):
             alone = certain and not any(map(self._may_run_on_device, rivals))
+            alone &= OPERATOR not in syntax.names
             return (alone or not file.has_host_code) and self._is_fit(declaration)
         if self._is_fit(declaration):
             return True
@@ -240,7 +240,9 @@ class Selection:
         return not declaration.namespaces and any(n in standard_library.INTEGERS for n in names)
 
     def _is_class(self, name: str) -> bool:
-        own = self._file.by_name.get(name, ())
+        named = self._file.by_name.get(name, ())
+        # The stand-in's `Int` and `Float` are enumerators, and a library may have such classes.
+        own = [d for d in named if not d.is_stand_in or d.syntax.names[0] == name]
         return bool(own) and all(d.syntax.kind == "type" for d in own)
 
     def _has_kept(self, name: str) -> bool:

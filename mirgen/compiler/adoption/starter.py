@@ -1,9 +1,7 @@
 """Writes a first spec and test for a file's kernels, and marks what the file cannot tell."""
 
 import ast
-import itertools
 import keyword
-import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -21,45 +19,8 @@ from mirgen.compiler.project import Project
 from mirgen.compiler.python_text import WIDTH, comment, fold_module, string
 from mirgen.compiler.templating import OWN_TEMPLATES
 
-# These compile with NVRTC as they are, and are too large to copy.
-_LARGE = re.compile("cute/|cutlass/")
-_MAX_LEVELS_UP = 4
-_MAX_FOLDERS = 20_000
 _MAX_DEPTH = 8
 _MAX_LAUNCHES = 2
-
-
-def read_with_headers(path: Path, project: Project | None) -> tuple[SourceFile, list[Path]]:
-    """Read a file, and find the folders of its own headers in the tree around it."""
-    around = path.parents[: _MAX_LEVELS_UP + 1]
-    tops = (f for f in path.parents if (f / ".git").exists() or (project and f == project.root))
-    if top := next(tops, None):
-        around = path.parents[: path.parents.index(top) + 1]
-    folders: list[Path] = []
-    sought: set[str] = set()
-    while True:
-        file = SourceFile(path, folders, [project.templates] if project else [])
-        for name in (
-            name for name in file.unknown_headers if name not in sought and not _LARGE.match(name)
-        ):
-            sought.add(name)
-            found = (
-                folder for top in around if top != top.parent for folder in _holding(top, name)
-            )
-            if (folder := next(found, None)) and folder not in folders:
-                folders.append(folder)
-                break
-        else:
-            return file, folders
-
-
-def _holding(top: Path, name: str) -> list[Path]:
-    """Return the folders at or under `top` that have a header, the shallowest first."""
-    found = []
-    for folder, below, _ in itertools.islice(os.walk(top), _MAX_FOLDERS):
-        below[:] = sorted(n for n in below if n[0] != "." and not n.endswith("-packages"))
-        found += [Path(folder)] * os.path.isfile(f"{folder}/{name}")  # noqa: PTH113
-    return sorted(found, key=lambda folder: len(folder.parts))
 
 
 def full_name(kernel: Declaration) -> str:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 ATTRIBUTES = frozenset(
     """
-    __align__ __attribute__ __builtin_align__ __cluster_dims__ __declspec __launch_bounds__
-    __maxnreg__ _Pragma alignas
+    __align__ __attribute__ __block_size__ __builtin_align__ __cluster_dims__ __declspec
+    __launch_bounds__ __maxnreg__ _Pragma alignas
     """.split()  # noqa: SIM905
 )
 """Words whose brackets hold neither parameters nor an initializer."""

@@ -33,6 +33,9 @@ typedef double2 cufftDoubleComplex;
 #define C10_LIKELY(condition) (condition)
 #define C10_UNLIKELY(condition) (condition)
 #define CUDA_KERNEL_ASSERT(condition) assert(condition)
+// These are met in constexpr functions, which serve the host and the device.
+#define TORCH_CHECK(condition, ...) if (!(condition)) { assert(false); }
+#define STD_TORCH_CHECK TORCH_CHECK
 #define CUDA_KERNEL_LOOP_TYPE(i, n, index_type) \
     for (long long i##_wide = (long long)blockIdx.x * blockDim.x + threadIdx.x, i##_once = 1; i##_once; i##_once = 0) \
         for (index_type i = index_type(i##_wide); i##_wide < (n); i##_wide += (long long)blockDim.x * gridDim.x, i = index_type(i##_wide))
@@ -146,6 +149,22 @@ template <class T> struct alignas(2 * sizeof(T)) complex {
     template <class U> __device__ complex& operator*=(U b) { return *this = *this * b; }
 };
 
+enum class ScalarType : signed char {
+    Byte, Char, Short, Int, Long, Half, Float, Double, ComplexHalf, ComplexFloat, ComplexDouble, Bool,
+    BFloat16 = 15, Float8_e5m2 = 23, Float8_e4m3fn
+};
+constexpr ScalarType kByte = ScalarType::Byte, kChar = ScalarType::Char, kInt = ScalarType::Int, kLong = ScalarType::Long;
+constexpr ScalarType kHalf = ScalarType::Half, kFloat = ScalarType::Float, kDouble = ScalarType::Double;
+constexpr ScalarType kFloat16 = kHalf, kFloat32 = kFloat, kBFloat16 = ScalarType::BFloat16;
+
+// A seed and an offset for cuRAND. Inside a graph, PyTorch passes their addresses instead.
+struct PhiloxCudaState {
+    struct Payload { uint64_t val; };
+    Payload seed_, offset_;
+    uint64_t offset_intragraph_;
+    bool captured_;
+};
+
 template <class T> struct OpMathType { using type = T; };
 template <> struct OpMathType<Half> { using type = float; };
 template <> struct OpMathType<BFloat16> { using type = float; };
@@ -192,6 +211,30 @@ using PackedTensorAccessor64 = GenericPackedTensorAccessor<T, N, Traits, int64_t
 }  // namespace c10
 
 namespace at { using namespace c10; }
+namespace at::cuda::philox {
+inline __device__ std::tuple<uint64_t, uint64_t> unpack(PhiloxCudaState state) {
+    if (!state.captured_) return {state.seed_.val, state.offset_.val};
+    return {*(uint64_t*)state.seed_.val, *(uint64_t*)state.offset_.val + state.offset_intragraph_};
+}
+}
+namespace at::cuda::detail {
+template <class T, class Index> struct TensorInfo {
+    T* data;
+    Index sizes[25], strides[25];
+    int dims;
+    __device__ bool isContiguous() const { return dims == 1 && strides[0] == 1; }
+};
+// `Axes` is -1 where only the call knows.
+template <class T, class Index, int Axes> struct IndexToOffset {
+    static __device__ Index get(Index position, const TensorInfo<T, Index>& tensor) {
+        Index offset = 0;
+        for (int axis = Axes < 0 ? tensor.dims : Axes; --axis > 0; position /= tensor.sizes[axis]) {
+            offset += position % tensor.sizes[axis] * tensor.strides[axis];
+        }
+        return offset + position * tensor.strides[0];
+    }
+};
+}
 namespace torch { using namespace c10; }
 namespace torch::headeronly { using namespace c10; }
 

@@ -25,9 +25,10 @@ class Headers:
     """Another installation of that version, which has what this one lacks."""
 
     def search_path(self) -> list[Path]:
-        """Return this folder and those beside it that the `crt` and CCCL headers may be in."""
+        """Return this folder and those beside it that may hold `crt`, CCCL and cuRAND."""
         wheels = self.folder.parent.parent
-        extra = [self.folder / "cccl", wheels / "cuda_cccl/include", wheels / "cuda_nvcc/include"]
+        beside = (wheels / name / "include" for name in ("cuda_cccl", "cuda_nvcc", "curand"))
+        extra = [self.folder / "cccl", *beside]
         own = [self.folder, *(folder for folder in extra if folder.is_dir())]
         return own + (self.rest.search_path() if self.rest else [])
 

@@ -243,6 +243,10 @@ def _explained(log: str, text: str) -> str:
     )
     log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
     missing = _NOT_FOUND.findall(text) if " error" in log and "static assert" not in log else []
+    if 'cannot open source file "curand' in log:
+        return (
+            f"{log}\ncuRAND needs its headers: pip install 'cuda-toolkit[curand]=={version()[0]}.*'"
+        )
     if missing or "cannot open source file" in log:
         log += (
             f"\nThe build did not find {', '.join(dict.fromkeys(missing)) or 'that header'}. An "

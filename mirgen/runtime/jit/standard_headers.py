@@ -64,6 +64,11 @@ template <class I, class T> constexpr I upper_bound(I first, I end, const T& val
 _LIMITS = """
 #include <cuda/std/limits>
 namespace std { template <class T> struct numeric_limits : ::cuda::std::numeric_limits<T> {}; }
+namespace std {
+using ::cuda::std::float_denorm_style, ::cuda::std::denorm_absent, ::cuda::std::denorm_present;
+using ::cuda::std::float_round_style, ::cuda::std::round_indeterminate;
+using ::cuda::std::round_to_nearest, ::cuda::std::round_toward_zero;
+}
 """
 # With nvcc these are calls on two numbers of one type.
 _MIXED_LONGS = "".join(
