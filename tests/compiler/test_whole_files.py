@@ -238,6 +238,12 @@ KERNEL = "\n__global__ void run(const float* x, float* y) {{ {} }}\nint main() {
             "y[0] = f(S{.b = 1}.b);",
         ),
         (
+            "struct Name { constexpr Name(const char* s) { only_on_the_host(s); } };\n"
+            'constexpr Name operator""_a(const char* s, size_t) { return s; }\n'
+            'constexpr int operator""_k(unsigned long long n) { return 1024 * n; }',
+            "const float* x_a = x; y[0] = 2_k * *x_a;",
+        ),
+        (
             "inline bool operator==(Unknown a, Unknown b) { return a.id == b.id; }\n"
             "struct S { __device__ float operator()() { return 1; } };",
             "y[0] = S().operator()();",

@@ -38,7 +38,8 @@ _OF_HOST = re.compile(
       |(device|driver|library|math|sm_\d+)_\w*(functions|types|intrinsics)
       |cuda|cuda_(runtime_api|profiler_api|occupancy|device_runtime_api|\w+_interop)|cuda[A-Z]\w+
       |(cublas|cudnn|cufft|curand|cusolver|cusparse|npp|nvml|nvrtc|nvToolsExt)\w*)\.h
-    | (arpa|ATen|bits|boost|c10|cub|GL|linux|netinet|nvtx3|pybind11|sys|THC?|thrust|torch)/.*
+    | (arpa|ATen|bits|boost|c10|cub|experimental|GL|linux|netinet|nvtx3|pybind11|sys|THC?|thrust
+      |torch)/.*
     | cuda/[^.]* | .*/cub/cub\.cuh
     """,
     re.VERBOSE,

@@ -139,6 +139,8 @@ class Selection:
             return bool(names) and all(map(self._has_kept, names))
         if declaration.is_kernel or self._repeats_a_standard_type(declaration):
             return False
+        if OPERATOR in syntax.names and self._is_unused_suffix(declaration):
+            return False
         if declaration.is_stand_in and not self._takes_stand_in(declaration):
             return False
         selectors = syntax.selectors
@@ -162,6 +164,15 @@ class Selection:
             return True
         # The kernel cannot do without it, so it is left for an error to name the cause.
         return certain and declaration.likely and not any(map(self._is_fit, rivals))
+
+    def _is_unused_suffix(self, operator: Declaration) -> bool:
+        """Tell that it is one like `operator""_k`, and that no literal so far has that suffix."""
+        words = [token.text for token in operator.tokens]
+        quotes, suffix = [*words[words.index(OPERATOR) + 1 :], "", ""][:2]
+        return quotes == '""' and not any(
+            word == suffix or (word[:1] in "0123456789." and word.endswith(suffix))
+            for word in self._mentioned
+        )
 
     def _opens_a_known_namespace(self, using: Declaration) -> bool:
         if using.is_stand_in:

@@ -13,7 +13,7 @@ from mirgen.compiler.adoption.selection import Selection
 from mirgen.compiler.adoption.source_file import Declaration, SourceFile
 from mirgen.compiler.adoption.types import Reading, read_type
 from mirgen.compiler.check import is_reserved
-from mirgen.compiler.cpp.syntax import Variable
+from mirgen.compiler.cpp.syntax import OPERATOR, Variable
 from mirgen.compiler.cpp.tokens import joined
 from mirgen.compiler.project import Project
 from mirgen.compiler.python_text import WIDTH, comment, fold_module, string
@@ -206,7 +206,7 @@ def _launches(file: SourceFile, name: str) -> Iterator[str]:
 def _switches(file: SourceFile, selection: Selection) -> list[str]:
     """Name the macros that the file's own build seems to set."""
     notes = {}
-    for name in sorted(selection.certain):
+    for name in sorted(selection.certain - {OPERATOR}):
         own = file.by_name.get(name, [])
         seen = {declaration.namespaces for declaration in own if declaration.likely}
         for hidden in (declaration for declaration in own if declaration.namespaces not in seen):
