@@ -3,6 +3,8 @@
 // Compile it with -DMIRGEN_ENTRY_<entry point>, and a -DMIRGEN_<name>=<value> for each constant.
 
 enum class WeightFormat { row_major, column_major, mxfp4, nvfp4, fp8, integers, packed };
+[[maybe_unused]] constexpr long long MOST_EXCEPTIONS = 5242;
+
 #line 1 "mirgen/reduce.cuh"
 // Combines a value of each thread: a number, or a plain struct. The order is fixed, so every run
 // gives the same bits. `combine(a, b)` must equal `combine(b, a)`.
@@ -76,8 +78,7 @@ __device__ __forceinline__ T block_sum(T value) {
 //
 // A weight keeps its low byte and its sign. The other seven bits of its high byte are one of eight values from
 // its row's base on. Low bytes are laid out as 8-bit codes are, and a unit's 512 bytes of nibbles as its record.
-// A line ends with a base for each row, where each row's exceptions end, and the exceptions. Each of those is a
-// column above a bf16, and has in its place a stand-in: its sign, on the least value that the row can code.
+// A line ends with a base for each row, and then its exceptions in order, filled up with NO_EXCEPTION.
 #line 1 "templates/linear/staging.cuh"
 // How a block brings a tile's weights and inputs into shared memory, a step of columns at a time.
 #line 1 "templates/linear/formats.cuh"
@@ -517,16 +518,12 @@ struct ShippedRow {
 constexpr unsigned HAS_NAN = 1, UNUSUAL_SCALE = 2;
 
 struct Unscaled {
-    static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0, EXTRA_BYTES = 0;
+    static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0;
     static constexpr bool OFFSETS = false, ROW_FACTORS = false;
     static constexpr float FACTOR = 1.0f;
 
     template <class Row>
     static __device__ __forceinline__ unsigned inspect(unsigned code, const Row&, int column) { return 0; }
-
-    // For a format that has EXTRA_BYTES of shared memory, with which it corrects the finished sums.
-    template <class... Any> static __device__ __forceinline__ void copy_extra(const Any&...) {}
-    template <class... Any> static __device__ __forceinline__ void correct(const Any&...) {}
 };
 
 // Where the record of row `row` of a line is, among those of `Bytes` each: rows g and g + 8 are neighbours.
@@ -737,6 +734,8 @@ struct Integers : PlainCodes<Bits> {
         return __byte_perm(__float_as_uint(float(int(zeros & 0xFFFF) - 128)), __float_as_uint(float(int(zeros >> 16) - 128)), 0x7632);
     }
 };
+#line 1 "templates/linear/copies.cuh"
+// Dynamic shared memory, and copies into it of what is read only once.
 #line 1 "mirgen/pipeline.cuh"
 // Work that goes on in the background: copies into shared memory, and the launch of the next kernel.
 
@@ -824,6 +823,28 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
+#line 5 "templates/linear/copies.cuh"
+extern __shared__ __align__(128) char staged[];
+
+// Copies 16 bytes to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
+// the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
+// split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
+template <bool Once>
+__device__ __forceinline__ void copy_streaming(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
+#ifndef MIRGEN_EMULATOR
+    if (Once) {
+        unsigned long long policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+        const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
+                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
+        return;
+    }
+#endif
+#line 22 "templates/linear/copies.cuh"
+    mirgen::copy_async(staged + offset + more, source, valid);
+}
+
 #line 6 "templates/linear/staging.cuh"
 // A block's work. It owns Rows rows and Slots tokens. Its warps each take WarpTiles times 16 of the rows,
 // one of SlotWarps shares of the tokens, and one of Split shares of each step, of Units times 64 columns.
@@ -867,8 +888,6 @@ struct TileRows {
     }
 };
 
-extern __shared__ __align__(128) char staged[];
-
 // Keeps a value in a register. The compiler would rather work it out anew at every step, which costs more
 // than decoding does.
 template <class T>
@@ -876,7 +895,7 @@ __device__ __forceinline__ T pinned(T value) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+r"(value));
 #endif
-#line 57 "templates/linear/staging.cuh"
+#line 55 "templates/linear/staging.cuh"
     return value;
 }
 
@@ -884,27 +903,8 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+l"(pointer));
 #endif
-#line 64 "templates/linear/staging.cuh"
+#line 62 "templates/linear/staging.cuh"
     return pointer;
-}
-
-// Copies a chunk of weights to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
-// the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
-// split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
-template <bool Once>
-__device__ __forceinline__ void copy_weights(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
-#ifndef MIRGEN_EMULATOR
-    if (Once) {
-        unsigned long long policy;
-        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-        const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
-                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
-        return;
-    }
-#endif
-#line 82 "templates/linear/staging.cuh"
-    mirgen::copy_async(staged + offset + more, source, valid);
 }
 
 // Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
@@ -993,7 +993,7 @@ struct RowMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
+            if (!Ragged) copy_streaming<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
             if (Ragged) move_elements(place, sources[i], left - 8 * Own::chunks_on(i));
         }
         sources.advance(2 * Tile::DEPTH);
@@ -1043,7 +1043,7 @@ struct ColumnMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i, source += stride) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, source, left > i * LINES);
+            if (!Ragged) copy_streaming<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, source, left > i * LINES);
             if (Ragged) move_elements(place, source, left > i * LINES ? rows_left : 0);
         }
         left -= Tile::DEPTH;
@@ -1117,7 +1117,7 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) copy_weights<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part()) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
@@ -1125,7 +1125,7 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
-            copy_weights<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
+            copy_streaming<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
         }
         record_column += Tile::DEPTH;
@@ -1194,113 +1194,84 @@ struct Inputs {
     }
 };
 
-#line 10 "templates/linear/packed.cuh"
+#line 9 "templates/linear/packed.cuh"
 struct PackedCodes : PlainCodes<8> {
-    static constexpr int RECORD_BYTES = 512, ENDS = 16, EXCEPTIONS = 48;
+    static constexpr int RECORD_BYTES = 512, BASES = 16;
 
-    static __device__ __forceinline__ bool is_coded(unsigned weight, unsigned base) { return (weight >> 8 & 0x7F) - base < 8; }
-    static __device__ __forceinline__ unsigned stand_in(unsigned weight, unsigned base) { return (weight & 0x8000) | base << 8; }
+    // An exception is coded as the base. Its entry has the unit, the lane, the place among the lane's 32 high
+    // bytes, and the bits of that byte to flip.
+    static constexpr unsigned NO_EXCEPTION = ~0u;
+    static __device__ __forceinline__ unsigned entry(unsigned unit, unsigned lane, unsigned place, unsigned flips) { return unit << 17 | lane << 12 | place << 7 | flips; }
+    static __device__ __forceinline__ unsigned unit_of(unsigned entry) { return entry >> 17; }
 
-    // A word of nibbles serves one mma. Its first two operands take the bits 0x87 of each byte, and the others
-    // those that a turn by four bits brings there.
-    static __device__ __forceinline__ void place(unsigned (&lows)[8], unsigned (&nibbles)[4], int mma, int r, int half, unsigned weight, unsigned base) {
-        const unsigned own = is_coded(weight, base) ? weight : stand_in(weight, base), shift = 8 * (r % 2 * 2 + half);
-        const unsigned high = ((own >> 8) - base) << shift;
-        lows[2 * mma + r / 2] |= (own & 0xFF) << shift;
-        nibbles[mma] |= r < 2 ? high : __funnelshift_l(high, high, 4);
-    }
-
-    // `bases` has that of row g twice, and then that of row g + 8 twice.
-    static __device__ __forceinline__ void decode(Unit& unit, const char* codes, const char* record, unsigned bases) {
-        unsigned lows[8];
-        load(lows, codes);
-        const auto nibbles = mirgen::load<mirgen::Vec<unsigned>>(record);
+    static __device__ __forceinline__ void mend(unsigned (&highs)[8], unsigned entry) {
+        const unsigned flips = (entry >> 12) % 32 == threadIdx.x % 32 ? (entry & 0x7F) << (entry >> 4 & 24) : 0;
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-            const unsigned word = nibbles[i / 2], highs = ((i % 2 ? __funnelshift_r(word, word, 4) : word) & 0x87878787) + bases;
-            unit.operands[i / 2][i % 2 * 2] = __byte_perm(lows[i], highs, 0x5140);
-            unit.operands[i / 2][i % 2 * 2 + 1] = __byte_perm(lows[i], highs, 0x7362);
+            if ((entry & 7 << 9) == i << 9) highs[i] ^= flips;
         }
     }
+
+    // Word i of a lane's bytes is of operands 2i and 2i + 1. A word of nibbles serves two: the first with the bits
+    // 0x87 of each byte, and the second with those that a turn by four bits brings there.
+    static __device__ __forceinline__ unsigned turned(unsigned word, int i) { return i % 2 ? __funnelshift_l(word, word, 4) : word; }
+    static __device__ __forceinline__ unsigned turned_back(unsigned word, int i) { return i % 2 ? __funnelshift_r(word, word, 4) : word; }
 };
 
-// Past the stages, shared memory holds the start of each line's end, so that most exceptions are at hand.
+// A warp has 32 exceptions of each of its lines at a time, one in each lane, and mends the operands as it decodes them.
 template <class Input, class Tile, class Rows>
 struct PackedRows : Prepared<PackedCodes, Input, Tile, Rows> {
     using Base = Prepared<PackedCodes, Input, Tile, Rows>;
+    using Codes = PackedCodes;
     using Weight = Bf16;
-    static constexpr int AT_HAND = Tile::SLOTS > 32 ? 128 : 256, EXTRA_BYTES = Base::TILES * AT_HAND;
-    unsigned bases[Tile::WARP_TILES][2];
+    static constexpr int TILES = Tile::WARP_TILES;
+    const char* ends[TILES];
+    unsigned bases[TILES][2], entries[TILES], first_unit = Tile::first_unit();
+    int places[TILES], room;
 
-    static __device__ __forceinline__ const char* end_of(const Rows& rows, int row, int columns) {
-        return Base::line_of(rows.from(row / 16 * 16)) + Line<PackedCodes>::factors(columns);
-    }
-
-    __device__ __forceinline__ PackedRows(const Rows& rows, int columns) : Base(rows, columns) {
+    __device__ __forceinline__ PackedRows(const Rows& rows, int columns) : Base(rows, columns), room(rows.parts[0].stride - Line<Codes>::factors(columns)) {
         this->own_records += threadIdx.x % 32 * 16;
 #pragma unroll
-        for (int i = 0; i < 2 * Tile::WARP_TILES; ++i) {
-            bases[i / 2][i % 2] = mirgen::load<unsigned char>(end_of(rows, 16 * (Tile::first_tile() + i / 2), columns) + lane_row() + i % 2 * 8);
+        for (int tile = 0; tile < TILES; ++tile) {
+            ends[tile] = Base::line_of(rows.from(16 * (Tile::first_tile() + tile))) + Line<Codes>::factors(columns);
+            for (int i = 0; i < 2; ++i) bases[tile][i] = mirgen::load<unsigned char>(ends[tile] + lane_row() + 8 * i);
+            places[tile] = Codes::BASES + threadIdx.x % 32 * 4;
+            take_entries(tile);
         }
     }
 
-    static __device__ __forceinline__ void copy_extra(char* extra, const Rows& rows, int columns) {
-        const long long room = rows.parts[0].stride - Line<PackedCodes>::factors(columns);
-        for (int i = 16 * threadIdx.x; i < EXTRA_BYTES; i += 16 * Tile::THREADS) {
-            mirgen::copy_async(extra + i, end_of(rows, i / AT_HAND * 16, columns) + i % AT_HAND, i % AT_HAND < room);
-        }
+    __device__ __forceinline__ void take_entries(int tile) {
+        entries[tile] = places[tile] < room ? mirgen::load<unsigned>(ends[tile] + places[tile]) : Codes::NO_EXCEPTION;
+        places[tile] += 128;
+        if (places[tile] < room && threadIdx.x % 8 == 7) mirgen::prefetch_to_l2(ends[tile] + places[tile]);
     }
 
-    __device__ __forceinline__ void load(Unit& unit, unsigned stage, int tile, int index) const {
-        PackedCodes::decode(unit, staged + (stage + this->own_codes) + (tile * Base::TILE_CODES + index * Base::UNIT_BYTES),
-                            staged + (stage + this->own_records) + (tile * Base::TILE_RECORDS + index * PackedCodes::RECORD_BYTES),
-                            __byte_perm(bases[tile][0], bases[tile][1], 0x4400));
-    }
-
-    // Puts each exception in the place of its stand-in. `sum(slot, row)` gathers a sum, and gives a reference to it.
-    // The stand-ins go first, so that an exception is never rounded against one.
-    template <class Batch, class Sum>
-    static __device__ __forceinline__ void correct(const char* extra, const Rows& rows, int columns, const Batch& batch, Sum sum) {
-        constexpr int STRIDE = Tile::THREADS / Tile::ROWS, OWN = (Tile::SLOTS + STRIDE - 1) / STRIDE, TOGETHER = OWN < 8 ? OWN : 8, AT_ONCE = OWN < 4 ? 4 : 2;
-        const int row = threadIdx.x % Tile::ROWS;
-        const char* at_hand = extra + row / 16 * AT_HAND;
-        const auto end_at = [&](int own) { return PackedCodes::EXCEPTIONS + 4 * (own < 0 ? 0 : mirgen::load<unsigned short>(at_hand + PackedCodes::ENDS + 2 * own)); };
-        const int begin = end_at(row % 16 - 1), end = end_at(row % 16);
-        const unsigned base = mirgen::load<unsigned char>(at_hand + row % 16);
-        for (int first = threadIdx.x / Tile::ROWS; begin < end && first < batch.count; first += TOGETHER * STRIDE) {
-            float taken[TOGETHER] = {}, given[TOGETHER] = {};
-            for (int place = begin; place < end; place += 4 * AT_ONCE) {
-                unsigned entries[AT_ONCE];
-                Input inputs[AT_ONCE][TOGETHER];
+    // Call it for every unit and tile in turn.
+    __device__ __forceinline__ void load(Unit& unit, unsigned stage, int tile, int index) {
+        unsigned lows[8], highs[8];
+        Codes::load(lows, staged + (stage + this->own_codes) + (tile * Base::TILE_CODES + index * Base::UNIT_BYTES));
+        const auto nibbles = mirgen::load<mirgen::Vec<unsigned>>(staged + (stage + this->own_records) + (tile * Base::TILE_RECORDS + index * Codes::RECORD_BYTES));
+        const unsigned own = first_unit + index, added = __byte_perm(bases[tile][0], bases[tile][1], 0x4400);
 #pragma unroll
-                for (int i = 0; i < AT_ONCE; ++i) {
-                    const int own = min(place + 4 * i, end - 4);
-                    entries[i] = own < AT_HAND ? mirgen::load<unsigned>(at_hand + own) : mirgen::load<unsigned>(end_of(rows, row, columns) + own);
-#pragma unroll
-                    for (int n = 0; n < TOGETHER; ++n) inputs[i][n] = batch.input[batch.input_row(min(first + n * STRIDE, batch.count - 1)) * batch.stride + (entries[i] >> 16)];
+        for (int i = 0; i < 8; ++i) highs[i] = (Codes::turned_back(nibbles[i / 2], i) & 0x87878787) + added;
+        // The last lane also tells when the entries are used up.
+        if (__any_sync(~0u, Codes::unit_of(entries[tile]) == own || (threadIdx.x % 32 == 31 && Codes::unit_of(entries[tile]) < own))) {
+            for (;; take_entries(tile)) {
+                for (unsigned left = __ballot_sync(~0u, Codes::unit_of(entries[tile]) == own); left; left &= left - 1) {
+                    Codes::mend(highs, __shfl_sync(~0u, entries[tile], __ffs(left) - 1));
                 }
-#pragma unroll
-                for (int i = 0; i < AT_ONCE * TOGETHER; ++i) {
-                    if (place + 4 * (i / TOGETHER) >= end) break;
-                    const unsigned entry = entries[i / TOGETHER];
-                    const float x = inputs[i / TOGETHER][i % TOGETHER];
-                    if (x - x == 0.0f) taken[i % TOGETHER] += Pair<Bf16>::low(PackedCodes::stand_in(entry, base)) * x;
-                    given[i % TOGETHER] += Pair<Bf16>::low(entry) * x;
-                }
-            }
-#pragma unroll
-            for (int n = 0; n < TOGETHER; ++n) {
-                if (first + n * STRIDE >= batch.count) break;
-                float& own = sum(first + n * STRIDE, row);
-                own = own - taken[n] + given[n];
+                if (__any_sync(~0u, Codes::unit_of(entries[tile]) > own)) break;
             }
         }
+#pragma unroll
+        for (int i = 0; i < 16; ++i) unit.operands[i / 4][i % 4] = __byte_perm(lows[i / 2], highs[i / 2], i % 2 ? 0x7362 : 0x5140);
+        if (tile == TILES - 1 && index == Tile::UNITS - 1) first_unit += Tile::DEPTH / 64;
     }
 };
 
 #line 4 "templates/linear/pack.cu.j2"
-// A block owns a line. A warp first owns a row, to find its base and its exceptions, and then takes turns at the units.
-#line 1304 "_pack.cu"
+// A block owns a line. A warp first owns a row, to find its base, and then takes turns at the units.
+#line 1275 "_pack.cu"
 // `counts` gains the exceptions, and the lines that have no room for theirs.
 #if defined(MIRGEN_ENTRY_Pack_execute)
 #define MIRGEN_ENTRY Pack_execute
@@ -1323,7 +1294,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long weight_stride2) {
 #line 6 "templates/linear/pack.cu.j2"
     using Codes = PackedCodes;
-    __shared__ unsigned tallies[16][128], bases[16], misses[16];
+    __shared__ unsigned tallies[16][128], bases[16], misses[16], found[MOST_EXCEPTIONS], count;
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const long long first_row = blockIdx.x % lines * 16ll;
     const unsigned short* matrix = weight + blockIdx.x / lines * weight_stride0;
@@ -1336,7 +1307,6 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
 #pragma unroll 8
     for (int column = lane; column < columns; column += 32) atomicAdd(&tallies[warp][at(warp, column) >> 8 & 0x7F], 1u);
     __syncwarp();
-    // Of bases that code as many, the lowest has the smallest stand-in.
     unsigned best = 0;
     for (int base = lane; base <= 120; base += 32) {
         unsigned coded = 0;
@@ -1346,38 +1316,39 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     best = __reduce_max_sync(~0u, best);
     const unsigned base = 127 - best % 128;
     if (lane == 0) bases[warp] = base, misses[warp] = columns - best / 128;
+    if (threadIdx.x == 0) count = 0;
     __syncthreads();
 
     char* line = reinterpret_cast<char*>(output + 1ll * blockIdx.x * words);
     char* end = line + Line<Codes>::factors(columns);
-    const unsigned room = (2 * words - Line<Codes>::factors(columns) - Codes::EXCEPTIONS) / 4;
+    const unsigned room = (2 * words - Line<Codes>::factors(columns) - Codes::BASES) / 4;
     const unsigned total = mirgen::warp_sum(lane < 16 ? misses[lane] : 0);
-    unsigned place = mirgen::warp_sum(lane < warp ? misses[lane] : 0);
     if (threadIdx.x == 0 && total) atomicAdd(counts + (total > room), total > room ? 1 : total);
     if (total > room) return;
-    if (lane == 0) end[warp] = base, mirgen::store(end + Codes::ENDS + 2 * warp, static_cast<unsigned short>(place + misses[warp]));
-    for (unsigned i = total + threadIdx.x; i < room; i += blockDim.x) mirgen::store(end + Codes::EXCEPTIONS + 4 * i, 0u);
-#pragma unroll 4
-    for (int first = 0; misses[warp] && first < columns; first += 32) {
-        const unsigned column = first + lane, own = at(warp, column);
-        const bool is_missed = column < columns && !Codes::is_coded(own, base);
-        const unsigned missed = __ballot_sync(~0u, is_missed);
-        if (is_missed) mirgen::store(end + Codes::EXCEPTIONS + 4 * (place + __popc(missed & ((1u << lane) - 1))), column << 16 | own);
-        place += __popc(missed);
-    }
+    if (lane == 0) end[warp] = base;
 
     for (int unit = warp; 64 * unit < columns; unit += 16) {
         unsigned lows[8] = {}, nibbles[4] = {};
 #pragma unroll
         for (int i = 0; i < 32; ++i) {
-            const int half = i % 2, r = i / 2 % 4, mma = i / 8, row = lane_row() + r % 2 * 8;
-            Codes::place(lows, nibbles, mma, r, half, at(row, 64 * unit + 16 * mma + r / 2 * 8 + lane % 4 * 2 + half), bases[row]);
+            const int row = lane_row() + i / 2 % 2 * 8, column = 64 * unit + i / 4 * 8 + lane % 4 * 2 + i % 2;
+            const unsigned own = at(row, column), high = own >> 8 & 0x7F, step = high - bases[row];
+            lows[i / 4] |= (own & 0xFF) << i % 4 * 8;
+            nibbles[i / 8] |= Codes::turned(((own >> 8 & 0x80) | (step < 8 ? step : 0)) << i % 4 * 8, i / 4);
+            if (step >= 8 && column < columns) found[atomicAdd(&count, 1u)] = Codes::entry(unit, lane, i, high ^ bases[row]);
         }
         mirgen::store(line + 1024 * unit + 16 * lane, uint4{lows[0], lows[1], lows[2], lows[3]});
         mirgen::store(line + 1024 * unit + 512 + 16 * lane, uint4{lows[4], lows[5], lows[6], lows[7]});
         mirgen::store(line + Line<Codes>::records(columns) + 512 * unit + 16 * lane, uint4{nibbles[0], nibbles[1], nibbles[2], nibbles[3]});
     }
-#line 1381 "_pack.cu"
+    __syncthreads();
+
+    for (unsigned i = threadIdx.x; i < room; i += blockDim.x) {
+        unsigned place = i < total ? 0 : i;
+        for (unsigned other = 0; i < total && other < total; ++other) place += found[other] < found[i];
+        mirgen::store(end + Codes::BASES + 4 * place, i < total ? found[i] : Codes::NO_EXCEPTION);
+    }
+#line 1352 "_pack.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -77,6 +77,11 @@ class Pack(rt.Family):
         )
 
     @functools.cached_property
+    def fits(self) -> bool:
+        """A line's exceptions are sorted in shared memory."""
+        return self.input_features <= 65536
+
+    @functools.cached_property
     def execute(self) -> _Pack_execute:
         """`counts` gains the exceptions, and the lines that have no room for theirs."""
         return _Pack_execute(self)
@@ -154,6 +159,7 @@ class _Pack_execute(rt.Kernel[Pack]):
     def _plan(self, spec: Pack, call: rt.Call) -> rt.Launch:
         matrices = call.infer("matrices", "weight", 0, (None, None, spec.input_features))
         rows = call.infer("rows", "weight", 1, (matrices, None, spec.input_features))
+        call.require(spec.fits, "The rows are too long.", "fits", fits=spec.fits)
         call.expect("weight", (matrices, rows, spec.input_features))
         call.expect("counts", (2,))
         call.expect("output", (matrices, rt.ceil_div(rows, 16), spec.line_words))

@@ -140,11 +140,18 @@ class ResidualLinear(rt.Family):
         )
 
     @functools.cached_property
+    def _takes_whole_rows(self) -> bool:
+        """Many small blocks, with two deep stages, read long runs of each row of a plain matrix."""
+        return False
+
+    @functools.cached_property
     def _usual_rows(self) -> int:
         """Each block reads all its tokens, so more tokens want more rows to share them."""
         return (
             (128 if self._all_rows * self.token_bucket >= 128 * 64 * 200 else 64)
             if self.token_bucket > 64
+            else 16
+            if self._takes_whole_rows
             else 64
             if self.token_bucket > 16 or self._all_rows >= 12000
             else 32
@@ -165,7 +172,7 @@ class ResidualLinear(rt.Family):
         """Warps that share rows each decode them, so they do that only where it is free."""
         return (
             2
-            if self._tile_rows >= 128 and self.batch_slots == 64
+            if (self._tile_rows >= 128 and self.batch_slots == 64)
             or (self._in_place and self.batch_slots >= 64)
             else 1
         )
@@ -189,22 +196,25 @@ class ResidualLinear(rt.Family):
         )
 
     @functools.cached_property
+    def _warps(self) -> int:
+        return 4
+
+    @functools.cached_property
     def _split_warps(self) -> int:
-        """A block has four warps. Those that rows and tokens leave over share the columns."""
+        """The warps that rows and tokens leave over share the columns."""
         return (
             1
             if self.in_order
-            else max(1, 4 // max(1, self._tile_rows // 16 // self._warp_tiles * self._slot_warps))
+            else max(
+                1,
+                self._warps // max(1, self._tile_rows // 16 // self._warp_tiles * self._slot_warps),
+            )
         )
 
     @functools.cached_property
     def _other_bytes(self) -> int:
-        """Factors and biases and, of packed weights, the first exceptions."""
-        return (
-            (8 + (0 if not self._is_packed else 8 if self.batch_slots > 32 else 16))
-            * self._tile_rows
-            + 4 * self.batch_slots
-        )
+        """Factors and biases."""
+        return 4 * (2 * self._tile_rows + self.batch_slots)
 
     @functools.cached_property
     def _room(self) -> int:
@@ -223,36 +233,39 @@ class ResidualLinear(rt.Family):
     def _usual_units(self) -> int:
         return (
             4
-            if 8
-            * self._tile_rows
-            * (12 if self._is_packed else self.weight_bits)
-            * 4
-            * self._split_warps
-            <= 16384
-            and (4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3)
-            * (
-                rt.round_up(
-                    self._tile_rows
-                    // 16
-                    * (
-                        2 * (64 * 4 * self._split_warps) * self.weight_bits
-                        + 64
-                        * 4
-                        * self._split_warps
-                        // (
-                            64
-                            if self.record_columns % 64 == 0
-                            else 32
-                            if self.record_columns % 32 == 0
-                            else 16
-                        )
-                        * self.record_bytes
-                    ),
-                    128,
+            if self._takes_whole_rows
+            or (
+                8
+                * self._tile_rows
+                * (12 if self._is_packed else self.weight_bits)
+                * 4
+                * self._split_warps
+                <= 16384
+                and (4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3)
+                * (
+                    rt.round_up(
+                        self._tile_rows
+                        // 16
+                        * (
+                            2 * (64 * 4 * self._split_warps) * self.weight_bits
+                            + 64
+                            * 4
+                            * self._split_warps
+                            // (
+                                64
+                                if self.record_columns % 64 == 0
+                                else 32
+                                if self.record_columns % 32 == 0
+                                else 16
+                            )
+                            * self.record_bytes
+                        ),
+                        128,
+                    )
+                    + 2 * self.batch_slots * (64 * 4 * self._split_warps)
                 )
-                + 2 * self.batch_slots * (64 * 4 * self._split_warps)
+                <= self._room
             )
-            <= self._room
             else 2
             if 8
             * self._tile_rows
@@ -322,19 +335,24 @@ class ResidualLinear(rt.Family):
 
     @functools.cached_property
     def _usual_stages(self) -> int:
-        return max(
-            2,
-            min(
-                8 if self.token_bucket <= 16 else 4 if self.batch_slots < 128 else 3,
-                max(
-                    3,
-                    rt.ceil_div(
-                        self.input_features, max(1, 64 * self._step_units * self._split_warps)
-                    )
-                    + 1,
+        return (
+            2
+            if (self.token_bucket == self.batch_slots and self.batch_slots == 64)
+            and self.weight_bits == 4
+            else max(
+                2,
+                min(
+                    8 if self.token_bucket <= 16 else 4 if self.batch_slots < 128 else 3,
+                    max(
+                        3,
+                        rt.ceil_div(
+                            self.input_features, max(1, 64 * self._step_units * self._split_warps)
+                        )
+                        + 1,
+                    ),
+                    self._room // max(1, self._stage_bytes),
                 ),
-                self._room // max(1, self._stage_bytes),
-            ),
+            )
         )
 
     @functools.cached_property

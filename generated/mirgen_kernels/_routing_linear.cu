@@ -150,8 +150,7 @@ __device__ __forceinline__ void choose_experts(const float* logits, bool normali
 //
 // A weight keeps its low byte and its sign. The other seven bits of its high byte are one of eight values from
 // its row's base on. Low bytes are laid out as 8-bit codes are, and a unit's 512 bytes of nibbles as its record.
-// A line ends with a base for each row, where each row's exceptions end, and the exceptions. Each of those is a
-// column above a bf16, and has in its place a stand-in: its sign, on the least value that the row can code.
+// A line ends with a base for each row, and then its exceptions in order, filled up with NO_EXCEPTION.
 #line 1 "templates/linear/staging.cuh"
 // How a block brings a tile's weights and inputs into shared memory, a step of columns at a time.
 #line 1 "templates/linear/formats.cuh"
@@ -591,16 +590,12 @@ struct ShippedRow {
 constexpr unsigned HAS_NAN = 1, UNUSUAL_SCALE = 2;
 
 struct Unscaled {
-    static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0, EXTRA_BYTES = 0;
+    static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0;
     static constexpr bool OFFSETS = false, ROW_FACTORS = false;
     static constexpr float FACTOR = 1.0f;
 
     template <class Row>
     static __device__ __forceinline__ unsigned inspect(unsigned code, const Row&, int column) { return 0; }
-
-    // For a format that has EXTRA_BYTES of shared memory, with which it corrects the finished sums.
-    template <class... Any> static __device__ __forceinline__ void copy_extra(const Any&...) {}
-    template <class... Any> static __device__ __forceinline__ void correct(const Any&...) {}
 };
 
 // Where the record of row `row` of a line is, among those of `Bytes` each: rows g and g + 8 are neighbours.
@@ -811,6 +806,8 @@ struct Integers : PlainCodes<Bits> {
         return __byte_perm(__float_as_uint(float(int(zeros & 0xFFFF) - 128)), __float_as_uint(float(int(zeros >> 16) - 128)), 0x7632);
     }
 };
+#line 1 "templates/linear/copies.cuh"
+// Dynamic shared memory, and copies into it of what is read only once.
 #line 1 "mirgen/pipeline.cuh"
 // Work that goes on in the background: copies into shared memory, and the launch of the next kernel.
 
@@ -898,6 +895,28 @@ __device__ __forceinline__ void allow_next_kernel() {
 
 }  // namespace mirgen
 
+#line 5 "templates/linear/copies.cuh"
+extern __shared__ __align__(128) char staged[];
+
+// Copies 16 bytes to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
+// the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
+// split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
+template <bool Once>
+__device__ __forceinline__ void copy_streaming(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
+#ifndef MIRGEN_EMULATOR
+    if (Once) {
+        unsigned long long policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+        const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
+                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
+        return;
+    }
+#endif
+#line 22 "templates/linear/copies.cuh"
+    mirgen::copy_async(staged + offset + more, source, valid);
+}
+
 #line 6 "templates/linear/staging.cuh"
 // A block's work. It owns Rows rows and Slots tokens. Its warps each take WarpTiles times 16 of the rows,
 // one of SlotWarps shares of the tokens, and one of Split shares of each step, of Units times 64 columns.
@@ -941,8 +960,6 @@ struct TileRows {
     }
 };
 
-extern __shared__ __align__(128) char staged[];
-
 // Keeps a value in a register. The compiler would rather work it out anew at every step, which costs more
 // than decoding does.
 template <class T>
@@ -950,7 +967,7 @@ __device__ __forceinline__ T pinned(T value) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+r"(value));
 #endif
-#line 57 "templates/linear/staging.cuh"
+#line 55 "templates/linear/staging.cuh"
     return value;
 }
 
@@ -958,27 +975,8 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+l"(pointer));
 #endif
-#line 64 "templates/linear/staging.cuh"
+#line 62 "templates/linear/staging.cuh"
     return pointer;
-}
-
-// Copies a chunk of weights to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
-// the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
-// split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
-template <bool Once>
-__device__ __forceinline__ void copy_weights(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
-#ifndef MIRGEN_EMULATOR
-    if (Once) {
-        unsigned long long policy;
-        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-        const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
-                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
-        return;
-    }
-#endif
-#line 82 "templates/linear/staging.cuh"
-    mirgen::copy_async(staged + offset + more, source, valid);
 }
 
 // Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
@@ -1067,7 +1065,7 @@ struct RowMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
+            if (!Ragged) copy_streaming<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
             if (Ragged) move_elements(place, sources[i], left - 8 * Own::chunks_on(i));
         }
         sources.advance(2 * Tile::DEPTH);
@@ -1117,7 +1115,7 @@ struct ColumnMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i, source += stride) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) copy_weights<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, source, left > i * LINES);
+            if (!Ragged) copy_streaming<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, source, left > i * LINES);
             if (Ragged) move_elements(place, source, left > i * LINES ? rows_left : 0);
         }
         left -= Tile::DEPTH;
@@ -1191,7 +1189,7 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) copy_weights<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part()) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
@@ -1199,7 +1197,7 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
-            copy_weights<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
+            copy_streaming<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
         }
         record_column += Tile::DEPTH;
@@ -1268,107 +1266,78 @@ struct Inputs {
     }
 };
 
-#line 10 "templates/linear/packed.cuh"
+#line 9 "templates/linear/packed.cuh"
 struct PackedCodes : PlainCodes<8> {
-    static constexpr int RECORD_BYTES = 512, ENDS = 16, EXCEPTIONS = 48;
+    static constexpr int RECORD_BYTES = 512, BASES = 16;
 
-    static __device__ __forceinline__ bool is_coded(unsigned weight, unsigned base) { return (weight >> 8 & 0x7F) - base < 8; }
-    static __device__ __forceinline__ unsigned stand_in(unsigned weight, unsigned base) { return (weight & 0x8000) | base << 8; }
+    // An exception is coded as the base. Its entry has the unit, the lane, the place among the lane's 32 high
+    // bytes, and the bits of that byte to flip.
+    static constexpr unsigned NO_EXCEPTION = ~0u;
+    static __device__ __forceinline__ unsigned entry(unsigned unit, unsigned lane, unsigned place, unsigned flips) { return unit << 17 | lane << 12 | place << 7 | flips; }
+    static __device__ __forceinline__ unsigned unit_of(unsigned entry) { return entry >> 17; }
 
-    // A word of nibbles serves one mma. Its first two operands take the bits 0x87 of each byte, and the others
-    // those that a turn by four bits brings there.
-    static __device__ __forceinline__ void place(unsigned (&lows)[8], unsigned (&nibbles)[4], int mma, int r, int half, unsigned weight, unsigned base) {
-        const unsigned own = is_coded(weight, base) ? weight : stand_in(weight, base), shift = 8 * (r % 2 * 2 + half);
-        const unsigned high = ((own >> 8) - base) << shift;
-        lows[2 * mma + r / 2] |= (own & 0xFF) << shift;
-        nibbles[mma] |= r < 2 ? high : __funnelshift_l(high, high, 4);
-    }
-
-    // `bases` has that of row g twice, and then that of row g + 8 twice.
-    static __device__ __forceinline__ void decode(Unit& unit, const char* codes, const char* record, unsigned bases) {
-        unsigned lows[8];
-        load(lows, codes);
-        const auto nibbles = mirgen::load<mirgen::Vec<unsigned>>(record);
+    static __device__ __forceinline__ void mend(unsigned (&highs)[8], unsigned entry) {
+        const unsigned flips = (entry >> 12) % 32 == threadIdx.x % 32 ? (entry & 0x7F) << (entry >> 4 & 24) : 0;
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-            const unsigned word = nibbles[i / 2], highs = ((i % 2 ? __funnelshift_r(word, word, 4) : word) & 0x87878787) + bases;
-            unit.operands[i / 2][i % 2 * 2] = __byte_perm(lows[i], highs, 0x5140);
-            unit.operands[i / 2][i % 2 * 2 + 1] = __byte_perm(lows[i], highs, 0x7362);
+            if ((entry & 7 << 9) == i << 9) highs[i] ^= flips;
         }
     }
+
+    // Word i of a lane's bytes is of operands 2i and 2i + 1. A word of nibbles serves two: the first with the bits
+    // 0x87 of each byte, and the second with those that a turn by four bits brings there.
+    static __device__ __forceinline__ unsigned turned(unsigned word, int i) { return i % 2 ? __funnelshift_l(word, word, 4) : word; }
+    static __device__ __forceinline__ unsigned turned_back(unsigned word, int i) { return i % 2 ? __funnelshift_r(word, word, 4) : word; }
 };
 
-// Past the stages, shared memory holds the start of each line's end, so that most exceptions are at hand.
+// A warp has 32 exceptions of each of its lines at a time, one in each lane, and mends the operands as it decodes them.
 template <class Input, class Tile, class Rows>
 struct PackedRows : Prepared<PackedCodes, Input, Tile, Rows> {
     using Base = Prepared<PackedCodes, Input, Tile, Rows>;
+    using Codes = PackedCodes;
     using Weight = Bf16;
-    static constexpr int AT_HAND = Tile::SLOTS > 32 ? 128 : 256, EXTRA_BYTES = Base::TILES * AT_HAND;
-    unsigned bases[Tile::WARP_TILES][2];
+    static constexpr int TILES = Tile::WARP_TILES;
+    const char* ends[TILES];
+    unsigned bases[TILES][2], entries[TILES], first_unit = Tile::first_unit();
+    int places[TILES], room;
 
-    static __device__ __forceinline__ const char* end_of(const Rows& rows, int row, int columns) {
-        return Base::line_of(rows.from(row / 16 * 16)) + Line<PackedCodes>::factors(columns);
-    }
-
-    __device__ __forceinline__ PackedRows(const Rows& rows, int columns) : Base(rows, columns) {
+    __device__ __forceinline__ PackedRows(const Rows& rows, int columns) : Base(rows, columns), room(rows.parts[0].stride - Line<Codes>::factors(columns)) {
         this->own_records += threadIdx.x % 32 * 16;
 #pragma unroll
-        for (int i = 0; i < 2 * Tile::WARP_TILES; ++i) {
-            bases[i / 2][i % 2] = mirgen::load<unsigned char>(end_of(rows, 16 * (Tile::first_tile() + i / 2), columns) + lane_row() + i % 2 * 8);
+        for (int tile = 0; tile < TILES; ++tile) {
+            ends[tile] = Base::line_of(rows.from(16 * (Tile::first_tile() + tile))) + Line<Codes>::factors(columns);
+            for (int i = 0; i < 2; ++i) bases[tile][i] = mirgen::load<unsigned char>(ends[tile] + lane_row() + 8 * i);
+            places[tile] = Codes::BASES + threadIdx.x % 32 * 4;
+            take_entries(tile);
         }
     }
 
-    static __device__ __forceinline__ void copy_extra(char* extra, const Rows& rows, int columns) {
-        const long long room = rows.parts[0].stride - Line<PackedCodes>::factors(columns);
-        for (int i = 16 * threadIdx.x; i < EXTRA_BYTES; i += 16 * Tile::THREADS) {
-            mirgen::copy_async(extra + i, end_of(rows, i / AT_HAND * 16, columns) + i % AT_HAND, i % AT_HAND < room);
-        }
+    __device__ __forceinline__ void take_entries(int tile) {
+        entries[tile] = places[tile] < room ? mirgen::load<unsigned>(ends[tile] + places[tile]) : Codes::NO_EXCEPTION;
+        places[tile] += 128;
+        if (places[tile] < room && threadIdx.x % 8 == 7) mirgen::prefetch_to_l2(ends[tile] + places[tile]);
     }
 
-    __device__ __forceinline__ void load(Unit& unit, unsigned stage, int tile, int index) const {
-        PackedCodes::decode(unit, staged + (stage + this->own_codes) + (tile * Base::TILE_CODES + index * Base::UNIT_BYTES),
-                            staged + (stage + this->own_records) + (tile * Base::TILE_RECORDS + index * PackedCodes::RECORD_BYTES),
-                            __byte_perm(bases[tile][0], bases[tile][1], 0x4400));
-    }
-
-    // Puts each exception in the place of its stand-in. `sum(slot, row)` gathers a sum, and gives a reference to it.
-    // The stand-ins go first, so that an exception is never rounded against one.
-    template <class Batch, class Sum>
-    static __device__ __forceinline__ void correct(const char* extra, const Rows& rows, int columns, const Batch& batch, Sum sum) {
-        constexpr int STRIDE = Tile::THREADS / Tile::ROWS, OWN = (Tile::SLOTS + STRIDE - 1) / STRIDE, TOGETHER = OWN < 8 ? OWN : 8, AT_ONCE = OWN < 4 ? 4 : 2;
-        const int row = threadIdx.x % Tile::ROWS;
-        const char* at_hand = extra + row / 16 * AT_HAND;
-        const auto end_at = [&](int own) { return PackedCodes::EXCEPTIONS + 4 * (own < 0 ? 0 : mirgen::load<unsigned short>(at_hand + PackedCodes::ENDS + 2 * own)); };
-        const int begin = end_at(row % 16 - 1), end = end_at(row % 16);
-        const unsigned base = mirgen::load<unsigned char>(at_hand + row % 16);
-        for (int first = threadIdx.x / Tile::ROWS; begin < end && first < batch.count; first += TOGETHER * STRIDE) {
-            float taken[TOGETHER] = {}, given[TOGETHER] = {};
-            for (int place = begin; place < end; place += 4 * AT_ONCE) {
-                unsigned entries[AT_ONCE];
-                Input inputs[AT_ONCE][TOGETHER];
+    // Call it for every unit and tile in turn.
+    __device__ __forceinline__ void load(Unit& unit, unsigned stage, int tile, int index) {
+        unsigned lows[8], highs[8];
+        Codes::load(lows, staged + (stage + this->own_codes) + (tile * Base::TILE_CODES + index * Base::UNIT_BYTES));
+        const auto nibbles = mirgen::load<mirgen::Vec<unsigned>>(staged + (stage + this->own_records) + (tile * Base::TILE_RECORDS + index * Codes::RECORD_BYTES));
+        const unsigned own = first_unit + index, added = __byte_perm(bases[tile][0], bases[tile][1], 0x4400);
 #pragma unroll
-                for (int i = 0; i < AT_ONCE; ++i) {
-                    const int own = min(place + 4 * i, end - 4);
-                    entries[i] = own < AT_HAND ? mirgen::load<unsigned>(at_hand + own) : mirgen::load<unsigned>(end_of(rows, row, columns) + own);
-#pragma unroll
-                    for (int n = 0; n < TOGETHER; ++n) inputs[i][n] = batch.input[batch.input_row(min(first + n * STRIDE, batch.count - 1)) * batch.stride + (entries[i] >> 16)];
+        for (int i = 0; i < 8; ++i) highs[i] = (Codes::turned_back(nibbles[i / 2], i) & 0x87878787) + added;
+        // The last lane also tells when the entries are used up.
+        if (__any_sync(~0u, Codes::unit_of(entries[tile]) == own || (threadIdx.x % 32 == 31 && Codes::unit_of(entries[tile]) < own))) {
+            for (;; take_entries(tile)) {
+                for (unsigned left = __ballot_sync(~0u, Codes::unit_of(entries[tile]) == own); left; left &= left - 1) {
+                    Codes::mend(highs, __shfl_sync(~0u, entries[tile], __ffs(left) - 1));
                 }
-#pragma unroll
-                for (int i = 0; i < AT_ONCE * TOGETHER; ++i) {
-                    if (place + 4 * (i / TOGETHER) >= end) break;
-                    const unsigned entry = entries[i / TOGETHER];
-                    const float x = inputs[i / TOGETHER][i % TOGETHER];
-                    if (x - x == 0.0f) taken[i % TOGETHER] += Pair<Bf16>::low(PackedCodes::stand_in(entry, base)) * x;
-                    given[i % TOGETHER] += Pair<Bf16>::low(entry) * x;
-                }
-            }
-#pragma unroll
-            for (int n = 0; n < TOGETHER; ++n) {
-                if (first + n * STRIDE >= batch.count) break;
-                float& own = sum(first + n * STRIDE, row);
-                own = own - taken[n] + given[n];
+                if (__any_sync(~0u, Codes::unit_of(entries[tile]) > own)) break;
             }
         }
+#pragma unroll
+        for (int i = 0; i < 16; ++i) unit.operands[i / 4][i % 4] = __byte_perm(lows[i / 2], highs[i / 2], i % 2 ? 0x7362 : 0x5140);
+        if (tile == TILES - 1 && index == Tile::UNITS - 1) first_unit += Tile::DEPTH / 64;
     }
 };
 
@@ -1508,11 +1477,11 @@ struct Product {
     static constexpr int TILES = Tile::WARP_TILES, GROUPS = Tile::GROUPS, STAGE = Weights::BYTES + Inputs<Tile>::BYTES;
     static constexpr int PITCH = ROWS + 4, SUM_BYTES = 4 * Tile::SPLIT * SLOTS * PITCH;
     static constexpr int WORK_BYTES = STAGES * STAGE > SUM_BYTES ? STAGES * STAGE : SUM_BYTES;
-    static constexpr int SHARED_BYTES = WORK_BYTES + Weights::EXTRA_BYTES + 4 * (2 * ROWS + SLOTS);
+    static constexpr int SHARED_BYTES = WORK_BYTES + 4 * (2 * ROWS + SLOTS);
     static constexpr int BUNDLE = Tile::BUNDLE;
     using Sums = float[TILES][GROUPS][4];
 
-    static __device__ __forceinline__ float* factors() { return reinterpret_cast<float*>(staged + WORK_BYTES + Weights::EXTRA_BYTES); }
+    static __device__ __forceinline__ float* factors() { return reinterpret_cast<float*>(staged + WORK_BYTES); }
     static __device__ __forceinline__ float* biases() { return factors() + ROWS; }
     static __device__ __forceinline__ float* slot_factors() { return biases() + ROWS; }
 
@@ -1547,7 +1516,7 @@ struct Product {
         }
     }
 
-    static __device__ __forceinline__ void multiply_stage(Sums& sums, const Weights& weights, const Inputs<Tile>& inputs, unsigned stage, int slots_left) {
+    static __device__ __forceinline__ void multiply_stage(Sums& sums, Weights& weights, const Inputs<Tile>& inputs, unsigned stage, int slots_left) {
 #pragma unroll
         for (int index = 0; index < Tile::UNITS; ++index) {
             uint4 x[2][BUNDLE][2];
@@ -1576,7 +1545,6 @@ struct Product {
         Weights weights(rows, columns);
 #pragma unroll 1
         for (int column = 0; Steady && column < min(AHEAD, columns); column += DEPTH) weights.copy(column / DEPTH * STAGE);
-        Weights::copy_extra(staged + WORK_BYTES, rows, columns);
         if (!Steady) Weights::prefetch(rows, min(AHEAD, columns));
         Inputs<Tile> inputs(batch, columns);
         const int slots_left = pinned(batch.count - Tile::first_slot(0));
@@ -1628,16 +1596,6 @@ struct Product {
             if (SLOTS >= 8 || slot < SLOTS) reinterpret_cast<float*>(staged)[(Tile::share() * SLOTS + slot) * PITCH + row] = sums[m][n][j];
         }
         __syncthreads();
-        Weights::correct(staged + WORK_BYTES, rows, columns, batch, [](int slot, int row) -> float& { return gathered(slot, row); });
-        if (Weights::EXTRA_BYTES) __syncthreads();
-    }
-
-    // Moves all shares of a sum into the first.
-    static __device__ __forceinline__ float& gathered(int slot, int row) {
-        float* sums = reinterpret_cast<float*>(staged) + slot * PITCH + row;
-#pragma unroll
-        for (int other = 1; other < Tile::SPLIT; ++other) *sums += sums[other * SLOTS * PITCH], sums[other * SLOTS * PITCH] = 0.0f;
-        return *sums;
     }
 
     // Past a matrix's end, its last row stands in.
@@ -1768,7 +1726,7 @@ struct DeferredNorm {
 
 #line 5 "templates/moe/routing_linear.cu.j2"
 // Each block makes some experts' logits, and the last to arrive chooses.
-#line 1772 "_routing_linear.cu"
+#line 1730 "_routing_linear.cu"
 // `arrivals` is 0 before and after. `factors` are the norm's, for the experts to apply.
 #if defined(MIRGEN_ENTRY_RoutingLinear_route_bf16)
 #define MIRGEN_ENTRY RoutingLinear_route_bf16
@@ -1834,7 +1792,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     for (int token = threadIdx.x / 32; token < tokens; token += OwnTiling::THREADS / 32) {
         choose_experts<EXPERTS, selected_count>(logits + token * EXPERTS, normalize, ids + token * selected_count, routing + token * selected_count);
     }
-#line 1838 "_routing_linear.cu"
+#line 1796 "_routing_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -33,7 +33,8 @@ class StepAttention(rt.Family):
         "page_size",
         "group",
         "split",
-        "early",
+        "stages",
+        "per_sm",
     )
     _kernel_names = ("attend", "advance", "merge")
 
@@ -51,7 +52,8 @@ class StepAttention(rt.Family):
         page_size: int,
         group: int,
         split: bool = False,
-        early: bool = False,
+        stages: int = 0,
+        per_sm: int = 0,
     ) -> None:
         self.head_dim: Final = self._integer("head_dim", head_dim, "dim")
         self.decay: Final = self._float("decay", decay, "f64")
@@ -64,7 +66,8 @@ class StepAttention(rt.Family):
         self.page_size: Final = self._integer("page_size", page_size, "dim")
         self.group: Final = self._integer("group", group, "dim")
         self.split: Final = self._bool("split", split)
-        self.early: Final = self._bool("early", early)
+        self.stages: Final = self._integer("stages", stages, "u32")
+        self.per_sm: Final = self._integer("per_sm", per_sm, "u32")
         self._seal()
 
     @functools.cached_property
@@ -78,7 +81,9 @@ class StepAttention(rt.Family):
     @functools.cached_property
     def _resident(self) -> int:
         return (
-            (4 if self._padded_dim == 64 else 3 if self._padded_dim == 128 else 2)
+            self.per_sm
+            if self.per_sm > 0
+            else (4 if self._padded_dim == 64 else 3 if self._padded_dim == 128 else 2)
             if self.split
             else 1
             if self._warps > 8
@@ -124,7 +129,8 @@ class StepAttention(rt.Family):
                 page_size=16,
                 group=3,
                 split=False,
-                early=False,
+                stages=0,
+                per_sm=0,
             ),
             "split": cls(
                 head_dim=256,
@@ -138,7 +144,8 @@ class StepAttention(rt.Family):
                 page_size=32,
                 group=12,
                 split=True,
-                early=False,
+                stages=0,
+                per_sm=0,
             ),
         }
 
@@ -165,7 +172,7 @@ class StepAttention(rt.Family):
             "page_size": self.page_size,
             "group": self.group,
             "split": self.split,
-            "early": self.early,
+            "stages": self.stages,
             "padded_dim": self._padded_dim,
             "warps": self._warps,
         }
@@ -354,6 +361,7 @@ class _StepAttention_attend(rt.Kernel[StepAttention]):
                 1,
             ),
             block=(32 * spec._warps, 1, 1),
+            shared=spec._warps * spec.stages * 4 * 16 * spec._padded_dim,
             overlap=True,
             values=(
                 ("sequences", "i64", sequences),
@@ -595,6 +603,7 @@ class _StepAttention_advance(rt.Kernel[StepAttention]):
                 1,
             ),
             block=(32 * spec._warps, 1, 1),
+            shared=spec._warps * spec.stages * 4 * 16 * spec._padded_dim,
             overlap=True,
             values=(
                 ("sequences", "i64", sequences),

@@ -167,8 +167,9 @@ class TiledExperts(rt.Family):
         )
 
     @functools.cached_property
-    def _is_packed(self) -> bool:
-        return self.weight_format == enums.WeightFormat.packed
+    def _takes_whole_rows(self) -> bool:
+        """Many small blocks, with two deep stages, read long runs of each row of a plain matrix."""
+        return False
 
     @functools.cached_property
     def _is_short(self) -> bool:
@@ -178,21 +179,14 @@ class TiledExperts(rt.Family):
     @functools.cached_property
     def _usual_rows(self) -> int:
         return (
-            128
+            (64 if self.batch_slots == 1 and self.output_features <= 2048 else 128)
             if self.weight_format == enums.WeightFormat.column_major
-            else (
-                64
-                if self._in_place
-                or self._is_packed
-                or self._is_short
-                or (self.output_features > 2048)
-                else 32
-            )
+            else (64 if self._in_place or self._is_short else 32)
             if self.batch_slots == 1
             else (128 if self._is_short and self.weight_bits == 4 else 64)
-            if self.batch_slots <= 16 and (not self._in_place)
+            if self.batch_slots <= 16
             else 64
-            if self.batch_slots == 8 or (self.batch_slots == 64 and self._in_place)
+            if self.batch_slots == 64 and self._in_place
             else 128
         )
 
@@ -209,33 +203,49 @@ class TiledExperts(rt.Family):
         return 2 if self.batch_slots == 64 and self._in_place else 1
 
     @functools.cached_property
+    def _is_packed(self) -> bool:
+        return self.weight_format == enums.WeightFormat.packed
+
+    @functools.cached_property
+    def _is_thin(self) -> bool:
+        """One token's short rows of bytes are over so soon that more warps pay."""
+        return (
+            (self.weight_bits == 8 and (not self._is_packed))
+            and self._is_short
+            and (self.batch_slots == 1)
+            and (not self.in_order)
+        )
+
+    @functools.cached_property
     def _warp_tiles(self) -> int:
         return (
-            4
-            if self._tile_rows >= 128 and self._slot_warps == 2
+            (4 if self._tile_rows >= 128 else 2)
+            if self._slot_warps == 2
             else 1
-            if (self._tile_rows == 16 or (self.in_order and self._tile_rows == 64))
-            and self._slot_warps == 1
+            if self._tile_rows == (64 if self.in_order else 16) or self._is_thin
             else 2
         )
 
     @functools.cached_property
+    def _warps(self) -> int:
+        return 16 if self._is_thin else 4
+
+    @functools.cached_property
     def _split_warps(self) -> int:
-        """A block has four warps. Those that rows and tokens leave over share the columns."""
+        """The warps that rows and tokens leave over share the columns."""
         return (
             1
             if self.in_order
-            else max(1, 4 // max(1, self._tile_rows // 16 // self._warp_tiles * self._slot_warps))
+            else max(
+                1,
+                self._warps // max(1, self._tile_rows // 16 // self._warp_tiles * self._slot_warps),
+            )
         )
 
     @functools.cached_property
     def _other_bytes(self) -> int:
-        """Factors and biases and, of packed weights, the first exceptions."""
-        return (
-            (8 + (0 if not self._is_packed else 8 if self.batch_slots > 32 else 16))
-            * self._tile_rows
-            + 4 * self.batch_slots
-        )
+        """Factors and biases."""
+        return 4 * (2 * self._tile_rows + self.batch_slots)
 
     @functools.cached_property
     def _room(self) -> int:
@@ -244,20 +254,21 @@ class TiledExperts(rt.Family):
     @functools.cached_property
     def _usual_units(self) -> int:
         return (
-            (2 if self._is_short and (not self.in_order) else 4)
+            (4 if self.batch_slots == 1 and self._tile_rows == 64 else 2)
+            if self.in_order and self.batch_slots <= 16
+            else (2 if self.batch_slots == 64 and self._tile_rows == 64 else 1)
+            if self._in_place
+            else (2 if self.batch_slots > 1 and self.batch_slots <= 16 else 1)
+            if self._is_packed
+            else 1
+            if self.weight_bits == 8 and self._is_short
+            else 4
             if self.batch_slots == 1
-            and (self.in_order or self.weight_bits == 4)
-            and (self._tile_rows == 64)
-            else (
-                2
-                if self.in_order and self.batch_slots <= 16
-                or (self._slot_warps == 2 and self._tile_rows == 64)
-                else 1
-            )
-            if self._in_place or self._is_packed
+            and self.weight_bits == 4
+            and self.routes_ready
+            and (not self._is_short)
             else 1
             if self.batch_slots >= 64
-            or (self.batch_slots > 1 and self._is_short and (self.weight_bits == 8))
             else 2
         )
 
@@ -304,8 +315,7 @@ class TiledExperts(rt.Family):
                 if self.batch_slots == 1 and (self._in_place or self._is_packed)
                 else 4
                 if (self.batch_slots > 1 and self.batch_slots < 128)
-                and max(1, self._stage_bytes)
-                < (20000 if self._in_place or self._is_packed else 14000)
+                and max(1, self._stage_bytes) < (21000 if self._in_place else 14000)
                 else 3,
                 self._room // max(1, self._stage_bytes),
             ),

@@ -70,6 +70,9 @@ def _node(expr: Expr, owner: str, *, qualified: bool) -> ast.expr:
     if isinstance(operator, ast.unaryop):
         return ast.UnaryOp(operator, operands[0])
     if isinstance(operator, ast.boolop):
+        # `unparse` would leave the first `and` of an `or` bare, which linters object to.
+        if isinstance(operator, ast.Or) and expr.operands[0].op == "and":
+            operands[0] = ast.Name(f"({ast.unparse(operands[0])})")
         return ast.BoolOp(operator, operands)
     if isinstance(operator, ast.cmpop):
         return ast.Compare(operands[0], [operator], operands[1:])

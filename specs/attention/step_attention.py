@@ -39,7 +39,8 @@ class StepAttention(Paged, Rotating):
 
     group: Dim
     split: bool = False
-    early: bool = False
+    stages: U32 = 0
+    per_sm: U32 = 0
 
     @property
     def _warps(self) -> int:
@@ -47,6 +48,8 @@ class StepAttention(Paged, Rotating):
 
     @property
     def _resident(self) -> int:
+        if self.per_sm > 0:
+            return self.per_sm
         if self.split:
             return 4 if self._padded_dim == 64 else 3 if self._padded_dim == 128 else 2
         return 1 if self._warps > 8 else 2
@@ -77,6 +80,7 @@ class StepAttention(Paged, Rotating):
             grid=(sequences * self._blocks_each, splits),
             block=32 * self._warps,
             resident=self._resident,
+            shared=self._warps * self.stages * 4 * TILE_KEYS * self._padded_dim,
             overlap=True,
         )
 

@@ -67,11 +67,18 @@ class Tiled(Stored):
         return 32 if self.pairing is Pairing.separate else 16
 
     @property
+    def _takes_whole_rows(self) -> bool:
+        """Many small blocks, with two deep stages, read long runs of each row of a plain matrix."""
+        return False
+
+    @property
     def _usual_rows(self) -> int:
         """Each block reads all its tokens, so more tokens want more rows to share them."""
         rows, bucket = self._all_rows, self.token_bucket
         if bucket > 64:
             return 128 if rows * bucket >= 128 * 64 * 200 else 64
+        if self._takes_whole_rows:
+            return 16
         if bucket > 16 or rows >= 12000:
             return 64
         return 32 if self.weight_bits == 4 and (rows > 4096 or bucket > 8) else 16
@@ -99,10 +106,14 @@ class Tiled(Stored):
         return 1 if self._tile_rows == (64 if self.in_order else 16) * self._slot_warps else 2
 
     @property
+    def _warps(self) -> int:
+        return 4
+
+    @property
     def _split_warps(self) -> int:
-        """A block has four warps. Those that rows and tokens leave over share the columns."""
+        """The warps that rows and tokens leave over share the columns."""
         others = self._tile_rows // 16 // self._warp_tiles * self._slot_warps
-        return 1 if self.in_order else max(1, 4 // max(1, others))
+        return 1 if self.in_order else max(1, self._warps // max(1, others))
 
     @property
     def _room(self) -> int:
@@ -119,7 +130,7 @@ class Tiled(Stored):
 
     @property
     def _usual_units(self) -> int:
-        return 4 if self._fits(4) else 2 if self._fits(2) else 1
+        return 4 if self._takes_whole_rows or self._fits(4) else 2 if self._fits(2) else 1
 
     @property
     def _step_units(self) -> int:
@@ -127,6 +138,8 @@ class Tiled(Stored):
 
     @property
     def _usual_stages(self) -> int:
+        if self.token_bucket == self.batch_slots == 64 and self.weight_bits == 4:
+            return 2
         most = 8 if self.token_bucket <= 16 else 4 if self.batch_slots < 128 else 3
         steps = ceil_div(self.input_features, max(1, 64 * self._step_units * self._split_warps))
         return max(2, min(most, max(3, steps + 1), self._room // max(1, self._stage_bytes)))
@@ -167,9 +180,8 @@ class Tiled(Stored):
 
     @property
     def _other_bytes(self) -> int:
-        """Factors and biases and, of packed weights, the first exceptions."""
-        each = 0 if not self._is_packed else 8 if self.batch_slots > 32 else 16
-        return (8 + each) * self._tile_rows + 4 * self.batch_slots
+        """Factors and biases."""
+        return 4 * (2 * self._tile_rows + self.batch_slots)
 
     @property
     def _is_packed(self) -> bool:

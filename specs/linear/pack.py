@@ -14,11 +14,15 @@ from mirgen.dsl import (
     family,
     i32,
     kernel,
+    require,
     u16,
     u32,
 )
 
-from ._formats import Stored, WeightFormat
+from ._formats import SPARE_PER_MILLE, Stored, WeightFormat
+
+MOST_COLUMNS = 2**16
+MOST_EXCEPTIONS = MOST_COLUMNS * SPARE_PER_MILLE // 4000
 
 
 @family(template="linear/pack.cu.j2", internal=True)
@@ -26,9 +30,15 @@ from ._formats import Stored, WeightFormat
 class Pack(Stored):
     """Makes the lines of the packed format. Each row gets the base that codes most of it."""
 
+    @property
+    def fits(self) -> bool:
+        """A line's exceptions are sorted in shared memory."""
+        return self.input_features <= MOST_COLUMNS
+
     @kernel
     def execute(self, matrices: Dim, rows: Dim) -> Kernel:
         """`counts` gains the exceptions, and the lines that have no room for theirs."""
+        require(self.fits, "The rows are too long.")
         lines = ceil_div(rows, 16)
         return Kernel(
             weight=In(u16, matrices, rows, self.input_features, strided=3),

@@ -48,6 +48,16 @@ class TiledLinear(Tiled):
         return self.output_features + self.second_features + self.third_features
 
     @property
+    def _takes_whole_rows(self) -> bool:
+        is_alone = self.weight_format is WeightFormat.row_major and not self.steady_weights
+        return (
+            is_alone
+            and self.token_bucket == 1
+            and self._all_rows >= 12000
+            and self._least_rows == 16
+        )
+
+    @property
     def _allows_early(self) -> bool:
         """In a decoder, the next kernel's few blocks would crowd onto the first free room."""
         is_alone = self.deferred_features == 0 and self.steady_weights

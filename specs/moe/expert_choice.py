@@ -65,9 +65,9 @@ class RoutingLinear(Tiled):
     deferred_features: Dim
 
     @property
-    def _split_warps(self) -> int:
+    def _warps(self) -> int:
         """Its blocks are few, so their time is that of one warp's columns."""
-        return 8 if self._tile_rows == 16 else 4
+        return 8
 
     @kernel
     def route(self, tokens: Dim, bias_kind: U32, eps: float, normalize: bool) -> Kernel:

@@ -74,27 +74,33 @@ class TiledExperts(Tiled):
     def _usual_rows(self) -> int:
         slots, is_plain = self.batch_slots, self._in_place
         if self.weight_format is WeightFormat.column_major:
-            return 128
+            return 64 if slots == 1 and self.output_features <= 2048 else 128
         if slots == 1:
-            return (
-                64
-                if is_plain or self._is_packed or self._is_short or self.output_features > 2048
-                else 32
-            )
-        if slots <= 16 and not is_plain:
+            return 64 if is_plain or self._is_short else 32
+        if slots <= 16:
             return 128 if self._is_short and self.weight_bits == 4 else 64
-        return 64 if slots == 8 or (slots == 64 and is_plain) else 128
+        return 64 if slots == 64 and is_plain else 128
 
     @property
     def _slot_warps(self) -> int:
         return 2 if self.batch_slots == 64 and self._in_place else 1
 
     @property
+    def _is_thin(self) -> bool:
+        """One token's short rows of bytes are over so soon that more warps pay."""
+        is_bytes = self.weight_bits == 8 and not self._is_packed
+        return is_bytes and self._is_short and self.batch_slots == 1 and not self.in_order
+
+    @property
     def _warp_tiles(self) -> int:
-        if self._tile_rows >= 128 and self._slot_warps == 2:
-            return 4
-        is_narrow = self._tile_rows == 16 or (self.in_order and self._tile_rows == 64)
-        return 1 if is_narrow and self._slot_warps == 1 else 2
+        if self._slot_warps == 2:
+            return 4 if self._tile_rows >= 128 else 2
+        is_narrow = self._tile_rows == (64 if self.in_order else 16)
+        return 1 if is_narrow or self._is_thin else 2
+
+    @property
+    def _warps(self) -> int:
+        return 16 if self._is_thin else 4
 
     @property
     def _room(self) -> int:
@@ -102,25 +108,25 @@ class TiledExperts(Tiled):
 
     @property
     def _usual_units(self) -> int:
-        slots = self.batch_slots
-        if slots == 1 and (self.in_order or self.weight_bits == 4) and self._tile_rows == 64:
-            return 2 if self._is_short and not self.in_order else 4
-        if self._in_place or self._is_packed:
-            return (
-                2
-                if (self.in_order and slots <= 16)
-                or (self._slot_warps == 2 and self._tile_rows == 64)
-                else 1
-            )
-        return 1 if slots >= 64 or (slots > 1 and self._is_short and self.weight_bits == 8) else 2
+        slots, is_narrow = self.batch_slots, self._tile_rows == 64
+        if self.in_order and slots <= 16:
+            return 4 if slots == 1 and is_narrow else 2
+        if self._in_place:
+            return 2 if slots == 64 and is_narrow else 1
+        if self._is_packed:
+            return 2 if 1 < slots <= 16 else 1
+        if self.weight_bits == 8 and self._is_short:
+            return 1
+        if slots == 1 and self.weight_bits == 4 and self.routes_ready and not self._is_short:
+            # Smaller blocks would all start early, and crowd onto a few multiprocessors.
+            return 4
+        return 1 if slots >= 64 else 2
 
     @property
     def _usual_stages(self) -> int:
         """Three, or four where a stage is small."""
         slots, size = self.batch_slots, max(1, self._stage_bytes)
-        is_small = 1 < slots < 128 and size < (
-            20000 if self._in_place or self._is_packed else 14000
-        )
+        is_small = 1 < slots < 128 and size < (21000 if self._in_place else 14000)
         most = 6 if slots == 1 and (self._in_place or self._is_packed) else 4 if is_small else 3
         return max(2, min(most, self._room // size))
 

@@ -30,16 +30,12 @@ struct ShippedRow {
 constexpr unsigned HAS_NAN = 1, UNUSUAL_SCALE = 2;
 
 struct Unscaled {
-    static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0, EXTRA_BYTES = 0;
+    static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0;
     static constexpr bool OFFSETS = false, ROW_FACTORS = false;
     static constexpr float FACTOR = 1.0f;
 
     template <class Row>
     static __device__ __forceinline__ unsigned inspect(unsigned code, const Row&, int column) { return 0; }
-
-    // For a format that has EXTRA_BYTES of shared memory, with which it corrects the finished sums.
-    template <class... Any> static __device__ __forceinline__ void copy_extra(const Any&...) {}
-    template <class... Any> static __device__ __forceinline__ void correct(const Any&...) {}
 };
 
 // Where the record of row `row` of a line is, among those of `Bytes` each: rows g and g + 8 are neighbours.

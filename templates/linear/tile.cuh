@@ -14,11 +14,11 @@ struct Product {
     static constexpr int TILES = Tile::WARP_TILES, GROUPS = Tile::GROUPS, STAGE = Weights::BYTES + Inputs<Tile>::BYTES;
     static constexpr int PITCH = ROWS + 4, SUM_BYTES = 4 * Tile::SPLIT * SLOTS * PITCH;
     static constexpr int WORK_BYTES = STAGES * STAGE > SUM_BYTES ? STAGES * STAGE : SUM_BYTES;
-    static constexpr int SHARED_BYTES = WORK_BYTES + Weights::EXTRA_BYTES + 4 * (2 * ROWS + SLOTS);
+    static constexpr int SHARED_BYTES = WORK_BYTES + 4 * (2 * ROWS + SLOTS);
     static constexpr int BUNDLE = Tile::BUNDLE;
     using Sums = float[TILES][GROUPS][4];
 
-    static __device__ __forceinline__ float* factors() { return reinterpret_cast<float*>(staged + WORK_BYTES + Weights::EXTRA_BYTES); }
+    static __device__ __forceinline__ float* factors() { return reinterpret_cast<float*>(staged + WORK_BYTES); }
     static __device__ __forceinline__ float* biases() { return factors() + ROWS; }
     static __device__ __forceinline__ float* slot_factors() { return biases() + ROWS; }
 
@@ -53,7 +53,7 @@ struct Product {
         }
     }
 
-    static __device__ __forceinline__ void multiply_stage(Sums& sums, const Weights& weights, const Inputs<Tile>& inputs, unsigned stage, int slots_left) {
+    static __device__ __forceinline__ void multiply_stage(Sums& sums, Weights& weights, const Inputs<Tile>& inputs, unsigned stage, int slots_left) {
 #pragma unroll
         for (int index = 0; index < Tile::UNITS; ++index) {
             uint4 x[2][BUNDLE][2];
@@ -82,7 +82,6 @@ struct Product {
         Weights weights(rows, columns);
 #pragma unroll 1
         for (int column = 0; Steady && column < min(AHEAD, columns); column += DEPTH) weights.copy(column / DEPTH * STAGE);
-        Weights::copy_extra(staged + WORK_BYTES, rows, columns);
         if (!Steady) Weights::prefetch(rows, min(AHEAD, columns));
         Inputs<Tile> inputs(batch, columns);
         const int slots_left = pinned(batch.count - Tile::first_slot(0));
@@ -134,16 +133,6 @@ struct Product {
             if (SLOTS >= 8 || slot < SLOTS) reinterpret_cast<float*>(staged)[(Tile::share() * SLOTS + slot) * PITCH + row] = sums[m][n][j];
         }
         __syncthreads();
-        Weights::correct(staged + WORK_BYTES, rows, columns, batch, [](int slot, int row) -> float& { return gathered(slot, row); });
-        if (Weights::EXTRA_BYTES) __syncthreads();
-    }
-
-    // Moves all shares of a sum into the first.
-    static __device__ __forceinline__ float& gathered(int slot, int row) {
-        float* sums = reinterpret_cast<float*>(staged) + slot * PITCH + row;
-#pragma unroll
-        for (int other = 1; other < Tile::SPLIT; ++other) *sums += sums[other * SLOTS * PITCH], sums[other * SLOTS * PITCH] = 0.0f;
-        return *sums;
     }
 
     // Past a matrix's end, its last row stands in.

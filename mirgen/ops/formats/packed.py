@@ -14,9 +14,6 @@ from mirgen.runtime.device import libraries
 from mirgen.runtime.device.place import Place, place_of, to_host
 from mirgen_kernels._pack import Pack
 
-# An exception names its column in 16 bits.
-_MOST_COLUMNS = 2**16
-
 
 class Packed(Encoded):
     """A bf16 weight of [rows, columns], or [experts, rows, columns], in 76% of the memory.
@@ -40,7 +37,7 @@ class Packed(Encoded):
         if place.backend.capturing(place.stream):
             raise ArgumentError("Packed: this waits for the device, so do it before the capture")
         self.shape, self.codes, self.is_packed, self.exceptions = view.shape, weight, False, 0
-        if view.shape[-1] <= _MOST_COLUMNS:
+        if self._kernels().fits:
             self._pack(
                 bits_of(weight.detach() if libraries.is_tensor(weight) else weight, "u16"), place
             )
@@ -113,21 +110,17 @@ def _unpacked(lines: Array, columns: int) -> Array:
     """Return the bits of u8 lines, as [lines, 16, columns]."""
     count, units = len(lines), math.ceil(columns / 64)
     lows, nibbles, ends = np.split(lines, [1024 * units, 1536 * units], 1)
-    # The axes: line, unit, mma, g, t, the half of the columns, the half of the rows, the neighbour.
-    lows = lows.reshape(count, units, 2, 8, 4, 2, 2, 2, 2).transpose(0, 1, 2, 5, 3, 4, 6, 7, 8)
-    words = np.ascontiguousarray(nibbles).view("<u4").reshape(count, units, 8, 4, 4)
+    # Both become [line, unit, lane, byte].
+    lows = lows.reshape(count, units, 2, 32, 16).swapaxes(2, 3).reshape(count, units, 32, 32)
+    words = np.ascontiguousarray(nibbles).view("<u4")
     both = np.stack([words, words >> 4 | words << 28], -1).astype("<u4") & 0x87878787
-    highs = (
-        both.view(np.uint8)
-        .reshape(count, units, 8, 4, 4, 2, 2, 2)
-        .transpose(0, 1, 4, 2, 3, 5, 6, 7)
-    )
-    bits = highs.astype(np.uint16) << 8 | lows.reshape(highs.shape)
-    bits = bits.transpose(0, 6, 3, 1, 2, 5, 4, 7).reshape(count, 16, -1)[..., :columns]
-    bits = bits + (ends[:, :16, None].astype(np.uint16) << 8)
-    row_ends = np.ascontiguousarray(ends[:, 16:48]).view("<u2")
-    entries = np.ascontiguousarray(ends[:, 48:]).view("<u4")
-    line, place = np.nonzero(np.arange(entries.shape[1]) < row_ends[:, -1:])
-    row, found = (place[:, None] >= row_ends[line]).sum(1), entries[line, place]
-    bits[line, row, found >> 16] = found & 0xFFFF
+    rows = np.arange(32)[:, None] // 4 + np.arange(32) // 2 % 2 * 8
+    highs = both.view(np.uint8).reshape(lows.shape) + ends[:, None, rows]
+    entries = np.ascontiguousarray(ends[:, 16:]).view("<u4")
+    line, _ = where = np.nonzero(entries != 2**32 - 1)
+    found = entries[where]
+    highs[line, found >> 17, found >> 12 & 31, found >> 7 & 31] ^= (found & 127).astype(np.uint8)
+    # The axes: line, unit, g, t, which eight columns, which eight rows, which neighbour.
+    bits = (highs.astype(np.uint16) << 8 | lows).reshape(count, units, 8, 4, 8, 2, 2)
+    bits = bits.transpose(0, 5, 2, 1, 4, 3, 6).reshape(count, 16, -1)[..., :columns]
     return np.asarray(bits)
