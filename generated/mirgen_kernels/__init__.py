@@ -3,8 +3,11 @@
 
 from ._arrange import Arrange
 from ._bounded_head import BoundedHead
+from ._bounded_search import BoundedSearch
 from ._column_survey import ColumnSurvey
+from ._draw import Draw
 from ._elementwise import Elementwise
+from ._exact_search import ExactSearch
 from ._expert_choice import ExpertChoice
 from ._expert_routes import ExpertRoutes
 from ._head_rotation import HeadRotation
@@ -18,11 +21,14 @@ from ._routing_linear import RoutingLinear
 from ._row_fp8_linear import RowFp8Linear
 from ._row_norm import RowNorm
 from ._sampler import Sampler
+from ._score_survey import ScoreSurvey
 from ._shipped_weights import ShippedWeights
 from ._shortlist import Shortlist
 from ._step_attention import StepAttention
 from ._tiled_experts import TiledExperts
 from ._tiled_linear import TiledLinear
+from ._wide_scan import WideScan
+from ._wide_vector import WideVector
 from .affine_embedding import AffineEmbedding
 from .block_fp8_linear import BlockFp8Linear
 from .dense_cast import DenseCast
@@ -45,10 +51,13 @@ _FAMILIES = (
     Arrange,
     BlockFp8Linear,
     BoundedHead,
+    BoundedSearch,
     ColumnSurvey,
     DenseCast,
     DenseVector,
+    Draw,
     Elementwise,
+    ExactSearch,
     ExpertChoice,
     ExpertRoutes,
     HeadRotation,
@@ -62,11 +71,14 @@ _FAMILIES = (
     RowFp8Linear,
     RowNorm,
     Sampler,
+    ScoreSurvey,
     SelectedDenseMoe,
     ShippedWeights,
     Shortlist,
     StepAttention,
     TiledExperts,
     TiledLinear,
+    WideScan,
+    WideVector,
 )
 _INTERNAL_ENUMS = (Pairing, WeightFormat)

@@ -336,12 +336,6 @@ class _BoundedHead_encode(rt.Kernel[BoundedHead]):
             "isfinite(spread) and spread > 0",
             spread=spread,
         )
-        call.require(
-            tokens >= 1 and tokens <= 16,
-            "A pass takes 1 to 16 tokens.",
-            "tokens >= 1 and tokens <= 16",
-            tokens=tokens,
-        )
         call.expect("input", (tokens, spec.input_features))
         call.expect("balance", (2, spec.input_features))
         call.expect("records", (tokens * spec.record_words,))

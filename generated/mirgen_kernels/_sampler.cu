@@ -90,8 +90,10 @@ __device__ __forceinline__ void allow_next_kernel() {
 }
 
 }  // namespace mirgen
+#line 1 "templates/head/inverse_draw.cuh"
+// A draw from a short list: one random number, and the running sum of the weights.
 
-#line 3 "templates/head/sampler.cu.j2"
+#line 4 "templates/head/inverse_draw.cuh"
 using Wide = unsigned long long;
 
 // The first word of Philox4x64-10 (Salmon et al., 2011), for the key (seed, 0) and the counter (counter, 0, 0, 0).
@@ -135,8 +137,9 @@ __device__ __forceinline__ Stop first_past(Wide target, int count, Weight weight
     return {0, before};
 }
 
+#line 4 "templates/head/sampler.cu.j2"
 // A warp owns a token at a time. There is one block, so that the counter is read before it moves.
-#line 140 "_sampler.cu"
+#line 143 "_sampler.cu"
 // Pick one id of each row, whose values descend, and add `tokens` to the counter.
 #if defined(MIRGEN_ENTRY_Sampler_execute_u32_i64_i64)
 #define MIRGEN_ENTRY Sampler_execute_u32_i64_i64
@@ -217,7 +220,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const long long k,
     const float logit_scale,
     const float softcap) {
-#line 48 "templates/head/sampler.cu.j2"
+#line 6 "templates/head/sampler.cu.j2"
     mirgen::allow_next_kernel();
     mirgen::wait_for_previous_kernel();
     const Wide seed = generator ? generator[0] : 0, counter = generator ? generator[1] : 0;
@@ -245,7 +248,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
         if (threadIdx.x % 32 == 0) output[token] = row[0] > minus_infinity ? output_type(ids[token * k + index]) : -1;
     }
-#line 249 "_sampler.cu"
+#line 252 "_sampler.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

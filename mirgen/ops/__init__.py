@@ -6,6 +6,7 @@ from mirgen.ops.formats.floats import Fp8, Mxfp4, Nvfp4
 from mirgen.ops.formats.integers import Integers
 from mirgen.ops.formats.packed import Packed
 from mirgen.ops.head.accuracy import Accuracy, measure_accuracy
+from mirgen.ops.head.draws import Sample
 from mirgen.ops.head.execution import Execution
 from mirgen.ops.head.output_head import OutputHead
 from mirgen.ops.head.planner import Hardware, HeadPlan, Planner, Policy
@@ -37,5 +38,6 @@ __all__ = [
     "RmsNorm",
     "Rotary",
     "Router",
+    "Sample",
     "measure_accuracy",
 ]

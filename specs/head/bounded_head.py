@@ -131,6 +131,9 @@ class BoundedHead(Head):
 
     def _records(self, tokens: int) -> InOut:
         require(1 <= tokens <= TILE_TOKENS, "A pass takes 1 to 16 tokens.")
+        return self._any_records(tokens)
+
+    def _any_records(self, tokens: int) -> InOut:
         return InOut(u32, tokens * self.record_words, align=16, at_least=True)
 
     def _row_launch(self, rows: int, overlap: bool) -> Launch:
@@ -159,7 +162,7 @@ class BoundedHead(Head):
         return Kernel(
             input=self._input(tokens),
             balance=self._balance(),
-            records=self._records(tokens),
+            records=self._any_records(tokens),
             rotation=self._rotation(),
             launch=self._row_launch(tokens, overlap=True),
         )

@@ -6,6 +6,7 @@ from mirgen.ops import references
 from mirgen.ops.head import bounded_model
 from mirgen.ops.head.bounded import WORST_CASE, random_rotation
 from mirgen.testing import assert_close
+from mirgen_kernels._bounded_head import BoundedHead
 from tests.kernels.data import head_weight, normal
 
 TOKENS = 11
@@ -14,9 +15,9 @@ TOKENS = 11
 class Chain:
     """Runs the stages in turn, with any mean and scales: the bound must hold for all."""
 
-    def __init__(self, device, family, random, offset):
+    def __init__(self, device, family, random, offset, tokens=TOKENS):
         self.device, self.family, columns = device, family, family.input_features
-        self.weight, self.x = head_weight(family, random), normal(random, (TOKENS, columns))
+        self.weight, self.x = head_weight(family, random), normal(random, (tokens, columns))
         self.bias = normal(random, family.output_features, scale=30)
         self.balance = random.uniform(0.5, 2, (2, columns)).astype(np.float32)
         self.rounds = random_rotation(family, 0) if family.bits == 4 else np.empty((0, 0))
@@ -25,7 +26,7 @@ class Chain:
         self.input = device.array(self.x, offset=offset)
         self.codes = device.poisoned(family.padded_rows * family.code_bytes, "u8")
         self.facts = device.poisoned((family.padded_rows, 3), "f32", offset=offset)
-        self.records = device.poisoned(TOKENS * family.record_words, "u32")
+        self.records = device.poisoned(tokens * family.record_words, "u32")
         family.quantize(self.exact, balance, rotation, self.codes, self.facts)
         family.encode(self.input, balance, self.records, rotation, spread=WORST_CASE)
 
@@ -89,6 +90,20 @@ def encode(device, family, random, offset=0):
 def scan(device, family, random, offset=0):
     chain = Chain(device, family, random, offset)
     chain.scan()
+    check_ceilings(chain)
+
+
+def wide_scan(device, family, random, offset=0):
+    shape = {name: getattr(family, name) for name in ("input_features", "output_features", "bits")}
+    chain = Chain(device, BoundedHead(**shape), random, offset, tokens=43)
+    family.execute(
+        chain.records.reshape(43, -1), chain.codes, chain.facts, device.array(chain.bias)
+    )
+    check_ceilings(chain)
+
+
+def check_ceilings(chain):
+    device, family = chain.device, chain.family
     ids, levels, facts = chain.last_rows()
     ceilings = bounded_model.read_ceilings(family, device.numpy(chain.records))[:, ids]
     expected, terms = bounded_model.ceilings(levels, facts, *chain.inputs())

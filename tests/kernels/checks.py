@@ -81,4 +81,6 @@ CHECKS = {
     "Shortlist.rescore": head_checks.rescore,
     "TiledExperts.multiply": tile_checks.experts,
     "TiledLinear.multiply": tile_checks.linear,
+    "WideScan.execute": bounded_checks.wide_scan,
+    "WideVector.execute": head_checks.wide_vector,
 }

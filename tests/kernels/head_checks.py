@@ -5,6 +5,7 @@ import numpy as np
 from mirgen.ops import references
 from mirgen.ops.head import references as head_references
 from mirgen.testing import assert_close, assert_same_bits
+from mirgen_kernels import DenseVector
 from tests.kernels.data import BF16, head_weight, normal
 
 
@@ -148,6 +149,17 @@ def rank(device, family, random, ids="i64", offset=0):
         expected = np.stack([references.largest(row, k) for row in scores])
         assert_close(found, expected)
         assert_same_bits(values, np.take_along_axis(scores, expected, 1) + np.float32(0))
+
+
+def wide_vector(device, family, random, output="bf16", offset=0):
+    """It has the very bits of `DenseVector`."""
+    rows, columns = family.output_features, family.input_features
+    weight, bias = device.array(head_weight(family, random)), device.array(normal(random, rows))
+    x = device.array(normal(random, (70, columns)), offset=offset)
+    ours, theirs = (device.poisoned((70, rows), output, offset=offset) for _ in range(2))
+    family.execute(x, weight, ours, bias)
+    DenseVector(input_features=columns, output_features=rows).execute(x, weight, theirs, bias)
+    assert_same_bits(ours, theirs)
 
 
 def survey(device, family, random, offset=0):

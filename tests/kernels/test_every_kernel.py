@@ -11,11 +11,12 @@ import mirgen_kernels
 from mirgen.runtime.call.kernel import kernels_of
 from tests.kernels.checks import CHECKS
 
-# These pass private layouts to each other, so tests/linear, tests/attention and tests/models judge
-# them through their ops.
+# These pass private layouts to each other, so tests/linear, tests/attention, tests/head and
+# tests/models judge them through their ops.
 THROUGH_OPS = (
     *("Arrange", "Pack", "Quantize", "ResidualLinear", "RowNorm", "ExpertChoice", "RoutingLinear"),
     *("HeadRotation", "PageWriter", "PromptAttention", "StepAttention"),
+    *("BoundedSearch", "Draw", "ExactSearch", "ScoreSurvey"),
 )
 FAMILIES = [family for family in mirgen_kernels._FAMILIES if family._name not in THROUGH_OPS]
 # Their examples take some choices only. tests/linear takes the rest.

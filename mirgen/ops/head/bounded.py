@@ -7,9 +7,11 @@ import numpy as np
 import numpy.typing as npt
 
 from mirgen.ops.head.engine import Engine, Work
+from mirgen.ops.head.search import Search
 from mirgen.ops.head.survey import Survey
 from mirgen.runtime.device.place import Place
 from mirgen_kernels._bounded_head import BoundedHead
+from mirgen_kernels._bounded_search import BoundedSearch
 
 # The Cauchy-Schwarz inequality, with room for the rounding of the norms.
 WORST_CASE = 1 + 2**-10
@@ -61,7 +63,7 @@ class Bounded(Engine):
         )
 
     def top_k(self, work: Work, k: int, mask: Any, values: Any, ids: Any, recomputed: Any) -> None:
-        x, weight, bias, scratch = work
+        x, weight, bias, scratch, _ = work
         kernels, held, tokens = self._kernels, self.arrays, len(x)
         records = scratch("records", (tokens * kernels.record_words,), "u32")
         kernels.encode(x, held["balance"], records, held.get("rotation"), spread=self._spread)
@@ -69,6 +71,46 @@ class Bounded(Engine):
         kernels.seed(x, weight, records, bias, k=k)
         kernels.sift(x, weight, records, bias, k=k)
         kernels.rank(records, values, ids, recomputed, tokens=tokens, k=k)
+
+    def wide_top_k(
+        self, work: Work, k: int, mask: Any, values: Any, ids: Any, recomputed: Any
+    ) -> None:
+        """The same for up to 64 tokens, by the steps of a draw."""
+        search = self.new_search(work)
+        search.prepare(top_k=1, ranks=k)
+        self.scan(work, search)
+        search.survey(None, {"mask": mask})
+        self.among_ceilings(work, search, k, noisy=False)
+        search.rank(k, values, ids, recomputed)
+
+    def new_search(self, work: Work) -> Search:
+        return Search(work.scratch, len(work.x), self.rows, self._kernels.record_words)
+
+    def scan(
+        self, work: Work, search: Search, *, may_skip: bool = False, alike: bool = False
+    ) -> None:
+        """Write the ceilings of a search.
+
+        Args:
+            may_skip: Not if the pass turns out to need all exact logits.
+            alike: With the same last bits in any batch.
+        """
+        kernels, held, tokens = self._kernels, self.arrays, len(work.x)
+        flat, wide = search.records.reshape(-1), work.wide.scan(kernels.bits, tokens)
+        kernels.encode(work.x, held["balance"], flat, held.get("rotation"), spread=self._spread)
+        codes = held["codes"], held["row_facts"]
+        if may_skip or alike or tokens > kernels.pass_tokens:
+            skip = search.is_exact if may_skip else None
+            wide.execute(search.records, *codes, work.bias, skip)
+        else:
+            kernels.scan(*codes, flat, work.bias, tokens=tokens)
+        search.scanned = {"row_facts": held["row_facts"][: self.rows], "rounding": wide.rounding}
+
+    def among_ceilings(self, work: Work, search: Search, ranks: int, *, noisy: bool) -> None:
+        """Find the candidates of a search that has been surveyed."""
+        kernels, given = BoundedSearch(**self.shape), {"marks": search.marks, "bias": work.bias}
+        kernels.seed(work.x, work.weight, **search.arrays, **given, ranks=ranks, noisy=noisy)
+        kernels.sift(work.x, work.weight, **search.arrays, **given)
 
 
 def random_rotation(kernels: BoundedHead, seed: int) -> npt.NDArray[np.uint16]:

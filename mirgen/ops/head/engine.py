@@ -13,12 +13,16 @@ Layout: TypeAlias = dict[str, tuple[tuple[int, ...], str]]
 
 
 class Work(NamedTuple):
-    """The arrays of one pass, and where it gets its intermediates."""
+    """The arrays of one pass, where it gets its intermediates, and the head's `Wide` kernels.
+
+    Without those, at most 16 tokens share a pass over the weights.
+    """
 
     x: Any
     weight: Any
     bias: Any
     scratch: Callable[[str, tuple[int, ...], str], Any]
+    wide: Any = None
 
 
 class Engine:
@@ -44,11 +48,13 @@ class Engine:
         """Fill `arrays` from the weight."""
 
     def logits(self, work: Work, output: Any) -> None:
-        self.dense.execute(work.x, work.weight, output, work.bias)
+        is_wide = work.wide and work.wide.pays_for(len(work.x))
+        product = work.wide.vector(len(work.x)) if is_wide else self.dense
+        product.execute(work.x, work.weight, output, work.bias)
 
     def top_k(self, work: Work, k: int, mask: Any, values: Any, ids: Any, recomputed: Any) -> None:
         logits = work.scratch("logits", (len(work.x), self.rows), "f32")
-        self._ranked_logits(work, logits)
+        self.ranked_logits(work, logits)
         keys, count = self._collect(work, logits, k, mask), self.shortlist.chunks * k
         self.shortlist.rank(keys, values, ids, tokens=len(work.x), k=k, count=count)
 
@@ -58,6 +64,6 @@ class Engine:
         self.shortlist.collect(logits, keys, mask, k=k, finite_only=finite)
         return keys
 
-    def _ranked_logits(self, work: Work, output: Any) -> None:
-        """Write the logits that `top_k` ranks."""
+    def ranked_logits(self, work: Work, output: Any) -> None:
+        """Write the logits that are ranked or drawn from, where there is no shortlist."""
         self.logits(work, output)

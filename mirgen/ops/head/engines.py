@@ -6,11 +6,13 @@ from typing import Any
 
 from mirgen import empty
 from mirgen.ops.head.bounded import Bounded
-from mirgen.ops.head.calls import Calls
+from mirgen.ops.head.calls import Calls, WideCalls
 from mirgen.ops.head.checks import MAX_K
 from mirgen.ops.head.engine import Engine
 from mirgen.ops.head.execution import Execution
 from mirgen.ops.head.fp8 import AutoRefined, BlockFp8, Refined, RowFp8
+from mirgen.ops.head.settings import Settings
+from mirgen.ops.head.wide import SCAN_TILES, Wide
 from mirgen.runtime import Family
 from mirgen.runtime.program.dry import DryRun
 from mirgen_kernels._column_survey import ColumnSurvey
@@ -32,31 +34,66 @@ BOUNDED = (Execution.int8_bounded, Execution.int4_bounded)
 _MAX_BOUNDED_COLUMNS = 2**15
 
 
-@functools.lru_cache(1024)
-def dry_runs(execution: Execution, columns: int, rows: int, tokens: int, k: int) -> list[DryRun]:
-    """Trace `logits` if k is 0, and else `sample` on each path that it takes up to that k."""
-    engine = ENGINES[execution](columns, rows)
-    calls, tokens = Calls(engine, Sampler()), min(tokens, engine.pass_tokens) if k else tokens
+def _dry_run(
+    execution: Execution, wide: Wide, tokens: int, call: Callable[[WideCalls, Any, Any], Any]
+) -> DryRun:
+    """Trace `call(calls, x, weight)`, which returns its result and any other inputs."""
+    engine = ENGINES[execution](wide.columns, wide.rows)
 
-    def example(k: int) -> Any:
+    def example() -> Any:
         engine.arrays = {name: empty(*form) for name, form in engine.layout.items()}
-        x, weight = empty((tokens, columns), "bf16"), empty((rows, columns), "bf16")
-        settings = 1.0, k, 1.0, empty(2, "i64"), None
-        call = (
-            functools.partial(calls.sample, x, None, *settings)
-            if k
-            else functools.partial(calls.logits, x, None)
-        )
-        return engine.arrays, x, weight, settings, call(weight, None)
+        x, weight = empty((tokens, wide.columns), "bf16"), empty((wide.rows, wide.columns), "bf16")
+        return engine.arrays, x, weight, call(WideCalls(engine, Sampler(), wide), x, weight)
 
-    sizes = {min(k, MAX_K), min(k, engine.largest_k)}
-    return [DryRun("OutputHead", functools.partial(example, size)) for size in sizes]
+    return DryRun("OutputHead", example)
+
+
+def _logits(calls: Calls, x: Any, weight: Any) -> Any:
+    return calls.logits(x, None, weight, None)
+
+
+def _plain_draw(k: int, calls: Calls, x: Any, weight: Any) -> Any:
+    settings = 1.0, k, 1.0, empty(2, "i64"), None
+    return settings, calls.sample(x, None, *settings, weight, None)
+
+
+def _full_draw(logprobs: bool, calls: WideCalls, x: Any, weight: Any) -> Any:
+    """Without `logprobs`, it may take either way to its candidates, and so has every array."""
+    settings = Settings(
+        top_k=1 if logprobs else empty(len(x), "i32"),
+        generator=empty(2, "i64"),
+        history=empty((len(x), 1), "i32"),
+        logprobs=0 if logprobs else None,
+    )
+    return settings, calls.draw(x, None, weight, None, *settings)
+
+
+@functools.lru_cache(1024)
+def plain_runs(execution: Execution, wide: Wide, tokens: int, k: int) -> list[DryRun]:
+    """Trace `logits` if k is 0, and else a plain `sample` on each path that it takes up to k."""
+    if not k:
+        return [_dry_run(execution, wide, tokens, _logits)]
+    largest = ENGINES[execution](wide.columns, wide.rows).largest_k
+    calls = [functools.partial(_plain_draw, size) for size in {min(k, MAX_K), min(k, largest)}]
+    return [_dry_run(execution, wide, min(tokens, Engine.pass_tokens), call) for call in calls]
+
+
+@functools.lru_cache(1024)
+def full_run(execution: Execution, wide: Wide, tokens: int, logprobs: bool = False) -> DryRun:
+    """Trace a draw with other settings. No such draw needs more workspace than the default."""
+    call = functools.partial(_full_draw, logprobs)
+    return _dry_run(execution, wide, min(tokens, Engine.pass_tokens), call)
 
 
 def families(columns: int, rows: int) -> list[Family]:
     """Return every family that a head of this shape can launch, in any execution."""
-    fitting = [execution for execution in Execution if not misfit(execution, columns)]
-    runs = [run for e in fitting for k in (0, MAX_K) for run in dry_runs(e, columns, rows, 1, k)]
+    runs, usual = list[DryRun](), Wide(columns, rows)
+    for execution in (each for each in Execution if not misfit(each, columns)):
+        runs += [run for k in (0, MAX_K) for run in plain_runs(execution, usual, 1, k)]
+        runs += [full_run(execution, usual, 1, logprobs) for logprobs in (False, True)]
+        if execution in (Execution.bf16, *BOUNDED):
+            cards = usual, Wide(columns, rows, is_ample=False)
+            runs += [full_run(execution, card, tokens) for card in cards for tokens in SCAN_TILES]
     return list(dict.fromkeys([*(each for run in runs for each in run.families), ColumnSurvey()]))
 
 

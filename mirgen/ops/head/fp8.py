@@ -82,7 +82,7 @@ class Refined(BlockFp8):
         shortlist.rescore(work.x, work.weight, keys, exact, work.bias)
         shortlist.rank(exact, values, ids, tokens=tokens, k=k, count=count)
 
-    def _ranked_logits(self, work: Work, output: Any) -> None:
+    def ranked_logits(self, work: Work, output: Any) -> None:
         Engine.logits(self, work, output)
 
 

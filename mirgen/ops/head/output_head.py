@@ -1,18 +1,22 @@
 """A language model's output head."""
 
+import math
 import os
-from typing import Any, Generic, Self
+from typing import Any, Generic, Self, overload
 
 from mirgen import program
 from mirgen.errors import ArgumentError, FileError
 from mirgen.ops.head import storage
 from mirgen.ops.head.bounded import Bounded
-from mirgen.ops.head.calls import Calls
-from mirgen.ops.head.checks import check_weight, positive, sampler_for
-from mirgen.ops.head.engines import ENGINES, dry_runs, misfit
+from mirgen.ops.head.calls import Calls, WideCalls
+from mirgen.ops.head.checks import MAX_K, check_weight, positive, sampler_for
+from mirgen.ops.head.draws import Sample
+from mirgen.ops.head.engines import ENGINES, full_run, misfit, plain_runs
 from mirgen.ops.head.execution import Execution, ExecutionName
 from mirgen.ops.head.planner import HeadPlan, Policy, check_policy, plan_for
+from mirgen.ops.head.settings import OWNER, Settings, is_array
 from mirgen.ops.head.survey import fingerprint, survey
+from mirgen.ops.head.wide import AMPLE_SHARED, NARROW_TOKENS, Wide
 from mirgen.runtime import ArrayT, Stream
 from mirgen.runtime.call import scalars
 from mirgen.runtime.device import libraries
@@ -80,10 +84,14 @@ class OutputHead(Generic[ArrayT]):
         self._sigmas = positive("OutputHead", "sigmas", sigmas)
         self._sampler = sampler_for("OutputHead", logit_scale, softcap)
         self._engine = engine = ENGINES[plan.execution](*shape)
-        calls = Calls(engine, self._sampler)
-        self._logits = program(calls.logits, name="OutputHead.logits")
-        self._top_k = program(calls.top_k, name="OutputHead.top_k")
-        self._sample = program(calls.sample, name="OutputHead.sample")
+        self._wide = Wide(*shape, place.backend.max_shared >= AMPLE_SHARED)
+        self._wide_calls = WideCalls(engine, self._sampler, self._wide)
+        both = Calls(engine, self._sampler), self._wide_calls
+        # Each has a program for short batches, and then one for long ones.
+        self._logits = tuple(program(calls.logits, name="OutputHead.logits") for calls in both)
+        self._top_k = tuple(program(calls.top_k, name="OutputHead.top_k") for calls in both)
+        self._sample = tuple(program(calls.sample, name="OutputHead.sample") for calls in both)
+        self._draw = program(self._wide_calls.draw, name="OutputHead.sample")
         if isinstance(engine, Bounded):
             engine.allow(self._sigmas)
         if engine.layout:
@@ -129,13 +137,26 @@ class OutputHead(Generic[ArrayT]):
     def workspace_elements(self, tokens: int = 1, k: int | None = None) -> int:
         """Return the u32 elements of workspace for `logits` or, given k, `top_k` and `sample`.
 
-        It serves fewer tokens and a smaller k too.
+        It serves fewer tokens and a smaller k too. With any k, it serves a `top_k` that is None or
+        an array, and all the other settings.
         """
         owner = "OutputHead.workspace_elements"
         tokens = scalars.converter(owner, "tokens", "dim")(tokens)
         k = 0 if k is None else int(scalars.converter(owner, "k", "dim")(k))
-        runs = dry_runs(self.execution, self.input_features, self.output_features, int(tokens), k)
-        return max(run.workspace_elements for run in runs)
+        runs = plain_runs(self.execution, self._wide, int(tokens), k)
+        others = [full_run(self.execution, self._wide, int(tokens))] if k else []
+        return max(run.workspace_elements for run in (*runs, *others))
+
+    def _is_long(self, x: Any, workspace: Any = None) -> bool:
+        """Tell whether a call takes wide passes. A workspace may have room only for narrow ones."""
+        shape: Any = getattr(x, "shape", ())
+        if len(shape) != 2 or shape[0] <= NARROW_TOKENS:
+            return False
+        if workspace is None or not isinstance(self._engine, Bounded):
+            return True
+        runs = plain_runs(self.execution, self._wide, int(shape[0]), MAX_K)
+        needed = max(run.workspace_elements for run in runs)
+        return bool(math.prod(getattr(workspace, "shape", ())) >= needed)
 
     def logits(
         self,
@@ -153,8 +174,8 @@ class OutputHead(Generic[ArrayT]):
             workspace: At least `workspace_elements(tokens)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        held = self._held, self._bias
-        logits: ArrayT = self._logits(x, output, *held, workspace=workspace, stream=stream)
+        call = self._logits[self._is_long(x)]
+        logits: ArrayT = call(x, output, self._held, self._bias, workspace=workspace, stream=stream)
         return logits
 
     def top_k(
@@ -186,40 +207,93 @@ class OutputHead(Generic[ArrayT]):
             stream: Defaults to the current stream of the arrays' library.
         """
         arrays = values, ids, mask, recomputed, self._held, self._bias
-        best: tuple[ArrayT, ArrayT] = self._top_k(x, k, *arrays, workspace=workspace, stream=stream)
+        call = self._top_k[self._is_long(x, workspace)]
+        best: tuple[ArrayT, ArrayT] = call(x, k, *arrays, workspace=workspace, stream=stream)
         return best
 
+    @overload
     def sample(
+        self, x: ArrayT, output: ArrayT | None = None, *, logprobs: int, **settings: Any
+    ) -> Sample[ArrayT]: ...
+    @overload
+    def sample(self, x: ArrayT, output: ArrayT | None = None, **settings: Any) -> ArrayT: ...
+    def sample(  # type: ignore[misc]
         self,
         x: ArrayT,
         output: ArrayT | None = None,
         *,
         temperature: float | ArrayT = 1.0,
-        top_k: int = 50,
+        top_k: int | ArrayT | None = 50,
         top_p: float | ArrayT = 1.0,
+        min_p: float | ArrayT | None = None,
+        repetition_penalty: float | ArrayT | None = None,
+        presence_penalty: float | ArrayT | None = None,
+        frequency_penalty: float | ArrayT | None = None,
+        history: ArrayT | None = None,
+        history_length: int | ArrayT | None = None,
+        prompt_length: int | ArrayT | None = None,
+        logit_bias: tuple[ArrayT, ArrayT] | None = None,
+        banned_ids: ArrayT | None = None,
+        logprobs: int | None = None,
+        exact_logprobs: bool = False,
         generator: ArrayT | None = None,
         mask: ArrayT | None = None,
         workspace: ArrayT | None = None,
         stream: Stream | None = None,
-    ) -> ArrayT:
-        """Draw an id for each token: -1 where no allowed id has a logit above -inf.
+    ) -> ArrayT | Sample[ArrayT]:
+        """Draw an id for each token: -1 where no allowed id has a score above -inf.
+
+        The bias comes first, and then the penalties, the temperature, top k, top-p and min-p. Each
+        number may be an array with a value for each token: f32[tokens], or i32[tokens] for
+        `top_k` and the lengths. In a list of ids, one outside the vocabulary is padding.
 
         Args:
             x: bf16[tokens, input_features], or one flat token.
             output: i64|i32[tokens]. When omitted, it is allocated as i64.
-            temperature: A number, or f32[tokens]. 0 is greedy.
-            top_k: The draw is among this many best ids, at most 1024.
-            top_p: A number, or f32[tokens]. The draw is among the fewest best ids that have this
-                share of the top k's probability.
-            generator: i64|u64[2], a seed and a counter. Each token adds 1 to the counter, on the
-                device. It may be omitted if temperature is the number 0.
+            temperature: 0 is greedy.
+            top_k: The draw is among this many best ids, at most 1024. None is the whole
+                vocabulary, and so is 0 in an array, whose values have no limit.
+            top_p: The draw is among the fewest best ids that have this share of the top k's
+                probability.
+            min_p: The draw is among the ids that have this share of the best one's probability.
+            repetition_penalty: Divides the positive scores of the ids in `history`, and multiplies
+                the negative ones.
+            presence_penalty: Is subtracted from the score of each id that is a new token.
+            frequency_penalty: The same, for each time that it is one.
+            history: i64|i32[tokens, length], each token's prompt and then its new tokens.
+            history_length: How many of those count. By default, all.
+            prompt_length: How many of those are the prompt. By default, none.
+            logit_bias: Ids, i64|i32[tokens, length], and what is added to their scores, in f32.
+            banned_ids: i64|i32[tokens, length], which are never drawn.
+            logprobs: Return a `Sample`, with the log-probabilities of the draw and of so many
+                best ids. They come after the penalties, and before the temperature.
+            exact_logprobs: A bounded execution computes all logits for their normalizer, and does
+                not take it from its scan.
+            generator: i64|u64[2], a seed and a counter, to which each token adds 1 on the device.
+                Or [tokens, 2], so that each has its own. It may be omitted if temperature is the
+                number 0.
             mask: bool[tokens, output_features], true where an id is allowed.
-            workspace: At least `workspace_elements(tokens, top_k)` u32, allocated when omitted.
+            workspace: At least `workspace_elements(tokens, k)` u32, allocated when omitted.
             stream: Defaults to the current stream of the arrays' library.
         """
-        rest = temperature, top_k, top_p, generator, mask, self._held, self._bias
-        drawn: ArrayT = self._sample(x, output, *rest, workspace=workspace, stream=stream)
-        return drawn
+        drawn: Any
+        numbers = min_p, repetition_penalty, presence_penalty, frequency_penalty, logprobs
+        lists = history, history_length, prompt_length, logit_bias, banned_ids
+        by_row = is_array(top_k) or getattr(generator, "ndim", 1) == 2
+        if not (by_row or top_k is None or any(each is not None for each in numbers + lists)):
+            call = self._sample[self._is_long(x, workspace)]
+            rest = temperature, top_k, top_p, generator, mask, self._held, self._bias
+            drawn = call(x, output, *rest, workspace=workspace, stream=stream)
+            return drawn  # type: ignore[no-any-return]
+        settings = Settings(
+            *(temperature, top_k, top_p, generator, mask, min_p),
+            *(repetition_penalty, presence_penalty, frequency_penalty),
+            *(history, history_length, prompt_length, *_pair(logit_bias), banned_ids),
+            *(logprobs, exact_logprobs),
+        )
+        held = self._held, self._bias
+        drawn = self._draw(x, output, *held, *settings, workspace=workspace, stream=stream)
+        return drawn if logprobs is None else Sample(*drawn)
 
     def refresh(self, weight: ArrayT | None = None) -> None:
         """Prepare again after the weight has changed, in place, so captured graphs stay valid.
@@ -301,6 +375,16 @@ class OutputHead(Generic[ArrayT]):
 
     def __repr__(self) -> str:
         return f"<OutputHead {self.input_features} -> {self.output_features}, {self.execution}>"
+
+
+def _pair(logit_bias: Any) -> tuple[Any, Any]:
+    if logit_bias is None:
+        return None, None
+    is_pair = isinstance(logit_bias, tuple | list) and len(logit_bias) == 2
+    if not is_pair or logit_bias[0] is None:
+        kind = type(logit_bias).__name__
+        raise ArgumentError(f"{OWNER}: logit_bias must be two arrays, (ids, values), got a {kind}")
+    return logit_bias[0], logit_bias[1]
 
 
 def _refuse_capture(owner: str, place: Place) -> None:
