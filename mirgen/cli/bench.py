@@ -25,6 +25,7 @@ class Family(enum.StrEnum):
     """What can be timed."""
 
     head = "head"
+    sampling = "sampling"
     moe = "moe"
     quantized_moe = "quantized-moe"
     linear = "linear"
@@ -129,6 +130,7 @@ def _sections(
         moe,
         program,
         quantized_moe,
+        sampling,
     )
     from mirgen.bench.harness import torch
 
@@ -139,10 +141,11 @@ def _sections(
         Family.quantized_moe: quantized_moe.run,
         Family.linear: linear.run,
     }
+    by_shape = {Family.head: head.run, Family.sampling: sampling.run}
     for family in families:
-        if family is Family.head:
+        if family in by_shape:
             for shape in shapes:
-                yield from head.run(run, *shape)
+                yield from by_shape[family](run, *shape)
         elif family in several:
             yield from several[family](run)
         elif family is Family.model:
