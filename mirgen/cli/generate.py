@@ -25,6 +25,15 @@ TopK = Annotated[int | None, _sampling("Draw among this many best tokens. 0 is a
 TopP = Annotated[float | None, _sampling("Draw among the best that have this probability.")]
 MinP = Annotated[float | None, _sampling("Leave out tokens below this share of the best's chance.")]
 Penalty = Annotated[float | None, _sampling("Above 1, it makes repeats less likely.")]
+Presence = Annotated[float | None, _sampling("Lowers the logit of each token that a reply has.")]
+Frequency = Annotated[float | None, _sampling("The same, for each time that the reply has it.")]
+Biases = Annotated[
+    list[str] | None,
+    typer.Option(help="Adds to a token's logit. Repeat it for more.", metavar="ID=NUMBER"),
+]
+Bans = Annotated[
+    list[int] | None, typer.Option(help="A token never to draw. Repeat it for more.", metavar="ID")
+]
 Seed = Annotated[int | None, typer.Option(min=0, max=2**64 - 1, help="Repeats the draws.")]
 Context = Annotated[
     int | None, typer.Option(min=1, help="The most tokens in all. Default: the model's limit.")
@@ -50,6 +59,10 @@ def generate(
     top_p: TopP = None,
     min_p: MinP = None,
     repetition_penalty: Penalty = None,
+    presence_penalty: Presence = None,
+    frequency_penalty: Frequency = None,
+    logit_bias: Biases = None,
+    ban: Bans = None,
     seed: Seed = None,
     context: Context = None,
     pack: Pack = None,
@@ -85,6 +98,10 @@ def chat(
     top_p: TopP = None,
     min_p: MinP = None,
     repetition_penalty: Penalty = None,
+    presence_penalty: Presence = None,
+    frequency_penalty: Frequency = None,
+    logit_bias: Biases = None,
+    ban: Bans = None,
     seed: Seed = None,
     context: Context = None,
     pack: Pack = None,

@@ -12,13 +12,12 @@ from rich import progress
 from rich.console import Console
 
 import mirgen
-from mirgen.errors import DeviceError
+from mirgen.errors import DeviceError, MirgenError
 from mirgen.models import Model, Token, load
 from mirgen.models.model import result_of
 from mirgen.models.prompts import ContextFull
-from mirgen.models.sampling import Sampling
+from mirgen.models.sampling import FRACTIONS, Sampling
 
-_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 _ENDINGS = {"length": "--max-new-tokens was reached", "context": "the context is full"}
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -33,7 +32,9 @@ class Speaker:
     """Loads a model by a command's parameters."""
 
     def __init__(self, parameters: Mapping[str, Any]) -> None:
-        self._settings = {name: parameters[name] for name in _SAMPLING}
+        self._settings = {name: parameters[name] for name in ("top_k", *FRACTIONS)}
+        self._settings["logit_bias"] = dict(map(_bias, parameters["logit_bias"] or ()))
+        self._settings["banned_ids"] = parameters["ban"] or None
         Sampling().changed("the options", self._settings)  # Before the wait for the model.
         self._seed, self._most = parameters["seed"], parameters["max_new_tokens"]
         self._stage = "compiling the kernels that are not cached, and reading the prompt"
@@ -108,6 +109,14 @@ class _Pen:
         if self._in_answer:
             print(flush=True)
         self._in_thought = self._in_answer = False
+
+
+def _bias(text: str) -> tuple[int, float]:
+    token, _, number = text.partition("=")
+    try:
+        return int(token), float(number)
+    except ValueError:
+        raise MirgenError(f"--logit-bias must be like 1234=-2.5, got {text!r}") from None
 
 
 def _load(name: str, context: int | None, pack: bool | None) -> Model:

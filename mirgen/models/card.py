@@ -13,7 +13,7 @@ from mirgen.errors import DeviceError
 from mirgen.runtime.cuda import cupy, driver_errors, on_device
 from mirgen.runtime.device.arrays import HOST
 from mirgen.runtime.device.backend import EMULATOR
-from mirgen.runtime.device.libraries import TORCH
+from mirgen.runtime.device.libraries import TORCH, numpy_dtype
 from mirgen.runtime.device.place import Place
 from mirgen.runtime.device.streams import cupy_stream, torch_stream
 
@@ -84,7 +84,7 @@ def put(place: Place, array: Any, values: Any, dtype: type) -> None:
 
 
 class Mailbox:
-    """Brings an array of i64 to the host, without waiting for the work that is queued after it.
+    """Brings a contiguous array to the host, without waiting for the work that is queued after it.
 
     The copy has its own stream, since one between two graphs would hold the second up. So nothing
     may write the array between `send` and `receive`.
@@ -100,7 +100,9 @@ class Mailbox:
             self._memory = cuda.alloc_pinned_memory(self._size)
             self._address, self._side = self._memory.ptr, cuda.Stream(non_blocking=True)
             self._written, self._copied = (cuda.Event(disable_timing=True) for _ in range(2))
-        self._values = (ctypes.c_int64 * len(array)).from_address(self._address)
+        view, data = place.library.view(array), ctypes.c_char * self._size
+        values = np.frombuffer(data.from_address(self._address), numpy_dtype(view.dtype))
+        self._values = values.reshape(view.shape)
 
     def send(self) -> None:
         """Start the copy, after all that is queued on the place's stream."""
@@ -115,8 +117,8 @@ class Mailbox:
         )
         runtime.eventRecord(self._copied.ptr, side)
 
-    def receive(self, count: int) -> list[int]:
-        """Wait for the last copy, and return its first values."""
+    def receive(self, count: int) -> list[Any]:
+        """Wait for the last copy, and return its first rows."""
         if self._place.device != HOST:
             cupy().cuda.runtime.eventSynchronize(self._copied.ptr)
-        return list(self._values[:count])
+        return list(self._values[:count].tolist())

@@ -158,15 +158,19 @@ class Step:
         result: What `finish` returned. The step after the next one overwrites it.
     """
 
-    def __init__(self, result: Any, mailbox: card.Mailbox, rows: int) -> None:
-        self.result, self._mailbox, self._rows = result, mailbox, rows
-        self._ids: list[int] | None = None
+    def __init__(self, result: Any, mailboxes: list[card.Mailbox], rows: int) -> None:
+        self.result, self._mailboxes, self._rows = result, mailboxes, rows
+        self._read: list[list[Any]] = []
 
     def read(self) -> list[int]:
         """Wait for this step, and no later one, and return the id that it wrote for each row."""
-        if self._ids is None:
-            self._ids = self._mailbox.receive(self._rows)
-        return self._ids
+        self._read = self._read or [each.receive(self._rows) for each in self._mailboxes]
+        return self._read[0]
+
+    def fetched(self) -> list[list[Any]]:
+        """The same for the rows of each array of `result`, if its batch `fetches` them."""
+        self.read()
+        return self._read[1:]
 
 
 class Batch:
@@ -178,8 +182,9 @@ class Batch:
     Args:
         size: The rows with their padding, a power of two.
         steps: The most steps that it will take.
-        seating: Called, with the steps taken, before a step that may follow other work. It puts
-            the settings of `finish` on the device.
+        seating: Called before a step that may follow other work, with all ids of each row so far.
+            It puts the settings of `finish` on the device.
+        fetches: `finish` returns a tuple of arrays, which go to the host with the ids.
     """
 
     def __init__(
@@ -189,22 +194,20 @@ class Batch:
         finish: Finish,
         size: int,
         steps: int,
-        seating: Callable[[int], None] | None = None,
+        seating: Callable[[list[list[int]]], None] | None = None,
+        fetches: bool = False,
     ) -> None:
         self._engine, self._sequences, self._finish = engine, list(sequences), finish
         self._size, self._most, self._seating = size, steps, seating
         self._starts = [len(sequence.ids) - 1 for sequence in self._sequences]
         self._last = [sequence.ids[-1] for sequence in self._sequences]
         self._width = self._until = self.steps = 0
+        self._fetches, self._mailboxes = fetches, dict[int, list[card.Mailbox]]()
 
     @property
     def ids(self) -> Any:
         """i64[rows], which the next step reads. If `finish` does not write it, do so in between."""
         return self._engine._ids[1 - self.steps % 2][: len(self._sequences)]
-
-    def choose(self, tokens: list[int]) -> None:
-        """Write `ids` from the host, straight after a step."""
-        card.put(self._engine.place, self.ids, tokens, np.int64)
 
     def step(self, ids: Any = None) -> Step:
         """Queue a step. The host waits only for the one that is two steps earlier.
@@ -222,9 +225,13 @@ class Batch:
         if ids is not None:
             address, place = engine.place.library.address, engine.place
             place.backend.move(address(self.ids), address(ids), ids.nbytes, place.stream)
-        step = Step(bound[turn](), engine._mailboxes[turn], len(self._sequences))
-        engine._mailboxes[turn].send()
-        engine._unread[turn] = step
+        result = bound[turn]()
+        if turn not in self._mailboxes:
+            others = [card.Mailbox(engine.place, each) for each in result] if self._fetches else []
+            self._mailboxes[turn] = [engine._mailboxes[turn], *others]
+        for mailbox in self._mailboxes[turn]:
+            mailbox.send()
+        step = engine._unread[turn] = Step(result, self._mailboxes[turn], len(self._sequences))
         self.steps += 1
         return step
 
@@ -241,7 +248,10 @@ class Batch:
         engine._put_tables(self._sequences, self._size, width)
         card.put(engine.place, engine._lengths, lengths + [-1] * idle, np.int32)
         card.put(engine.place, engine._ids[1 - self.steps % 2], self._last + [-1] * idle, np.int64)
+        self._mailboxes = {}
         if self._seating:
-            self._seating(self.steps)
+            # The last step's ids may not have been appended yet.
+            rows = zip(self._sequences, lengths, self._last, strict=True)
+            self._seating([[*sequence.ids[:length], last] for sequence, length, last in rows])
         self._width, self._until, engine._seated = width, self.steps + stretch, weakref.ref(self)
         return bound

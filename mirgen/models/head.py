@@ -1,23 +1,30 @@
-"""A model's head, as the ends of steps: the best token, a draw among the top k, or all logits."""
+"""A model's head, as the ends of steps: the best token, a draw, or all logits."""
 
-from typing import Any
+import functools
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
 from mirgen import empty, program
-from mirgen.models import card
-from mirgen.models.engine import MAX_BATCH, Finish
+from mirgen.models.dials import Dials
+from mirgen.models.engine import Finish, padded
 from mirgen.models.parts import Parts
+from mirgen.models.sampling import Sampling
 from mirgen.ops import Linear, OutputHead
-from mirgen.ops.head.checks import sampler_for
+from mirgen.ops.common import Batch
+from mirgen.ops.head import draws
+from mirgen.ops.head.checks import MAX_K, sampler_for
+from mirgen.ops.head.search import DRAW
 from mirgen.ops.linear.steps import multiply
-from mirgen.ops.references import Array
 from mirgen.runtime.device.place import Place, place_of
+from mirgen_kernels._sampler import Sampler
 from mirgen_kernels._shortlist import Shortlist
 
+AnyHead: TypeAlias = OutputHead[Any] | Linear[Any]
 
-def place_of_head(head: OutputHead[Any] | Linear[Any]) -> Place:
+
+def place_of_head(head: AnyHead) -> Place:
     """Return where a head is, with its library's current stream."""
     return place_of("the head", head._matrix.words if isinstance(head, Linear) else head._held)
 
@@ -26,13 +33,13 @@ def place_of_head(head: OutputHead[Any] | Linear[Any]) -> Place:
 class Logits:
     """Returns f32[batch, vocabulary], without the scale and the softcap, and writes no ids."""
 
-    head: OutputHead[Any] | Linear[Any]
+    head: AnyHead
 
     def __call__(self, hidden: Any, ids: Any) -> Any:
         return _logits(self.head, hidden, None)
 
 
-def _logits(head: OutputHead[Any] | Linear[Any], hidden: Any, output: Any) -> Any:
+def _logits(head: AnyHead, hidden: Any, output: Any) -> Any:
     if output is None:
         output = empty((hidden.shape[0], head.output_features), "f32")
     if isinstance(head, Linear):
@@ -42,7 +49,7 @@ def _logits(head: OutputHead[Any] | Linear[Any], hidden: Any, output: Any) -> An
     return output
 
 
-def top_k(head: OutputHead[Any] | Linear[Any], hidden: Any, k: int, ids: Any) -> Any:
+def top_k(head: AnyHead, hidden: Any, k: int, ids: Any) -> Any:
     """Inside a program, write each row's k best ids, and return their logits."""
     tokens = hidden.shape[0]
     values = empty((tokens, k), "f32")
@@ -56,40 +63,54 @@ def top_k(head: OutputHead[Any] | Linear[Any], hidden: Any, k: int, ids: Any) ->
     return values
 
 
+def source_of(head: AnyHead, sampler: Sampler, hidden: Any) -> tuple[Batch, draws.Source]:
+    """Inside a program, return what a draw starts from."""
+    if isinstance(head, OutputHead):
+        batch, source = head._wide_calls.source(hidden, head._held, head._bias)
+        return batch, source._replace(sampler=sampler)
+    batch = Batch("x", hidden, "bf16|f16", {"input_features": head.input_features})
+    return batch, draws.Source(head.output_features, sampler, functools.partial(_logits, head))
+
+
 @attrs.frozen
 class Best:
     """Writes each row's best id."""
 
-    head: OutputHead[Any] | Linear[Any]
+    head: AnyHead
 
     def __call__(self, hidden: Any, ids: Any) -> None:
         top_k(self.head, hidden, 1, ids.reshape(-1, 1))
 
 
-@attrs.frozen(eq=False)
-class _Dials:
-    """What a draw reads from the device, so that one graph serves any values."""
-
-    sampler: Any
-    generator: Any
-    temperatures: Any
-    top_ps: Any
-
-
 @attrs.frozen
-class _Draw:
-    head: OutputHead[Any] | Linear[Any]
-    dials: _Dials
-    k: int
+class Draw:
+    """Writes each row's draw, and returns its log-probabilities if they are wanted.
 
-    def __call__(self, hidden: Any, ids: Any) -> None:
-        tokens, dials = hidden.shape[0], self.dials
-        best = empty((tokens, self.k), "u32")
-        values = top_k(self.head, hidden, self.k, best)
-        by_row = dials.temperatures[:tokens], dials.top_ps[:tokens]
-        dials.sampler.execute(
-            values, best, ids, dials.generator, *by_row, temperature=1.0, top_p=1.0
-        )
+    Attributes:
+        top_k: 0 is the whole vocabulary, with no top-p. With None, a row may have any top k and
+            top-p, and the head computes all logits.
+    """
+
+    head: AnyHead
+    sampler: Sampler
+    dials: Dials
+    top_k: int | None
+    logprobs: int | None
+
+    def __call__(self, hidden: Any, ids: Any) -> tuple[Any, ...]:
+        batch, source = source_of(self.head, self.sampler, hidden)
+        settings = self.dials.settings(batch.tokens)
+        settings = settings._replace(logprobs=self.logprobs, exact_logprobs=True)
+        if self.top_k is None:
+            source = source._replace(scan=None)
+        elif self.top_k:
+            settings = settings._replace(top_k=self.top_k)
+        else:
+            settings = settings._replace(top_k=None, top_p=1.0)
+        drawn = draws.draw(batch, source, settings, ids)
+        if settings.history is not None:
+            DRAW.extend(ids, settings.history, settings.history_length)
+        return () if self.logprobs is None else tuple(drawn[1 : 4 if self.logprobs else 2])
 
 
 def _alone(finish: Finish, hidden: Any, ids: Any) -> Any:
@@ -101,37 +122,29 @@ class Head:
 
     def __init__(self, parts: Parts, place: Place) -> None:
         self._place, self._scale, self._softcap = place, parts.logit_scale, parts.softcap
-        self._head, self._vocabulary = parts.head, parts.vocabulary
+        self._head, self._context = parts.head, parts.context
+        self._sampler = sampler_for("the head", parts.logit_scale, parts.softcap)
         self._alone = program(_alone, name="the head")
         self._logits = program(_logits, name="the head")
         self._first = place.empty((1,), "i64")
-        self._dials = _Dials(
-            sampler_for("the head", parts.logit_scale, parts.softcap),
-            place.empty((2,), "u64"),
-            place.empty((MAX_BATCH,), "f32"),
-            place.empty((MAX_BATCH,), "f32"),
-        )
-        self.set(0, 0.0, 1.0, 0, 0)  # Steps are warmed up before any call has set them.
+        self._dials = functools.cache(functools.partial(Dials, place))
 
-    def finish(self, k: int | None) -> Finish:
-        """Return the end of a step that draws among the k best, or with None gives all logits."""
-        if k is None:
-            return Logits(self._head)
-        k = min(k, self._vocabulary)
-        return Best(self._head) if k == 1 else _Draw(self._head, self._dials, k)
+    def finish(self, sampling: Sampling, size: int) -> Best | Draw:
+        """Return the end of a step for up to `size` rows. Settings of one kind share it."""
+        k: int | None = 1 if sampling.is_greedy else sampling.top_k
+        biases = padded(len(sampling.biases)) if sampling.biases else 0
+        if k == 1 and not (sampling.penalizes or biases) and sampling.logprobs is None:
+            return Best(self._head)
+        if k != 1 and (sampling.top_k > MAX_K or (not k and sampling.top_p < 1)):
+            k = None
+        dials = self._dials(size, self._context if sampling.penalizes else 0, biases)
+        return Draw(self._head, self._sampler, dials, k, sampling.logprobs)
 
-    def set(self, rows: int, temperature: float, top_p: float, seed: int, counter: int) -> None:
-        """Set the draws that follow. Idle rows are greedy, so that they all take the same path."""
-        place, dials = self._place, self._dials
-        card.put(place, dials.generator, [seed, counter], np.uint64)
-        heats = [temperature] * rows + [0] * (MAX_BATCH - rows)
-        card.put(place, dials.temperatures, heats, np.float32)
-        card.put(place, dials.top_ps, [top_p] * MAX_BATCH, np.float32)
-
-    def draw(self, finish: Finish, hidden: Any) -> int:
-        """Wait for the id that follows one hidden state."""
-        self._alone(finish, hidden, self._first)
-        return int(self._place.download(self._first)[0])
+    def draw(self, finish: Finish, hidden: Any) -> tuple[list[int], list[Any]]:
+        """Wait for the id that follows one hidden state, and for what `finish` returns."""
+        arrays = self._first, *(self._alone(finish, hidden, self._first) or ())
+        ids, *rest = (self._place.download(array).tolist() for array in arrays)
+        return ids, rest
 
     def logits(self, hidden: Any, output: Any = None) -> Any:
         """Return the logits of some hidden states on the device, with no scale or softcap."""
@@ -146,8 +159,3 @@ class Head:
             np.tanh(logits, out=logits)
             logits *= self._softcap
         return logits
-
-    def on_host(self, logits: Any) -> Array:
-        """Wait for some logits, and return their final values."""
-        values: Array = self.finished(self._place.download(logits))
-        return values

@@ -35,6 +35,8 @@ class Token:
         reasoning: What it adds to a chat's reasoning.
         finish: Why it is its prompt's last: an end token, a stop string, `max_new_tokens`, or a
             full context.
+        logprob: Its log-probability, if the call asked for `logprobs`.
+        top_logprobs: So many of the best ids, each with its own, in descending order.
     """
 
     prompt: int
@@ -42,6 +44,8 @@ class Token:
     text: str = ""
     reasoning: str = ""
     finish: Literal["end", "stop", "length", "context"] | None = None
+    logprob: float | None = None
+    top_logprobs: tuple[tuple[int, float], ...] = ()
 
 
 class _Ending(NamedTuple):
@@ -129,6 +133,9 @@ class Model:
         repetition_penalty: float | None = None,
         presence_penalty: float | None = None,
         frequency_penalty: float | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        banned_ids: int | Iterable[int] | None = None,
+        logprobs: int | None = None,
         seed: int | None = None,
         stop: str | Iterable[str] | None = None,
         end_tokens: int | Iterable[int] | None = None,
@@ -146,6 +153,10 @@ class Model:
             max_new_tokens: Without it, a prompt goes on until it ends or the context is full.
             temperature: 0 is greedy.
             top_k: 0 is the whole vocabulary.
+            logit_bias: What is added to the logits of some ids, before the penalties.
+            banned_ids: They are never drawn.
+            logprobs: Each `Token` of a stream has its log-probability, and those of so many best
+                ids. They come after the penalties, and before the temperature.
             seed: Repeats a call's draws.
             stop: Strings that end the answer, and are left out of its text.
             end_tokens: In place of the model's. With `[]`, none ends a prompt.
@@ -160,13 +171,19 @@ class Model:
             "repetition_penalty": repetition_penalty,
             "presence_penalty": presence_penalty,
             "frequency_penalty": frequency_penalty,
+            "logit_bias": logit_bias,
+            "banned_ids": banned_ids,
+            "logprobs": logprobs,
         }
         sampling = self._defaults.with_settings(_GENERATE, settings)
+        sampling.check_ids(_GENERATE, self.vocabulary)
         most = None if max_new_tokens is None else _checked("max_new_tokens", "u32", max_new_tokens)
         seed = secrets.randbits(64) if seed is None else _checked("seed", "u64", seed)
         ends = None if end_tokens is None else token_ids(_GENERATE, "end_tokens", end_tokens)
         stops, options = _stop_strings(stop), _template_options(template_options)
         streams = _checked("stream", "bool", stream)
+        if logprobs is not None and not streams:
+            raise ArgumentError(f"{_GENERATE}: logprobs needs stream=True, whose tokens hold them")
         given, is_alone = take_apart(_GENERATE, prompts)
         with self._engine.using():
             requests = [self._request(n, each, options, most, seed) for n, each in enumerate(given)]
@@ -174,7 +191,7 @@ class Model:
                 self._ending(*pair, ends, stops) for pair in zip(given, requests, strict=True)
             ]
             requests = [each for each in requests if each.left]
-            scheduler = Scheduler(self._engine, self._head, requests, sampling, seed, most is None)
+            scheduler = Scheduler(self._engine, self._head, requests, sampling, most is None)
             tokens = self._tokens(scheduler, requests, endings, most)
             if streams:
                 return tokens
@@ -263,7 +280,8 @@ def _last_token(request: Request, ending: _Ending, most: int | None) -> Token:
         texts = reply.take(None if finish == "end" else token, bool(finish))
         finish = "stop" if reply.has_stopped else finish
     request.in_use = not finish
-    return Token(request.index, token, *texts, finish)
+    logprob, *best = request.logprobs or [None]
+    return Token(request.index, token, *texts, finish, logprob, tuple(zip(*best, strict=True)))
 
 
 def _gathered(prompts: list[Prompt], tokens: Iterable[Token]) -> list[Any]:

@@ -1,5 +1,6 @@
-"""A call's sampling settings, a checkpoint's defaults, and the draw from all logits."""
+"""A call's sampling settings, and a checkpoint's defaults."""
 
+import functools
 import json
 import math
 import warnings
@@ -8,22 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import attrs
-import numpy as np
 
 from mirgen.errors import ArgumentError, FileError, os_errors
-from mirgen.models.cache import Sequence
-from mirgen.ops.head.checks import MAX_K
-from mirgen.ops.references import Array
+from mirgen.ops.head.settings import PENALTIES, checked_logprobs, checked_number
 from mirgen.runtime.call import scalars
 
-_RANGES = {
-    "temperature": (0.0, math.inf, "finite and not negative"),
-    "top_p": (0.0, 1.0, "from 0 to 1"),
-    "min_p": (0.0, 1.0, "from 0 to 1"),
-    "repetition_penalty": (math.ulp(0), math.inf, "finite and positive"),
-    "presence_penalty": (-math.inf, math.inf, "finite"),
-    "frequency_penalty": (-math.inf, math.inf, "finite"),
-}
+FRACTIONS = "temperature", "top_p", "min_p", *PENALTIES
 # Keys of `generation_config.json` that would change the tokens, and the values that do not.
 _NOT_APPLIED = {
     "num_beams": 1,
@@ -33,7 +24,6 @@ _NOT_APPLIED = {
     "no_repeat_ngram_size": 0,
     "min_new_tokens": 0,
     "bad_words_ids": [],
-    "suppress_tokens": [],
     "begin_suppress_tokens": [],
     "sequence_bias": [],
 }
@@ -50,58 +40,55 @@ class Sampling:
     repetition_penalty: float = 1.0
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
+    logit_bias: Mapping[int, float] = attrs.Factory(dict)
+    banned_ids: tuple[int, ...] = ()
+    logprobs: int | None = None
 
     def changed(self, owner: str, settings: Mapping[str, Any]) -> Self:
         """Return this with the settings that are not None, or refuse one by name."""
         given = {name: value for name, value in settings.items() if value is not None}
-        for name, value in given.items():
-            if name == "top_k":
-                given[name] = scalars.converter(owner, name, "u32")(value)
-                continue
-            low, high, wanted = _RANGES[name]
-            number = given[name] = scalars.converter(owner, name, "f32")(value)
-            if not (low <= number <= high and math.isfinite(number)):
-                raise ArgumentError(f"{owner}: {name} must be {wanted}, got {value!r}")
-        return attrs.evolve(self, **given)
+        return attrs.evolve(self, **{n: _checked(owner, n, value) for n, value in given.items()})
+
+    def check_ids(self, owner: str, vocabulary: int) -> None:
+        """Refuse what a vocabulary is too small for."""
+        for name in ("logit_bias", "banned_ids"):
+            if outside := [each for each in getattr(self, name) if not 0 <= each < vocabulary]:
+                raise ArgumentError(
+                    f"{owner}: {name} has the id {outside[0]}, outside the vocabulary of 0 to "
+                    f"{vocabulary - 1}"
+                )
+        if sum(bias == -math.inf for bias in self.biases.values()) == vocabulary:
+            raise ArgumentError(f"{owner}: banned_ids and logit_bias leave no id to draw")
+        if self.logprobs is not None:
+            checked_logprobs(owner, self.logprobs, vocabulary)
 
     @property
-    def shortlist(self) -> int | None:
-        """The k with which the head's kernels serve these settings, or None if they cannot."""
-        if self.repetition_penalty != 1 or self.presence_penalty or self.frequency_penalty:
-            return None
-        if not self.temperature or self.top_k == 1:
-            return 1
-        return self.top_k if 0 < self.top_k <= MAX_K and not self.min_p else None
+    def is_greedy(self) -> bool:
+        return not (self.temperature and self.top_p) or self.top_k == 1
 
-    def probabilities(self, logits: Array, sequence: Sequence) -> tuple[Array, Array]:
-        """Return the ids that may follow, and their chances. The order is Transformers'."""
-        scores = np.where(np.isnan(logits), -np.inf, logits).astype(np.float64)
-        if (penalty := self.repetition_penalty) != 1:
-            seen = scores[ids := np.array(sequence.ids)]
-            scores[ids] = np.where(seen < 0, seen * penalty, seen / penalty)
-        if self.presence_penalty or self.frequency_penalty:
-            new = np.array(sequence.ids[sequence.prompt_length :], np.int64)
-            ids, counts = np.unique(new, return_counts=True)
-            scores[ids] -= self.presence_penalty + self.frequency_penalty * counts
-        best = scores.argmax()
-        if not (self.temperature and np.isfinite(scores[best])):
-            return np.array([best if scores[best] > -np.inf else -1]), np.ones(1)
-        ids = np.arange(len(scores))
-        if 0 < self.top_k < len(scores):
-            ids = np.flatnonzero(scores >= np.partition(scores, -self.top_k)[-self.top_k])
-        weights = np.exp((scores[ids] - scores[best]) / self.temperature)
-        least = self.min_p
-        if self.top_p < 1:
-            descending = np.sort(weights)[::-1]
-            sums = descending.cumsum()
-            least = max(least, descending[np.searchsorted(sums, self.top_p * sums[-1])])
-        kept = (weights >= least) & (weights > 0)
-        return ids[kept], weights[kept] / weights[kept].sum()
+    @property
+    def penalizes(self) -> bool:
+        return self.repetition_penalty != 1 or bool(self.presence_penalty or self.frequency_penalty)
 
-    def draw(self, logits: Array, sequence: Sequence, random: np.random.Generator) -> int:
-        """Return the next id, on the host. It is -1 if no logit is a number."""
-        ids, chances = self.probabilities(logits, sequence)
-        return int(ids[np.searchsorted(chances.cumsum()[:-1], random.random(), "right")])
+    @functools.cached_property
+    def biases(self) -> dict[int, float]:
+        """Those of `logit_bias`, and -inf for each banned id."""
+        return {**self.logit_bias, **dict.fromkeys(self.banned_ids, -math.inf)}
+
+
+def _checked(owner: str, name: str, value: Any) -> Any:
+    if name in FRACTIONS:
+        return checked_number(owner, name, value)
+    if name == "banned_ids":
+        return token_ids(owner, name, value)
+    if name != "logit_bias":
+        return scalars.converter(owner, name, "u32")(value)
+    if not isinstance(value, Mapping):
+        raise ArgumentError(f"{owner}: {name} must be a dict from ids to numbers, got {value!r}")
+    biases = [*map(scalars.converter(owner, f"each value of {name}", "f32"), value.values())]
+    if wrong := [bias for bias in biases if not bias < math.inf]:
+        raise ArgumentError(f"{owner}: each value of {name} must be finite or -inf, got {wrong[0]}")
+    return dict(zip(token_ids(owner, f"{name}'s ids", [*value]), biases, strict=True))
 
 
 class Defaults(NamedTuple):
@@ -123,10 +110,11 @@ class Defaults(NamedTuple):
         except ValueError as error:
             raise FileError(f"{file} cannot be read as JSON: {error}") from None
         # A setting that is null there is off, and only for top_k is that not the default too.
-        settings = {name: values.get(name) for name in attrs.fields_dict(Sampling)}
+        settings = {name: values.get(name) for name in ("top_k", *FRACTIONS)}
         settings |= {"top_k": 0} if values.get("top_k", 1) in (None, -1) else {}
         try:
-            sampling = Sampling().changed(str(file), settings)
+            banned = token_ids(str(file), "suppress_tokens", values.get("suppress_tokens") or ())
+            sampling = Sampling(banned_ids=banned).changed(str(file), settings)
             ends = values.get("eos_token_id")
             ends = None if ends is None else token_ids(str(file), "eos_token_id", ends)
         except ArgumentError as error:
@@ -147,5 +135,5 @@ class Defaults(NamedTuple):
 def token_ids(owner: str, name: str, value: Any) -> tuple[int, ...]:
     """Return one id, or some, as a tuple."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    several = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    several = value if isinstance(value, list | tuple | set | frozenset | range) else [value]
     return tuple(map(scalars.converter(owner, f"each of {name}", "i64"), several))

@@ -1,16 +1,18 @@
 """Takes the prompts of one call through the engine, as they join and leave a running batch."""
 
 import collections
+import functools
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mirgen.errors import MirgenError
 from mirgen.models.cache import Sequence
 from mirgen.models.card import NoRoom
+from mirgen.models.dials import Row
 from mirgen.models.engine import MAX_BATCH, Batch, Engine, padded
-from mirgen.models.head import Head
+from mirgen.models.head import Draw, Head
 from mirgen.models.sampling import Sampling
 
 # The cache is sized, and steps are made ready, for at most this many new tokens of a sequence.
@@ -26,12 +28,15 @@ class Request(Sequence):
 
     Attributes:
         limit: The length at which it must end.
+        seed: Its own, so that no other prompt changes its random numbers.
+        logprobs: If they are wanted, that of its last token, and then any best ids and theirs.
     """
 
     def __init__(self, index: int, ids: list[int], limit: int, seed: int) -> None:
         super().__init__(ids)
         self.index, self.limit = index, limit
-        self.random = np.random.default_rng([seed, index])
+        self.seed = int(np.random.SeedSequence([seed, index]).generate_state(1, np.uint64)[0])
+        self.logprobs: list[Any] = []
 
     @property
     def left(self) -> int:
@@ -55,15 +60,14 @@ class Scheduler:
         head: Head,
         requests: list[Request],
         sampling: Sampling,
-        seed: int,
         is_open: bool,
     ) -> None:
         self._engine, self._head, self._sampling = engine, head, sampling
-        self._seed, self._is_open, self._drawn = seed, is_open, 0
+        self._is_open = is_open
         self._waiting, self._running = collections.deque(requests), list[Request]()
-        self._finish, self._on_host = head.finish(sampling.shortlist), sampling.shortlist is None
         self._most = min(len(requests), MAX_BATCH)
         self._full_size = padded(self._most)
+        self._finish = head.finish(sampling, self._full_size)
         engine.cache.require(max([0, *(len(r.ids) if is_open else r.limit - 1 for r in requests)]))
 
     def rounds(self) -> Iterator[Round]:
@@ -104,61 +108,37 @@ class Scheduler:
                 if not (self._running or joined):
                     raise
                 break
-            if self._on_host:
-                logits = self._head.on_host(self._head.logits(hidden))[0]
-                token = self._sampling.draw(logits, request, request.random)
-            else:
-                self._set_draws(1, self._drawn)
-                token, self._drawn = self._head.draw(self._finish, hidden), self._drawn + 1
-            joined += _extended([self._waiting.popleft()], [token])
+            self._seat([request], [request.ids])
+            drawn = self._head.draw(self._finish, hidden)
+            joined += _extended([self._waiting.popleft()], *drawn)
         return joined
 
     def _steps(self, rows: list[Request]) -> Iterator[Round]:
-        """Step until a row has ended."""
-        size = min(self._full_size, max(padded(len(rows)), _LEAST_SHRUNK))
-        most, start = min(each.left for each in rows), self._drawn
-        batch = Batch(
-            self._engine,
-            rows,
-            self._finish,
-            size,
-            most,
-            lambda steps: self._set_draws(len(rows), start + steps * size),
-        )
-        try:
-            if self._on_host:
-                yield from self._one_by_one(batch, rows)
-            else:
-                yield from self._ahead(batch, rows, most)
-        finally:
-            self._drawn += batch.steps * size
+        """Step until a row has ended.
 
-    def _ahead(self, batch: Batch, rows: list[Request], most: int) -> Iterator[Round]:
-        """Queue each step before reading the last, so that the device never waits for the host."""
+        Each step is queued before the last is read, so that the device never waits for the host.
+        """
+        size = min(self._full_size, max(padded(len(rows)), _LEAST_SHRUNK))
+        most, seating = min(each.left for each in rows), functools.partial(self._seat, rows)
+        fetches = self._sampling.logprobs is not None
+        batch = Batch(self._engine, rows, self._finish, size, most, seating, fetches)
         step = batch.step()
         while batch.steps < most and all(each.in_use for each in rows):
             try:
                 following = batch.step()
             except NoRoom:
-                yield _extended(rows, step.read())
+                yield _extended(rows, step.read(), step.fetched())
                 raise
-            yield _extended(rows, step.read())
+            yield _extended(rows, step.read(), step.fetched())
             step = following
         if any(each.in_use for each in rows):
-            yield _extended(rows, step.read())
+            yield _extended(rows, step.read(), step.fetched())
 
-    def _one_by_one(self, batch: Batch, rows: list[Request]) -> Iterator[Round]:
-        while all(each.in_use for each in rows):
-            logits = self._head.on_host(batch.step().result[: len(rows)])
-            pairs = zip(logits, rows, strict=True)
-            tokens = [self._sampling.draw(own, each, each.random) for own, each in pairs]
-            batch.choose(tokens)
-            yield _extended(rows, tokens)
-
-    def _set_draws(self, rows: int, counter: int) -> None:
-        if self._sampling.shortlist not in (None, 1):
-            heat, share = self._sampling.temperature, self._sampling.top_p
-            self._head.set(rows, heat, share, self._seed, counter)
+    def _seat(self, rows: list[Request], ids: list[list[int]]) -> None:
+        if isinstance(self._finish, Draw):
+            pairs = zip(rows, ids, strict=True)
+            seen = [Row(own, each.prompt_length, each.seed) for each, own in pairs]
+            self._finish.dials.set(self._sampling, seen)
 
     def _make_room(self) -> bool:
         """Unless a row has just ended, the last to join goes back, to run as a prompt later."""
@@ -172,11 +152,12 @@ class Scheduler:
         return True
 
 
-def _extended(rows: list[Request], tokens: list[int]) -> Round:
+def _extended(rows: list[Request], tokens: list[int], logprobs: list[list[Any]]) -> Round:
     """What was computed for a row past its end is dropped."""
-    live = [(each, token) for each, token in zip(rows, tokens, strict=True) if each.in_use]
-    for request, token in live:
+    live = [each for each in zip(rows, tokens, *logprobs, strict=True) if each[0].in_use]
+    for request, token, *own in live:
         if token < 0:
             raise MirgenError(f"the logits of prompt {request.index} are not numbers")
         request.append(token)
-    return [request for request, _ in live]
+        request.logprobs = own
+    return [each[0] for each in live]

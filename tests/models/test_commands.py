@@ -56,23 +56,14 @@ def user(text):
 
 @pytest.mark.slow
 def test_generate_prints_only_the_answer(device, folder):
-    options = [
-        "--system",
-        "s",
-        "--max-new-tokens",
-        "5",
-        "--temperature",
-        "0.5",
-        "--top-k",
-        "4",
-        "--seed",
-        "1",
-    ]
-    options += ["--emulate"] * (device.name == "emulator")
+    options = "--system s --max-new-tokens 5 --temperature 0.5 --top-k 4 --seed 1"
+    options += " --logit-bias 9=9 --logit-bias 8=9 --ban 8 --presence-penalty 9"
+    options = options.split() + ["--emulate"] * (device.name == "emulator")
     code, out, err = finish(start("generate", folder, "-", *options), b"\xef\xbb\xbfa\r\n")
     chat = [{"role": "system", "content": "s"}, user("a\n")]
     model = mirgen.models.load(folder)
-    reply = model.generate(chat, max_new_tokens=5, temperature=0.5, top_k=4, seed=1)
+    settings = {"logit_bias": {9: 9}, "banned_ids": 8, "presence_penalty": 9, "seed": 1}
+    reply = model.generate(chat, max_new_tokens=5, temperature=0.5, top_k=4, **settings)
     assert (code, out, len(out)) == (0, reply["content"] + "\n", 6), err
     assert (
         "PyTorch" not in err
@@ -111,6 +102,7 @@ def test_ctrl_c_a_broken_pipe_and_no_stdin(folder):
 def test_refusals(folder):
     message = refusal("generate", "./absent", "a", "--top-p", 2)
     assert "top_p must be from 0 to 1" in message
+    assert "must be like 1234=-2.5" in refusal("chat", "./absent", "--logit-bias", "7")
     with mirgen.emulate(), pytest.raises(mirgen.ArgumentError, match="limit of 4000 tokens"):
         mirgen.models.load(folder, context=4001)
 

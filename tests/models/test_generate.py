@@ -11,6 +11,7 @@ import pytest
 from mirgen import ArgumentError, DeviceError
 from mirgen.models import cache, card, engine, scheduler
 from mirgen.ops import Integers, Linear, OutputHead
+from mirgen.ops.head import draw_references as reference
 from mirgen.runtime.device.place import to_host
 from mirgen.testing import Device
 from tests.models.tiny import VOCABULARY, assert_among_best, logits_for, prompts_of, tiny_model
@@ -101,7 +102,9 @@ def test_a_seed_repeats_draws_whatever_came_before_or_between(model):
     drawn = model.generate(prompts, seed=1, **settings)
     assert_among_best(model, prompts, drawn, k=5)
     assert drawn[0] != drawn[2] and drawn != model.generate(prompts, **settings)
-    other = model.generate(prompts_of(30), max_new_tokens=8, temperature=0.5, top_k=5, stream=True)
+    settings["frequency_penalty"] = -4
+    drawn = model.generate(prompts, seed=1, **settings)
+    other = model.generate(prompts_of(30, 2, 2), presence_penalty=1, top_k=5, stream=True)
     again = [[], [], []]
     for count, token in enumerate(model.generate(prompts, seed=1, stream=True, **settings)):
         again[token.prompt].append(token.id)
@@ -119,22 +122,69 @@ def test_temperature_and_top_p_reach_the_device(model):
     assert model.generate(prompts, temperature=50, **settings) != greedy
 
 
-def test_other_settings_run_on_all_logits(model):
-    prompts = prompts_of(6, 2)
-    results = model.generate(prompts, max_new_tokens=8, repetition_penalty=1e6)
-    for prompt, new in zip(prompts, results, strict=True):
-        logits = logits_for(model, prompt, new)
-        for index, row in enumerate(logits):
-            row[prompt + new[:index]] = 0
-        assert (logits.max(1) - logits[np.arange(8), new]).max() < 0.2
-    settings = {"max_new_tokens": 5, "top_k": 0, "min_p": 0.01, "seed": 3}
-    assert model.generate(prompts, **settings) == model.generate(prompts, **settings)
+PENALTIES = {"repetition_penalty": 1.5, "presence_penalty": -3, "frequency_penalty": 0.75}
+LISTS = {"logit_bias": {5: 6, 300: 4, 7: 99}, "banned_ids": [7, 11]}
+
+
+def assert_draws_follow(model, prompts, cuts, steps):
+    """A token's log-probabilities are near those of `logits`, and settle its draw exactly."""
+    settings = {"max_new_tokens": steps, "seed": 3, "end_tokens": [*range(1, VOCABULARY, 9)]}
+    settings |= cuts | PENALTIES | LISTS
+    tokens = list(model.generate(prompts, stream=True, logprobs=VOCABULARY, **settings))
+    results = [[each.id for each in tokens if each.prompt == n] for n in range(len(prompts))]
+    for index, (prompt, new) in enumerate(zip(prompts, results, strict=True)):
+        seed, logits = scheduler.Request(index, prompt, 0, 3).seed, logits_for(model, prompt, new)
+        for step, token in enumerate(each for each in tokens if each.prompt == index):
+            ours = np.array([value for _, value in sorted(token.top_logprobs)])
+            right = reference.scores(
+                logits[step], prompt=prompt, new=new[:step], **PENALTIES | LISTS
+            )
+            np.testing.assert_allclose(ours, reference.log_softmax(right), atol=0.4)
+            ranked = ours if 0 < cuts["top_k"] <= 1024 else None
+            drawn = reference.draw(reference.probabilities(ours, **cuts), seed, step, ranked)
+            assert (token.id, token.logprob) == (drawn, ours[drawn]), (index, step)
+    assert model.generate(prompts, **settings) == results
+
+
+def bounded(weight):
+    return OutputHead(weight, "int8_bounded")
+
+
+def test_penalties_a_bias_and_bans(device):
+    """The history passes the end of a stretch, where the host is a token behind."""
+    assert_draws_follow(tiny_model(device), prompts_of(6, 2), {"top_k": 0, "min_p": 0.01}, 9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("head", "cuts"),
+    [
+        (bounded, {"top_k": 0, "temperature": 1.5}),
+        (bounded, {"top_k": 9, "top_p": 0.9}),
+        (bounded, {"top_k": 0, "top_p": 0.9}),
+        (lambda weight: Linear(Integers.quantize(weight, bits=8)), {"top_k": 1}),
+    ],
+)
+def test_draws_of_rows_that_join_and_leave(device, head, cuts):
+    model = tiny_model(device, head, logit_scale=1.5, softcap=9.0)
+    assert_draws_follow(model, prompts_of(3, 9, 1, 4, 2), cuts, 7)
+
+
+def test_a_token_s_log_probability_alone(model):
+    prompts = prompts_of(3)
+    tokens = list(model.generate(prompts, max_new_tokens=3, logprobs=0, stream=True))
+    logits = logits_for(model, prompts[0], [token.id for token in tokens])
+    best = [reference.log_softmax(row).max() for row in logits]
+    np.testing.assert_allclose([token.logprob for token in tokens], best, atol=0.1)
+    assert not any(token.top_logprobs for token in tokens)
+    with pytest.raises(ArgumentError, match="logprobs needs stream=True"):
+        model.generate(prompts, logprobs=0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "head",
-    [lambda w: Linear(Integers.quantize(w, bits=8)), lambda w: OutputHead(w, "int8_bounded")],
+    [lambda w: Linear(Integers.quantize(w, bits=8)), bounded],
     ids=["linear", "bounded"],
 )
 def test_other_heads_with_a_scale_and_a_softcap(device, head):
@@ -211,6 +261,14 @@ def test_an_abandoned_or_interrupted_call_leaves_the_model_whole(model, monkeypa
         ([[1]], {"top_p": 1.5}, "top_p must be from 0 to 1"),
         ([[1]], {"top_k": 2.5}, "top_k must be an integer"),
         ([[1]], {"repetition_penalty": 0}, "repetition_penalty must be finite and positive"),
+        ([[1]], {"presence_penalty": float("inf")}, "presence_penalty must be finite"),
+        ([[1]], {"logit_bias": [1]}, "logit_bias must be a dict from ids to numbers"),
+        ([[1]], {"logit_bias": {"a": 1}}, "each of logit_bias's ids must be an integer"),
+        ([[1]], {"logit_bias": {1: float("nan")}}, "logit_bias must be finite or -inf, got nan"),
+        ([[1]], {"logit_bias": {301: 1}}, "logit_bias has the id 301, outside the vocabulary"),
+        ([[1]], {"banned_ids": -1}, "banned_ids has the id -1, outside the vocabulary"),
+        ([[1]], {"banned_ids": range(301)}, "leave no id to draw"),
+        ([[1]], {"logprobs": 302}, "logprobs must be at most 1024, and the vocabulary size"),
         ([[1]], {"seed": -1}, "seed must be an integer from 0"),
         ([[1]], {"stop": [""]}, "stop must be strings that are not empty"),
         ([[1]], {"end_tokens": "."}, "each of end_tokens must be an integer"),
@@ -250,12 +308,13 @@ def test_graphs_at_their_real_sizes_on_any_stream(monkeypatch, cupy):
     """The step has enough launches to be a graph, and the rows pass a width and a stretch."""
     monkeypatch.undo()
     with Device("gpu") as device:
-        model = tiny_model(device, lambda weight: OutputHead(weight, "int8_bounded"), 1200)
+        model = tiny_model(device, bounded, 1200)
         prompts = prompts_of(500, 3, 40)
         results = model.generate(prompts, max_new_tokens=600)
         assert_among_best(model, prompts, results)
         with cupy.cuda.Stream(non_blocking=True):
             assert model.generate(prompts, max_new_tokens=600) == results
         many = prompts_of(*range(1, 71))
+        assert_draws_follow(model, many, {"top_k": 0}, 12)
         ends = [*range(0, VOCABULARY, 20)]
         assert_among_best(model, many, model.generate(many, max_new_tokens=30, end_tokens=ends))
