@@ -59,9 +59,12 @@ SAMPLING = {"do_sample": True, "temperature": 5.0}
         ({**SAMPLING, "top_k": 9, "top_p": 0.8, "num_return_sequences": 2}, 9),
         ({**SAMPLING, "top_k": 999}, 301),
         ({**SAMPLING, "top_k": 0, "top_p": 0.9}, None),
-        ({**SAMPLING, "top_k": 5, "min_p": 0.1}, None),
+        ({**SAMPLING, "top_k": 5, "min_p": 0.1}, 5),
         ({**SAMPLING, "top_k": 5, "typical_p": 0.5}, None),
-        ({"repetition_penalty": 9.0}, None),
+        ({"repetition_penalty": 9.0}, 1),
+        ({"repetition_penalty": 0.1}, 1),
+        ({**SAMPLING, "top_k": 5, "repetition_penalty": 0.3}, 5),
+        ({"repetition_penalty": 9.0, "no_repeat_ngram_size": 1}, None),
         ({"min_new_tokens": 2, "eos_token_id": 3}, None),
         ({"bad_words_ids": [[200]]}, None),
         ({"suppress_tokens": [100]}, None),
@@ -76,6 +79,18 @@ SAMPLING = {"do_sample": True, "temperature": 5.0}
 def test_only_listed_settings_take_the_top_k_path(generate, pair, ks, settings, k):
     assert generate(pair[1], **settings) == generate(pair[0], **settings)
     assert ks == ([k] * 3 if k else [])
+
+
+@on_the_emulator
+@pytest.mark.parametrize("ignored", [None, 2])
+def test_a_penalty_that_ignores_padding_or_a_prompt_s_start(
+    torch, transformers, generate, pair, ks, ignored
+):
+    settings = {"attention_mask": torch.tensor([[0, 0, 1], [0, 1, 1]]), "repetition_penalty": 0.01}
+    if ignored:
+        own = transformers.RepetitionPenaltyLogitsProcessor(0.01, ignored)
+        settings = {"logits_processor": [own]}
+    assert generate(pair[1], **settings) == generate(pair[0], **settings) and ks == [1] * 3
 
 
 @on_the_emulator
@@ -195,6 +210,9 @@ def test_generate_compiles_it_into_cuda_graphs(transformers, accelerate, generat
     for _ in range(4):
         assert_greedy(model, generate(model, **settings))
     assert 4 < len(ks) < 12
+    for _ in range(4):
+        sequences = generate(model, repetition_penalty=1e-3, **settings)
+        assert sequences == generate(model, repetition_penalty=1e-3) != generate(model)
 
 
 @both_bounded

@@ -251,11 +251,11 @@ def test_adapters_on_the_head_and_the_experts(accelerate, generate, place):
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"repetition_penalty": 1.1}, "repetition_penalty=1.1"),
+        ({"repetition_penalty": 1.1}, None),
         ({"do_sample": True, "top_k": 0}, "top_k=0"),
         ({"do_sample": True, "top_k": 2000, "top_p": 0.9}, "top_k=2000"),
-        ({"do_sample": True, "min_p": 0.1, "typical_p": 0.9}, "min_p=0.1 and typical_p=0.9"),
-        ({"num_beams": 2}, "num_beams=2"),
+        ({"do_sample": True, "min_p": 0.1, "typical_p": 0.9}, "typical_p=0.9"),
+        ({"num_beams": 2, "suppress_tokens": [4]}, "num_beams=2 and suppress_tokens=[4]"),
         ({"prompt_lookup_num_tokens": 2, "eos_token_id": 3}, "prompt_lookup_num_tokens=2"),
         ({"min_new_tokens": 2, "eos_token_id": 3}, "min_new_tokens=2"),
         ({"suppress_tokens": [4]}, "suppress_tokens=[4]"),

@@ -120,6 +120,23 @@ def test_a_model_from_load(integration, place, random, tmp_path, kind, spelling,
     assert integration.accelerate(model).last_call.changed
 
 
+@slow
+@pytest.mark.parametrize("penalty", [0.3, 4.0])
+def test_a_penalty_in_the_scan_gives_the_tokens_of_all_logits(pair, monkeypatch, penalty):
+    """Gemma's softcap comes first, and padding counts if Transformers counts it."""
+    _, fast, report = pair("gemma3_text", BOUNDED, spread=2.0)
+    sets, loan = [], importlib.import_module("mirgen.integrations.transformers.loan")
+    own = loan.History.set
+    monkeypatch.setattr(loan.History, "set", lambda *given: sets.append(1) or own(*given))
+    for settings in ({}, SAMPLING | {"top_k": 5}):
+        settings |= {"repetition_penalty": penalty}
+        run = functools.partial(generate, fast, **settings)
+        sets.clear()
+        expected = run(output_scores=True, **RETURNING).sequences
+        assert not sets and run().tolist() == expected.tolist()
+        assert report.last_call.changed and len(sets) >= 7, report
+
+
 class Streamer(list):
     def put(self, tokens):
         self.append((tokens.tolist(), tokens.dtype, tokens.device.type))
@@ -139,6 +156,7 @@ class Streamer(list):
         RETURNING,
         SAMPLING | {"top_k": 5, "top_p": 0.9},
         SAMPLING | {"top_k": 0, "min_p": 0.2},
+        SAMPLING | {"top_k": 5, "min_p": 0.1, "repetition_penalty": 0.5},
         {"repetition_penalty": 5.0, "output_scores": True, "output_logits": True} | RETURNING,
         {"stopping_criteria": "its own"},
     ],

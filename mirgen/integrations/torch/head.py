@@ -155,19 +155,33 @@ class Head(torch.nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if NARROWING.key != self._key or NARROWING.depth:
             return super().forward(input)
-        rows, columns = self.weight.shape
+        (rows, columns), seen = self.weight.shape, NARROWING.seen
         # Past one pass over the low-bit copy, PyTorch's product is as fast.
         if input.dtype != torch.bfloat16 or input.numel() > Bounded.pass_tokens * columns:
             return super().forward(input)
-        x = input.reshape(-1, columns)
-        values, ids = self._top_k(x, min(NARROWING.k, rows), None, verify=False)
-        logits = x.new_full((x.shape[0], rows), -math.inf).scatter_(1, ids, values.bfloat16())
+        x, k = input.reshape(-1, columns), min(NARROWING.k, rows)
+        logits = x.new_full((x.shape[0], rows), -math.inf)
+        if seen is None:
+            values, ids = self._top_k(x, k, None, verify=False)
+            logits.scatter_(1, ids, values.bfloat16())
+        elif len(input) == len(seen):
+            # A penalty keeps the order among seen ids, and among the others, whatever the model
+            # does to its logits first. One pass finds the k best of both.
+            seen = seen.repeat_interleave(x.shape[0] // len(seen), 0)
+            values, ids = self._top_k(x.repeat(2, 1), k, torch.cat([seen, ~seen]), verify=False)
+            values, ids = (torch.cat(each.chunk(2), 1) for each in (values, ids))
+            logits.scatter_reduce_(1, ids, values.bfloat16(), "amax")
+        else:
+            return super().forward(input)
         return logits.view(*input.shape[:-1], rows)
 
-    def _narrow(self, k: int) -> None:
-        """In this thread, make `forward` give -inf for all but the k largest logits. 0 ends it."""
+    def _narrow(self, k: int, seen: torch.Tensor | None = None) -> None:
+        """In this thread, make `forward` give -inf for all but the k largest logits. 0 ends it.
+
+        With `seen`, it keeps the k largest of those ids, and the k largest of the others.
+        """
         NARROWING.key, NARROWING.k = self._key if k else "", k
-        NARROWING.depth = 0
+        NARROWING.seen, NARROWING.depth = seen, 0
 
     @contextlib.contextmanager
     def _narrowed(self, k: int) -> Iterator[None]:

@@ -12,6 +12,8 @@ class _Narrowing(threading.local):
 
     def __init__(self) -> None:
         self.key, self.k = "", 0
+        self.seen: torch.Tensor | None = None
+        """bool[batch, vocabulary], the ids that a repetition penalty will change."""
         self.depth = 0
         """How many modules are running whose code must get all logits."""
 

@@ -11,12 +11,15 @@ import torch
 from transformers.generation import (
     EosTokenCriteria,
     GenerateDecoderOnlyOutput,
+    LogitsProcessorList,
     MaxLengthCriteria,
 )
 
 from mirgen.integrations.transformers.calls import Call
 from mirgen.integrations.transformers.loan import Runner
-from mirgen.integrations.transformers.rows import Rows, Top
+from mirgen.integrations.transformers.rows import PenalizedTop, Rows, Top
+from mirgen.integrations.transformers.settings import Need
+from mirgen.models.engine import padded
 from mirgen.models.head import Best, Logits
 
 _NO_LIMIT = 2**30
@@ -26,7 +29,7 @@ class Decoding:
     """One call. `start` shows nothing to the caller, so another loop may still take over.
 
     Args:
-        ranking: The head, and how many of its largest logits settle a token. None takes all.
+        ranking: The head, and which of its logits settle a token. None takes all.
     """
 
     def __init__(
@@ -35,25 +38,32 @@ class Decoding:
         call: Call,
         config: Any,
         criteria: Any,
-        ranking: tuple[Any, int] | None,
+        ranking: tuple[Any, Need] | None,
     ) -> None:
         self._call, self._config, self._criteria, self._parts = call, config, criteria, runner.parts
         limits = (each.max_length for each in criteria if type(each) is MaxLengthCriteria)
         limit = min(limits, default=_NO_LIMIT)
+        if ranking and ranking[1].penalty and limit > runner.parts.context:
+            ranking = None  # The history would not fit.
+        self._penalty = penalty = ranking[1].penalty if ranking else None
         self._pads = any(hasattr(each, "eos_token_id") for each in criteria)
         # A row that has ended goes on from its own tokens then, and not from the padding.
         shows_padding = self._pads and call.returns_cache and len(call.ids) > 1
         self._is_plain = (
-            bool(ranking and not config.do_sample and not shows_padding)
+            bool(ranking and not (config.do_sample or penalty or shows_padding))
             and limit <= runner.parts.context
             and all(type(each) in (MaxLengthCriteria, EosTokenCriteria) for each in criteria)
             and not (self._pads and config._pad_token_tensor is None)
         )
         finish: Any = Logits(runner.parts.head)
         if ranking:
-            head, k = ranking[0], min(ranking[1], runner.parts.vocabulary)
+            head, k = ranking[0], min(ranking[1].k, runner.parts.vocabulary)
             finish = Best(head) if self._is_plain else Top(head, k)
-        self.rows = Rows(runner, call, finish, max(limit - call.ids.shape[1] - 1, 0))
+            if penalty:
+                with runner.working():
+                    finish = PenalizedTop(head, k, runner.history(padded(len(call.ids))))
+        steps = max(limit - call.ids.shape[1] - 1, 0)
+        self.rows = Rows(runner, call, finish, steps, ranking[1] if ranking else None)
         self._kept: dict[str, Any] = {
             name: () if config.return_dict_in_generate and wanted else None
             for name, wanted in (("scores", config.output_scores), ("logits", config.output_logits))
@@ -69,7 +79,8 @@ class Decoding:
             ids = self._run_plainly(first, streamer)
         else:
             results = result if isinstance(result, tuple) else (result,)
-            ids = self._run_with_pytorch(results, processors, streamer)
+            rest = LogitsProcessorList(each for each in processors if each is not self._penalty)
+            ids = self._run_with_pytorch(results, rest, streamer)
         if self._call.returns_cache:
             self.rows.fill_cache(ids.shape[1] - 1)
         if streamer is not None:
@@ -108,7 +119,7 @@ class Decoding:
             news = torch.stack([tokens, going]).to("cpu", non_blocking=True)
             if arrived:
                 arrived.record(torch.cuda.current_stream(ids.device))
-            results = self.rows.step(tokens.contiguous()) if self.rows.left else None
+            results = self.rows.step(ids) if self.rows.left else None
             if arrived:
                 arrived.synchronize()
             if streamer is not None:
@@ -120,7 +131,7 @@ class Decoding:
         logits, *best = results
         if best and not self._config.do_sample:
             return best[0][:, 0]
-        if softcap := self._parts.softcap:
+        if (softcap := self._parts.softcap) and not self._penalty:
             logits = torch.tanh(logits / softcap) * softcap
         if best:
             shape = len(ids), self._parts.vocabulary

@@ -7,6 +7,7 @@ and Transformers' own loop runs on that unchanged.
 import contextlib
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from mirgen.integrations.torch.quantized import QuantizedLinear
 from mirgen.integrations.transformers import calls, hooks
 from mirgen.integrations.transformers.decoding import Decoding
 from mirgen.integrations.transformers.loan import Loan
-from mirgen.integrations.transformers.settings import needed_logits
+from mirgen.integrations.transformers.settings import Need, needed_logits
 from mirgen.runtime.device.backend import EMULATOR
 
 _RUNNING = threading.local()
@@ -35,6 +36,21 @@ class _Widening(LogitsProcessorList):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         self._head._narrow(0)
         return super().__call__(*arguments, **keywords)
+
+
+def _narrower(head: Head, need: Need, prompts: torch.Tensor) -> Callable[[torch.Tensor], None]:
+    """Return what starts a step's top-k path, given the step's ids."""
+    if not need.penalty:
+        return lambda _: head._narrow(need.k)
+    rows = len(head.weight)
+    seen = prompts.new_zeros((len(prompts), rows + 1), dtype=torch.bool)
+
+    def narrow(ids: torch.Tensor) -> None:
+        """An id that the head lacks goes to the last column. A prompt may come in chunks."""
+        history = need.history(ids if ids.shape[1] > prompts.shape[1] else prompts)
+        head._narrow(need.k, seen.scatter_(1, history.long().clamp(0, rows), True)[:, :rows])
+
+    return narrow
 
 
 def obstacle(model: Any) -> str:
@@ -127,9 +143,9 @@ def _decode(
             runner = loan.runner(model, _base(type(model)))
             stack.callback(loan.trim, runner)
             call, ranking = calls.read_call(model, runner.architecture, ids, config, inputs), None
-            if k := needed_logits(processors, config):
+            if need := needed_logits(processors, config):
                 prepared = (head := _changed_head(model)) and head._prepared
-                ranking = loan.ranking_head(runner, model.lm_head, prepared), k
+                ranking = loan.ranking_head(runner, model.lm_head, prepared), need
             decoding = Decoding(runner, call, config, stopping_criteria, ranking)
             stack.callback(decoding.rows.close)
             decoding.start()
@@ -160,12 +176,12 @@ def _subclass(base: Any) -> Any:
             result = _decode(model, input_ids, logits_processor, **keywords)
             if result is not None:
                 return result
-        k = needed_logits(logits_processor, keywords["generation_config"])
+        need = needed_logits(logits_processor, keywords["generation_config"])
         outer, _RUNNING.step = getattr(_RUNNING, "step", None), None
         try:
-            if not k or (head := _changed_head(model)) is None:
+            if not need or (head := _changed_head(model)) is None:
                 return loop(logits_processor)
-            _RUNNING.step = model, functools.partial(head._narrow, k)
+            _RUNNING.step = model, _narrower(head, need, input_ids)
             with head._narrowed(0), all_logits_inside(hooks.hooked_beside(model, head)):
                 return loop(_Widening(head, logits_processor))
         finally:
@@ -175,7 +191,7 @@ def _subclass(base: Any) -> Any:
     def prepare_inputs(model: Any, *arguments: Any, **keywords: Any) -> Any:
         inputs = base.prepare_inputs_for_generation(model, *arguments, **keywords)
         if (step := getattr(_RUNNING, "step", None)) and step[0] is model:
-            step[1]()
+            step[1](arguments[0] if arguments else keywords["input_ids"])
         return inputs
 
     @functools.wraps(base.generate)

@@ -1,6 +1,7 @@
 """What a model keeps so that `generate` can run on the decoder."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +18,9 @@ from mirgen.models.architecture import Architecture
 from mirgen.models.assembly import assemble, execution_for
 from mirgen.models.decoder import Decoder
 from mirgen.models.engine import Engine, Finish
+from mirgen.models.parts import Parts
 from mirgen.ops import Execution, OutputHead
+from mirgen.ops.head.checks import sampler_for
 from mirgen.runtime.device.backend import EMULATOR
 from mirgen.runtime.device.place import Place, place_of
 
@@ -29,11 +32,32 @@ def _finish(finish: Finish, hidden: Any, ids: Any) -> Any:
     return finish(hidden, ids)
 
 
+class History:
+    """Where the steps of some rows find a repetition penalty, and the ids that it changes."""
+
+    def __init__(self, parts: Parts, place: Place, size: int) -> None:
+        self.sampler = sampler_for("generate", parts.logit_scale, parts.softcap)
+        self.ids, self.lengths = (
+            place.empty((size, parts.context), "i32"),
+            place.empty((size,), "i32"),
+        )
+        self.penalties = place.empty((size,), "f32")
+        self.set(self.ids[:0, :0], 1.0)
+
+    def set(self, ids: torch.Tensor, penalty: float) -> None:
+        """Calls share it, so each step needs this. Rows past those of `ids` have none."""
+        self.ids[: len(ids), : ids.shape[1]] = ids
+        self.lengths[: len(ids)].fill_(ids.shape[1])
+        self.lengths[len(ids) :].zero_()
+        self.penalties.fill_(penalty)
+
+
 class Runner:
     """An engine on a model's tensors, for one stream.
 
     Attributes:
         finish: Runs the end of a step by itself, as a prompt needs.
+        history: Gives that of a batch size. Equal ends of steps share their traces.
     """
 
     def __init__(self, architecture: Architecture, source: Borrowed, place: Place) -> None:
@@ -44,6 +68,7 @@ class Runner:
             self.parts = assemble(architecture, source)
             self.engine = Engine(Decoder(self.parts.network), place, architecture.context)
         self.finish = program(_finish, name="the head")
+        self.history = functools.cache(functools.partial(History, self.parts, place))
 
     @contextlib.contextmanager
     def working(self) -> Iterator[Engine]:

@@ -3,11 +3,12 @@
 import copy
 import reprlib
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import (
     MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
     SuppressTokensAtBeginLogitsProcessor,
     SuppressTokensLogitsProcessor,
     TemperatureLogitsWarper,
@@ -17,8 +18,10 @@ from transformers import (
 
 from mirgen.ops.head.checks import MAX_K
 
-# In this order, each at most once.
-_ALLOWED = (TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper)
+# In this order, each at most once, after any repetition penalty.
+_ALLOWED = (TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper, MinPLogitsWarper)
+
+_NO_ID = 2**30
 
 # Transformers makes these even for a value that changes nothing.
 _IDLE: dict[type, Any] = {
@@ -28,19 +31,37 @@ _IDLE: dict[type, Any] = {
 }
 
 
-def needed_logits(processors: Any, config: Any) -> int:
-    """Return how many of the largest logits settle the next token, or 0 if it may take all."""
+class Need(NamedTuple):
+    """The `k` largest scores settle the next token. They come after `penalty`, if any."""
+
+    k: int
+    penalty: Any
+
+    def history(self, ids: torch.Tensor) -> torch.Tensor:
+        """Put an id outside the vocabulary where the penalty ignores one, as it may padding."""
+        if (ignored := self.penalty.prompt_ignore_length) is None:
+            return ids
+        if isinstance(ignored, torch.Tensor):
+            ignored = ignored.to(ids.device)[:, None]
+        return ids.masked_fill(torch.arange(ids.shape[1], device=ids.device) < ignored, _NO_ID)
+
+
+def needed_logits(processors: Any, config: Any) -> Need | None:
+    """Return which logits settle the next token, or None if it may take all."""
     if config.output_scores or config.output_logits:
-        return 0
+        return None
     acting = [each for each in processors if not (type(each) in _IDLE and _IDLE[type(each)](each))]
+    leads = acting and type(acting[0]) is RepetitionPenaltyLogitsProcessor
+    penalty = acting.pop(0) if leads else None
     if not config.do_sample:
-        return 0 if acting else 1
+        return None if acting else Need(1, penalty)
     found = {type(processor): processor for processor in acting}
     in_order = [kind for kind in _ALLOWED if kind in found] == [*map(type, acting)]
     if not in_order or TopKLogitsWarper not in found:
-        return 0
+        return None
     cut = found[TopKLogitsWarper]
-    return int(cut.top_k) if cut.top_k <= MAX_K and cut.filter_value == -torch.inf else 0
+    fits = cut.top_k <= MAX_K and cut.filter_value == -torch.inf
+    return Need(int(cut.top_k), penalty) if fits else None
 
 
 def needing_all_logits(model: Any) -> list[str]:
