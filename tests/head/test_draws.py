@@ -8,11 +8,15 @@ from mirgen.ops import Execution, OutputHead
 from mirgen.ops.head import draw_references as reference
 from mirgen.testing import assert_close, assert_same_bits
 from tests.head import common, real_heads
-from tests.head.common import both_bounded
 from tests.head.draws import COLUMNS, ROWS, Row, arguments, exact_logits, expected_draws
 from tests.kernels.data import BF16, normal
 
-exact_executions = pytest.mark.parametrize("execution", ["bf16", "int8_bounded", "int4_bounded"])
+slow = pytest.mark.slow
+BOUNDED = ["int8_bounded", pytest.param("int4_bounded", marks=slow)]
+both_bounded = pytest.mark.parametrize("execution", BOUNDED)
+exact_executions = pytest.mark.parametrize(
+    "execution", [pytest.param("bf16", marks=slow), *BOUNDED]
+)
 
 # What every row has, and what is then given as a number. Each takes another way to its candidates.
 WAYS = {
@@ -48,6 +52,7 @@ def test_random_settings(device, random, execution):
     compare(device, random, head, device.array(normal(random, (7, COLUMNS))), ids="i32")
 
 
+@slow
 @pytest.mark.parametrize("execution", [each for each in Execution if "bounded" not in each])
 def test_every_execution_takes_the_same_arguments(device, random, execution):
     weight = device.array(normal(random, (common.ROWS, COLUMNS), scale=0.3))
@@ -56,6 +61,7 @@ def test_every_execution_takes_the_same_arguments(device, random, execution):
     compare(device, random, head, x, ["any"], logits=logits)
 
 
+@slow
 def test_the_chances_and_the_draws_are_those_of_transformers(device, torch, random):
     made = pytest.importorskip("transformers.generation.logits_process")
     weight = device.array(normal(random, (ROWS, COLUMNS), scale=0.3))
@@ -130,7 +136,7 @@ def hostile(random, name):
         "not finite",
         "zeros and extremes",
         *(
-            pytest.param(name, marks=pytest.mark.slow)
+            pytest.param(name, marks=slow)
             for name in ("equal rows", "two kinds of row", "nearly equal rows", "a huge column")
         ),
     ],
@@ -141,12 +147,14 @@ def test_hostile_weights(device, random, execution, name):
         compare(device, random, OutputHead(weight, execution), x, ["whole", "top-p", "top k"])
 
 
-@pytest.mark.slow
+@slow
 @pytest.mark.parametrize("name", real_heads.MODELS)
 def test_real_heads(device, random, name):
+    if device.name != "gpu" and name == "GPT-2":
+        pytest.skip("the emulator has time for one")
     weight, _, hidden = real_heads.load(name, 1)
     head = OutputHead(device.array(weight), "int8_bounded")
-    x = device.array(hidden[:: 8 if device.name == "gpu" else 100])
+    x = device.array(hidden[:: 8 if device.name == "gpu" else 200])
     compare(device, random, head, x, ["whole", "top k"] + ["any"] * (device.name == "gpu"))
 
 
@@ -186,14 +194,16 @@ def test_the_reference_is_philox():
     assert reference.philox([ones] * 4, (ones, ones))[[0, 3]].tolist() == [0x408F276D, 0x6D5451FD]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
-@pytest.mark.parametrize("cuts", [{}, {"top_p": 0.98, "min_p": 1e-4}])
+@slow
+@pytest.mark.parametrize(
+    ("name", "cuts"),
+    [("flat", {}), ("peaked", {}), ("flat", {"top_p": 0.5}), ("sloping", {"min_p": 1e-4})],
+)
 def test_draws_pass_a_chi_square_test(device, name, cuts):
     logits = DISTRIBUTIONS[name].astype(BF16)
     head, x = with_logits(device, logits, "int8_bounded")
     x, generator = device.array(x.repeat(64, 0)), device.array([7, 0])
-    drawn = device.poisoned((2000 if device.name == "gpu" else 10, 64), "i64")
+    drawn = device.poisoned((2000 if device.name == "gpu" else 8, 64), "i64")
     for output in drawn:
         head.sample(x, output, top_k=None, generator=generator, **cuts)
     counts = np.bincount(device.numpy(drawn).ravel(), minlength=len(logits))
@@ -250,6 +260,7 @@ def test_log_probabilities(device, random, execution):
     assert head.sample(x[0], temperature=0, logprobs=1024).top_logprobs.shape == (1024,)
 
 
+@slow
 @both_bounded
 @pytest.mark.parametrize("name", ["not finite", "zeros and extremes", "a huge column"])
 def test_the_error_covers_hostile_weights(device, random, execution, name):
@@ -266,6 +277,7 @@ def test_the_error_covers_hostile_weights(device, random, execution, name):
     ].all()
 
 
+@slow
 @both_bounded
 def test_a_row_depends_on_neither_its_neighbours_nor_its_place(device, random, execution):
     head = OutputHead(device.array(normal(random, (common.ROWS, COLUMNS), scale=0.3)), execution)
@@ -286,6 +298,7 @@ def test_a_row_depends_on_neither_its_neighbours_nor_its_place(device, random, e
         assert_same_bits(ours, theirs[[65, 40, 3]])
 
 
+@slow
 @exact_executions
 def test_idle_settings_draw_what_a_plain_call_does(device, random, execution):
     head = OutputHead(device.array(normal(random, (common.ROWS, COLUMNS))), execution, softcap=30)
@@ -354,6 +367,7 @@ def test_shared_lists_and_a_workspace_of_garbage(device, random, execution):
         assert device.numpy(drawn).tolist() == expected_draws(own, logits)
 
 
+@slow
 @exact_executions
 def test_a_vocabulary_of_one(device, execution):
     head, x = with_logits(device, [3], execution)

@@ -11,6 +11,8 @@ from mirgen.testing import assert_same_bits
 from tests.head.common import COLUMNS, ROWS
 from tests.kernels.data import normal
 
+slow = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def small_heads_are_wide(monkeypatch):
@@ -43,9 +45,9 @@ def in_sixteens(device, call, *arrays):
 @pytest.mark.parametrize(
     ("execution", "passes"),
     [
-        ("bf16", ["WideVector.execute", "DenseVector.execute"]),
+        pytest.param("bf16", ["WideVector.execute", "DenseVector.execute"], marks=slow),
         ("int8_bounded", ["WideScan.execute", "BoundedHead.scan"]),
-        ("int4_bounded", ["WideScan.execute", "BoundedHead.scan"]),
+        pytest.param("int4_bounded", ["WideScan.execute", "BoundedHead.scan"], marks=slow),
     ],
 )
 def test_a_long_batch(device, random, traced, execution, passes):
@@ -64,6 +66,7 @@ def test_a_long_batch(device, random, traced, execution, passes):
     assert_same_bits(head.logits(x), *in_sixteens(device, lambda x: [head.logits(x)], x))
 
 
+@slow
 def test_a_workspace_that_served_narrow_passes_still_serves(device, random, traced):
     head = OutputHead(device.array(normal(random, (ROWS, COLUMNS))), "int8_bounded")
     x = device.array(normal(random, (40, COLUMNS)))
@@ -81,6 +84,7 @@ def test_a_workspace_that_served_narrow_passes_still_serves(device, random, trac
     assert_same_bits(*draws)
 
 
+@slow
 def test_any_k_and_a_bound_that_fails(device, random):
     weight, x = (device.array(normal(random, (rows, COLUMNS))) for rows in (ROWS, 17))
     head, counts = OutputHead(weight, "int4_bounded", sigmas=1e-3), device.poisoned(17, "i32")
@@ -104,7 +108,7 @@ def test_every_tile_fits_its_card():
                 assert family.stages * family._stage_bytes + static <= most
 
 
-@pytest.mark.slow
+@slow
 def test_a_card_with_little_shared_memory(emulator, random, monkeypatch):
     monkeypatch.setattr("mirgen.ops.head.output_head.AMPLE_SHARED", 2**30)
     weight, x = normal(random, (ROWS, 320)), normal(random, (33, 320))
