@@ -396,6 +396,14 @@ def test_each_replay_of_a_graph_draws_anew_from_the_present_history(cupy, random
     assert run(lambda: graph.replay() or drawn) == eager and len(set(eager)) == 20
 
 
+def test_empty_lists_change_nothing(device, random):
+    head = OutputHead(device.array(normal(random, (ROWS, COLUMNS))), "int8_bounded")
+    x, none = device.array(normal(random, (2, COLUMNS))), device.array(np.zeros((2, 0), "i8"))
+    lists = {"history": none, "banned_ids": none, "logit_bias": (none, none.astype("f4"))}
+    drawn = head.sample(x, temperature=0, presence_penalty=9, **lists)
+    assert_same_bits(drawn, exact_logits(device, head, x).argmax(1))
+
+
 IDS, VALUES = np.zeros((1, 3), "i8"), np.zeros((1, 3), "f4")
 
 
@@ -425,6 +433,8 @@ IDS, VALUES = np.zeros((1, 3), "i8"), np.zeros((1, 3), "f4")
         ({"logit_bias": (IDS, VALUES[:, :2])}, r"logit_bias\[1\] must be f32\[tokens=1, length=3"),
         ({"banned_ids": np.zeros((2, 3), "i8")}, r"banned_ids must be i64\|i32\[tokens=1, "),
         ({"logprobs": 302}, "logprobs must be at most 1024, and the vocabulary size, got 302"),
+        ({"history": IDS, "output": IDS[:, 2]}, "output is written .* overlaps history"),
+        ({"exact_logprobs": "yes"}, "exact_logprobs must be True or False"),
         ({"logprobs": True}, "logprobs must be an integer"),
         ({"logprobs": 1, "exact_logprobs": 1}, "exact_logprobs must be True or False"),
     ],

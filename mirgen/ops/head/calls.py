@@ -122,9 +122,9 @@ class WideCalls(Calls):
 
     wide: Wide
 
-    def draw(self, x: Any, output: Any, weight: Any, bias: Any, *settings: Any) -> Any:
-        """The rest of the arguments are the fields of `Settings`."""
-        return draw(*self.source(x, weight, bias), Settings(*settings), output)
+    def draw(self, x: Any, output: Any, weight: Any, bias: Any, **settings: Any) -> Any:
+        """The keywords are the fields of `Settings`."""
+        return draw(*self.source(x, weight, bias), Settings(**settings), output)
 
     def source(self, x: Any, weight: Any, bias: Any) -> tuple[Batch, Source]:
         """Return what a draw starts from."""

@@ -65,7 +65,7 @@ def _full_draw(logprobs: bool, calls: WideCalls, x: Any, weight: Any) -> Any:
         history=empty((len(x), 1), "i32"),
         logprobs=0 if logprobs else None,
     )
-    return settings, calls.draw(x, None, weight, None, *settings)
+    return settings, calls.draw(x, None, weight, None, **settings._asdict())
 
 
 @functools.lru_cache(1024)

@@ -280,7 +280,8 @@ class OutputHead(Generic[ArrayT]):
         numbers = min_p, repetition_penalty, presence_penalty, frequency_penalty, logprobs
         lists = history, history_length, prompt_length, logit_bias, banned_ids
         by_row = is_array(top_k) or getattr(generator, "ndim", 1) == 2
-        if not (by_row or top_k is None or any(each is not None for each in numbers + lists)):
+        is_plain = not by_row and top_k is not None and exact_logprobs is False
+        if is_plain and all(each is None for each in numbers + lists):
             call = self._sample[self._is_long(x, workspace)]
             rest = temperature, top_k, top_p, generator, mask, self._held, self._bias
             drawn = call(x, output, *rest, workspace=workspace, stream=stream)
@@ -292,7 +293,9 @@ class OutputHead(Generic[ArrayT]):
             *(logprobs, exact_logprobs),
         )
         held = self._held, self._bias
-        drawn = self._draw(x, output, *held, *settings, workspace=workspace, stream=stream)
+        drawn = self._draw(
+            x, output, *held, **settings._asdict(), workspace=workspace, stream=stream
+        )
         return drawn if logprobs is None else Sample(*drawn)
 
     def refresh(self, weight: ArrayT | None = None) -> None:

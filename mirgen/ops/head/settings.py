@@ -177,15 +177,16 @@ class Checked:
         lists["mask"] = batch.optional("mask", given.mask, "bool", 1, output_features=vocabulary)
         if given.banned_ids is not None:
             self._take_ids("banned_ids", given.banned_ids, "banned_ids", "bans", "ban_words")
-        if given.bias_ids is not None:
-            count = self._take_ids(
-                "logit_bias[0]", given.bias_ids, "bias_ids", "biases", "bias_words"
-            )
+        if (ids := given.bias_ids) is None:
+            return
+        if count := self._take_ids("logit_bias[0]", ids, "bias_ids", "biases", "bias_words"):
             values = batch.rows("logit_bias[1]", given.bias_values, "f32", 1, length=count)
             lists["bias_values"] = values
 
     def _take_ids(self, name: str, ids: Any, buffer: str, count: str, words: str) -> int:
         """The last three are the survey's names for a list, its length and the words of an id."""
+        if is_array(ids) and ids.shape[-1] == 0:
+            return 0
         ids = self._batch.rows(name, ids, "i64|i32", 1, length=None)
         length, each = int(ids.shape[1]), 2 if short_name(ids.dtype) == "i64" else 1
         self._lists |= {buffer: bits_of(ids, "u32"), count: length, words: each}
