@@ -38,6 +38,7 @@ __all__ = [
     "models",
     "ops",
     "program",
+    "runs_on",
 ]
 
 # Imported at first use, so that `mirgen build` loads neither the runtime nor generated code.
@@ -55,6 +56,7 @@ _HOMES = {
     "expect": "mirgen.runtime.program.declare",
     "program": "mirgen.runtime.program.program",
     "Program": "mirgen.runtime.program.program",
+    "runs_on": "mirgen.runtime.program.support",
 }
 
 if TYPE_CHECKING:
@@ -65,6 +67,7 @@ if TYPE_CHECKING:
     from mirgen.runtime.device.graphs import Graph, Timer, capture
     from mirgen.runtime.program.declare import empty, expect
     from mirgen.runtime.program.program import Program, program
+    from mirgen.runtime.program.support import runs_on
     from mirgen.runtime.settings import configure
 else:
 

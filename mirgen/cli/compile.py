@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mirgen.architectures import needs
 from mirgen.cli import geometries
 from mirgen.cli.build import ProjectFolder
 from mirgen.cli.packages import Package, load_families
@@ -76,7 +77,11 @@ def compile_kernels(
     # Here that is an error, which is raised below.
     warnings.filterwarnings("ignore", "mirgen cannot write its compile cache")
     labels = {unit: label for label, each in chosen for unit in _units(each)}
-    jobs = [(unit, name) for unit in labels for name in archs]
+    jobs = [(unit, name) for unit in labels for name in archs if unit.source.target(name)]
+    for kernel, source in {unit.kernel: unit.source for unit in labels}.items():
+        if lacking := [name for name in archs if not source.target(name)]:
+            wanted = needs(source.architectures)
+            print(f"{kernel} is left out for {', '.join(lacking)}: it needs {wanted}")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = [pool.submit(nvrtc.compile_unit, *job) for job in jobs]
     _raise_any([error for result in results if (error := result.exception())])

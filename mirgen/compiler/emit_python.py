@@ -67,7 +67,7 @@ def _interface(family: Family) -> int:
         has_tables = any(buffer.table for buffer in kernel.buffers)
         if has_structs or has_tables or kernel.constants or kernel.launch.cooperative:
             return 2
-    return 1
+    return 2 if family.architectures else 1
 
 
 def _adopted(kernel: Kernel, family: Family) -> str:

@@ -101,6 +101,7 @@ class _Lifter:
             source=options.source,
             include_paths=options.include_paths,
             options=options.options,
+            architectures=options.architectures,
             internal=options.internal,
             trials=options.trials,
             fields=tuple(self._fields.values()),

@@ -267,6 +267,7 @@ class Family:
     source: str
     include_paths: tuple[str, ...]
     options: tuple[str, ...]
+    architectures: tuple[str, ...]
     internal: bool
     trials: str
     fields: tuple[Value, ...]

@@ -6,10 +6,11 @@ from typing import Any, TypeVar, overload
 
 import attrs
 
+from mirgen.architectures import number_of
 from mirgen.dsl.kernels import Kernel
 from mirgen.dsl.tunables import default_by_rules
 from mirgen.errors import ArgumentError, SpecError
-from mirgen.options import checked_options
+from mirgen.options import checked_options, read_options
 
 FAMILY_MARK = "__mirgen_family__"
 FUNCTION_MARK = "__mirgen_function__"
@@ -30,6 +31,7 @@ class FamilyOptions:
     options: tuple[str, ...]
     internal: bool
     trials: str
+    architectures: tuple[str, ...]
 
 
 def family(
@@ -40,6 +42,7 @@ def family(
     options: Sequence[str] = (),
     internal: bool = False,
     trials: str = "",
+    architectures: Sequence[str] = (),
 ) -> Callable[[_Class], _Class]:
     """Declare an attrs class as a family of kernels.
 
@@ -50,6 +53,8 @@ def family(
         options: NVRTC options for this family, such as `--use_fast_math`.
         internal: Generate a private module, and leave the class out of the package's exports.
         trials: The function, as `module:name`, that gives `mirgen tune` its inputs and references.
+        architectures: A device must have one of these, if any are given. "sm_90" is compute
+            capability 9.0 or later, and "sm_90a" is 9.0 alone, with its own instructions.
     """
     if bool(template) == bool(source) or not isinstance(template or source, str):
         raise TypeError('a family needs either template="name.cu.j2" or source="path/name.cu"')
@@ -63,20 +68,31 @@ def family(
         raise TypeError(str(error)) from None
     if trials and not (isinstance(trials, str) and re.fullmatch(r"\w+(\.\w+)*:\w+", trials)):
         raise TypeError(f'trials must name a function, as in "trials.scale:trials", got {trials!r}')
+    names = _checked_architectures(architectures)
+    if names and read_options(checked).arch:
+        raise TypeError("a family with `architectures` cannot also name one in its options")
 
     def mark(cls: _Class) -> _Class:
         if "__attrs_attrs__" not in vars(cls):
             raise TypeError("a family needs @attrs.frozen(kw_only=True), below @family")
-        setattr(
-            cls,
-            FAMILY_MARK,
-            FamilyOptions(template, source, tuple(include_paths), checked, internal, trials),
-        )
+        given = template, source, tuple(include_paths), checked, internal, trials, names
+        setattr(cls, FAMILY_MARK, FamilyOptions(*given))
         members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
         default_by_rules(cls, [m for m in members.values() if getattr(m, ROLE_MARK, "") == "rule"])
         return cls
 
     return mark
+
+
+def _checked_architectures(names: object) -> tuple[str, ...]:
+    if not isinstance(names, list | tuple) or not all(
+        isinstance(name, str) and number_of(name) >= (90 if name.endswith("a") else 80)
+        for name in names
+    ):
+        raise TypeError(
+            f'architectures must be a list like ["sm_90a", "sm_120"], from sm_80 on, got {names!r}'
+        )
+    return tuple(names)
 
 
 def rule(method: _Rule) -> _Rule:

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from mirgen.architectures import name_of
 from mirgen.errors import DeviceError
 
 INSTALL_HINT = "install mirgen with its `cuda13` extra (`cuda12` for a CUDA 12 driver)"
@@ -61,8 +62,7 @@ class DeviceInfo:
     @property
     def arch(self) -> str:
         """The architecture's name, such as `sm_90`."""
-        major, minor = self.compute_capability
-        return f"sm_{major}{minor}"
+        return name_of(self.compute_capability)
 
 
 def device_count() -> int:

@@ -245,12 +245,11 @@ WRONG = {
     "early exit": ("if (t > 40) return; __syncthreads(); y[t] = 1;", "another thread exited"),
 }  # fmt: skip
 UNKNOWN = {
-    "wgmma": "wgmma.fence.sync.aligned",
-    "cluster": "barrier.cluster.arrive",
+    "blackwell": "tcgen05.fence::before_thread_sync",
     "modifier": "add.carefully.u32 %0, 1, 2",
-    "register": "mov.u32 %0, %%clusterid.x",
+    "register": "mov.u32 %0, %%pm0",
     "operands": "add.u32 %0, 1",
-    "tensor": "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {%0}], [%0]",
+    "texture": "txq.width.b32 %0, [%0]",
 }
 
 
@@ -279,7 +278,7 @@ def test_a_bug_is_reported(cases, name):
 
 def test_an_unknown_instruction_is_an_error_only_if_it_is_reached(tmp_path):
     bodies = {name: f'asm volatile("{text};" : "=r"(y[0]));' for name, text in UNKNOWN.items()}
-    guarded = '"{ .reg .pred p; setp.ne.u32 p, %0, 0; @p wgmma.fence.sync.aligned; }" :: "r"(x[0])'
+    guarded = '"{ .reg .pred p; setp.ne.u32 p, %0, 0; @p tcgen05.wait::ld; }" :: "r"(x[0])'
     cases = Cases(tmp_path, bodies | {"guarded": f"asm volatile({guarded}); y[0] = 5;"})
     with Device("emulator") as device:
         assert cases.run(device, "guarded")[0] == 5

@@ -39,7 +39,7 @@ void open_if_full(Barrier& barrier) {
     for (int i = 0; i < warp_count; ++i) all_wait &= barrier.waits[i] == block->warps[i].live;
     if (Thread* first = first_waiting(barrier); first && first->file) check_divergence(*first);
     if (all_wait) {
-        block->barrier_time = ++now;
+        order_block();
         for (int i = 0; i < thread_count; ++i) waited |= block->threads[i].waited;
     } else {
         EACH_LANE(i, warps) EACH_LANE(lane, barrier.waits[i]) release(block->warps[i].lanes[lane], key);
@@ -56,7 +56,7 @@ void open_if_full(Barrier& barrier) {
     }
     // Its next use may be by other threads, which are not ordered after these.
     for (Clock& clock : block->clocks) {
-        if (clock.key == key) clock.seen.assign(thread_count, 0);
+        if (clock.key == key) clock.seen.assign(agent_count, 0);
     }
     barrier.whole_warps = barrier.votes = 0;
 }

@@ -46,7 +46,8 @@ void start_block(uint64_t index) {
         thread.bit = 1u << i % 32;
         memcpy(thread.coordinates, place, sizeof place);
         for (int axis = 0; axis < 3 && ++place[axis] == request.block[axis]; ++axis) place[axis] = 0;
-        thread.waited = false;
+        thread.watched = thread.waited = thread.lands_copies = false;
+        thread.awaited = 0;
         thread.waits_at = nullptr;
         thread.slice_left = SLICE;
         thread.slice = thread.last_slice = thread.idle = 0;
@@ -57,7 +58,9 @@ void start_block(uint64_t index) {
     block->live_warps = ~0u >> (32 - warp_count);
     memset(block->barriers, 0, sizeof block->barriers);
     block->allowed_early = block->looked_outside = block->stuck = false;
-    block->barrier_time = ++now;
+    block->start_time = block->barrier_time = ++now;
+    block->has_engines = false;
+    block->mbarriers.clear();
     block->clocks.clear();
     block->era = block->last_era = block->last_fenced = block->acquired = 0;
     ++changes;

@@ -7,6 +7,13 @@ namespace {
 // More than fit into shared memory. The card, too, lets a copy land before it is waited for.
 constexpr size_t MAX_PENDING = 1 << 17;
 
+// The card lets its engines read such bytes with no fence, and NVIDIA's own kernels count on it.
+void check_target(void* target, unsigned size, void* at) {
+    current->lands_copies = true;
+    check_access(target, size, MIRGEN_WRITE, at);
+    current->lands_copies = false;
+}
+
 void start_copy(void* target, const void* source, unsigned size, unsigned valid, void* at) {
     Copy copy = {target, at, {}, size, current->copy_group};
     if ((uintptr_t(target) | (valid ? uintptr_t(source) : 0)) % size) {
@@ -17,7 +24,7 @@ void start_copy(void* target, const void* source, unsigned size, unsigned valid,
         check_access(source, valid, MIRGEN_READ, at);
         memcpy(copy.bytes, source, valid);
     }
-    check_access(target, size, MIRGEN_WRITE, at);
+    check_target(target, size, at);
     memset(target, 0xFF, size);
     current->copies.push_back(copy);
     if (current->copies.size() == MAX_PENDING) finish_copies(MAX_PENDING / 2);
@@ -28,7 +35,7 @@ void start_copy(void* target, const void* source, unsigned size, unsigned valid,
 void finish_copies(size_t count) {
     std::vector<Copy>& copies = current->copies;
     for (size_t i = 0; i < count; ++i) {
-        check_access(copies[i].target, copies[i].size, MIRGEN_WRITE, copies[i].at);
+        check_target(copies[i].target, copies[i].size, copies[i].at);
         memcpy(copies[i].target, copies[i].bytes, copies[i].size);
     }
     copies.erase(copies.begin(), copies.begin() + count);

@@ -198,6 +198,7 @@ EXPORT void mirgen_begin(const Request* launch, Outcome* report) {
     request = *launch;
     thread_count = request.block[0] * request.block[1] * request.block[2];
     warp_count = (thread_count + 31) / 32;
+    agent_count = thread_count + ENGINES;
     block = nullptr;
     pending.size = 0;
     asked_for_grid = false;

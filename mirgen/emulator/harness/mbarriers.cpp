@@ -1,4 +1,4 @@
-// Barriers that live in shared memory, as cuda::barrier and cuda::pipeline use them.
+// Barriers that live in shared memory, and count arrivals and bytes.
 #include "state.h"
 
 namespace {
@@ -9,6 +9,7 @@ struct Mbarrier {
     int64_t bytes : 21;
 };
 constexpr unsigned INITIALIZED = 1;
+constexpr int MAX_COUNT = (1 << 20) - 1;
 // The loops around such a wait look at the clock, so they never repeat exactly, and they are slow.
 constexpr unsigned WAIT_WEIGHT = 64;
 
@@ -24,13 +25,17 @@ Mbarrier& mbarrier_at(u64 address, MirgenAccess kind, void* at) {
 // Each phase has a clock, so that a wait is not ordered after arrivals for the next.
 uintptr_t clock_key(u64 address, unsigned phase) { return address + 1 + phase; }
 
-u64 arrive(u64 address, u32 count, s32 bytes, bool drops, void* at) {
+// Any `engine` is that of the loads whose bytes these are.
+u64 arrive(u64 address, u32 count, s32 bytes, bool drops, void* at, int engine = 0) {
     Mbarrier& barrier = mbarrier_at(address, MIRGEN_SIGNAL, at);
     const u64 token = __builtin_bit_cast(u64, barrier);
     if (count > barrier.pending) {
         fail(at, NOBODY, "%u arrivals at an mbarrier that expects %u more", count, unsigned(barrier.pending));
     }
-    release(*current, clock_key(address, barrier.phase));
+    if (abs(barrier.bytes + int64_t(bytes)) > MAX_COUNT) fail(at, NOBODY, "an mbarrier counts at most %d bytes in a phase", MAX_COUNT);
+    Clock& clock = release(*current, clock_key(address, barrier.phase));
+    clock.lasts = true;
+    if (engine) clock.seen[thread_count + engine] = now;
     barrier.bytes += bytes;
     barrier.pending -= count;
     if (drops) barrier.expected -= count;
@@ -41,9 +46,51 @@ u64 arrive(u64 address, u32 count, s32 bytes, bool drops, void* at) {
     return token;
 }
 
+bool has_ended(u64 address, u32 parity, void* at) {
+    const bool over = mbarrier_at(address, MIRGEN_POLL, at).phase != parity % 2;
+    current->awaited = over ? 0 : address;
+    if (over) acquire(*current, clock_key(address, parity % 2)); else stall(at, false, WAIT_WEIGHT);
+    return over;
+}
+
 }  // namespace
 
+// Where there are more mbarriers than engines, they share one, which errs only towards silence.
+int loads_onto(uintptr_t mbarrier, void* at) {
+    mbarrier_at(mbarrier, MIRGEN_SIGNAL, at);
+    std::vector<uintptr_t>& known = block->mbarriers;
+    size_t index = 0;
+    while (index < known.size() && known[index] != mbarrier) ++index;
+    if (index == known.size()) known.push_back(mbarrier);
+    return LOADS + index % (ENGINES - LOADS);
+}
+
+void land_bytes(uintptr_t mbarrier, unsigned bytes, void* at) { arrive(mbarrier, 0, -bytes, false, at, loads_onto(mbarrier, at)); }
+
+void report_mbarrier() {
+    // A wrong count of bytes keeps others waiting too, so it is the likelier cause.
+    for (const bool of_bytes : {true, false}) {
+        for (int i = 0; i < thread_count; ++i) {
+            Thread& thread = block->threads[i];
+            if (!thread.awaited || !(thread.warp->live & thread.bit)) continue;
+            const Mbarrier barrier = *reinterpret_cast<Mbarrier*>(thread.awaited);
+            if (of_bytes && !barrier.bytes) continue;
+            char text[300];
+            if (of_bytes) {
+                snprintf(text, sizeof text, "a wrong byte count: this wait never ends, since its mbarrier has got %d bytes %s than it was told to expect",
+                         abs(int(barrier.bytes)), barrier.bytes > 0 ? "fewer" : "more");
+            } else {
+                snprintf(text, sizeof text,
+                         "a loop never ends: it waits for an mbarrier's phase of parity %d, which lacks %d of its %d arrivals. Is that the "
+                         "right phase, and the right count?", int(barrier.phase), int(barrier.pending), int(barrier.expected));
+            }
+            fail_in(thread, NOBODY, text);
+        }
+    }
+}
+
 EXPORT void mirgen_mbarrier_init(u64 address, u32 count) {
+    if (count < 1 || count > MAX_COUNT) fail(CALLER, NOBODY, "an mbarrier expects 1 to %d arrivals, not %u", MAX_COUNT, count);
     mbarrier_at(address, MIRGEN_WRITE, CALLER) = {0, count, count, INITIALIZED, 0};
 }
 
@@ -51,23 +98,12 @@ EXPORT u64 mirgen_mbarrier_arrive(u64 address, u32 count, s32 bytes, int drops) 
     return arrive(address, count, bytes, drops, CALLER);
 }
 
-EXPORT int mirgen_mbarrier_test(u64 address, u32 parity) {
-    PARKED(
-        const bool over = mbarrier_at(address, MIRGEN_POLL, at).phase != parity % 2;
-        if (over) acquire(*current, clock_key(address, parity % 2)); else stall(at, false, WAIT_WEIGHT);
-        return over);
-}
+EXPORT int mirgen_mbarrier_test(u64 address, u32 parity) { PARKED(return has_ended(address, parity, at)); }
+
+EXPORT void mirgen_mbarrier_wait(u64 address, u32 parity) { PARKED(while (!has_ended(address, parity, at))); }
 
 // The copies land now, but no other thread is ordered after them until the phase ends.
 EXPORT void mirgen_mbarrier_copies(u64 address, int arrives) {
     finish_copies(current->copies.size());
     arrive(address, arrives, 0, false, CALLER);
-}
-
-EXPORT void mirgen_copy_bulk(u64 target, u64 source, u32 size, u64 mbarrier) {
-    if ((target | source | size) % 16) fail(CALLER, NOBODY, "a misaligned access: a bulk copy needs multiples of 16 bytes");
-    check_access(reinterpret_cast<void*>(source), size, MIRGEN_READ, CALLER);
-    check_access(reinterpret_cast<void*>(target), size, MIRGEN_WRITE, CALLER);
-    memmove(reinterpret_cast<void*>(target), reinterpret_cast<void*>(source), size);
-    arrive(mbarrier, 0, -size, false, CALLER);
 }

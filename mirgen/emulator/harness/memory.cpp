@@ -138,7 +138,11 @@ inline void check(const volatile void* pointer, size_t size, MirgenAccess kind, 
                           uintptr_t(at) - uintptr_t(pending.at) < 32)) {
         settle_write();
     }
-    if (!current->fiber.holds(uintptr_t(pointer), size)) check_outside_stack(uintptr_t(pointer), size, kind, at);
+    if (!current->fiber.holds(uintptr_t(pointer), size)) {
+        check_outside_stack(uintptr_t(pointer), size, kind, at);
+    } else if (current->watched) {
+        check_register(uintptr_t(pointer), size, kind, at);
+    }
 }
 
 // A warp's volatile accesses to shared memory keep their order, which old reductions count on.
@@ -197,6 +201,30 @@ bool in_library(uintptr_t address) {
 
 bool is_shared(uintptr_t address) {
     return address - uintptr_t(mirgen_shared) < MIRGEN_SHARED_BYTES || static_shared.holds(address, 1);
+}
+
+// Static variables are numbered after the dynamic memory, and keep their alignment.
+static unsigned static_offset() { return (request.dynamic_shared + 2047) / 1024 * 1024 + static_shared.start % 1024; }
+
+uintptr_t operand_at(unsigned address) {
+    return static_shared.size && address >= static_offset() ? static_shared.start + (address - static_offset()) : SHARED(address);
+}
+
+EXPORT unsigned mirgen_operand_address(const void* shared) {
+    const uintptr_t address = uintptr_t(shared);
+    if (!is_shared(address)) fail(CALLER, NOBODY, "a wgmma descriptor of something that is not in shared memory");
+    if (address % 16) fail(CALLER, NOBODY, "a misaligned access: a wgmma descriptor needs a multiple of 16 bytes");
+    return static_shared.holds(address, 1) ? static_offset() + (address - static_shared.start) : address - SHARED(0);
+}
+
+void check_inside_shared(uintptr_t address, size_t size, MirgenAccess kind, void* at) {
+    for (const Region& region : shared_regions) {
+        if (region.holds(address, size)) return;
+    }
+    for (const Region& buffer : request.buffers) {
+        if (buffer.holds(address, 1)) fail(at, NOBODY, "%s of %s, where shared memory is needed", verb(kind), buffer.name);
+    }
+    refuse(address, size, kind, at);
 }
 
 void settle_write() {

@@ -142,6 +142,7 @@ bool repeats_itself(const void* context) {
 }
 
 void report_endless_wait() {
+    report_mbarrier();
     Thread* thread = nullptr;
     // A thread that keeps reading says more than those that wait for it at a barrier.
     for (int i = warp_count; i--;) {

@@ -5,9 +5,9 @@
 namespace {
 
 uint64_t* row_of(const Thread& thread) {
-    if (!block->seen) block->seen = static_cast<uint64_t*>(calloc(thread_count * thread_count, sizeof(uint64_t)));
+    if (!block->seen) block->seen = static_cast<uint64_t*>(calloc(thread_count * agent_count, sizeof(uint64_t)));
     if (!block->seen) fail(nullptr, NOBODY, "there is no memory for the order of the block's threads");
-    return block->seen + thread.index * thread_count;
+    return block->seen + thread.index * agent_count;
 }
 
 void merge(uint64_t* into, const uint64_t* from, int first, int end) {
@@ -22,31 +22,57 @@ Clock* clock_of(uintptr_t key) {
 }
 
 inline bool unordered(const Access& earlier) {
-    if (earlier.time < block->barrier_time) return false;
     const Thread& thread = *current;
-    if (earlier.thread == thread.index) return false;
-    if (earlier.thread / 32 == thread.index / 32 && earlier.time < thread.warp->synced) return false;
-    return !block->seen || earlier.time >= block->seen[thread.index * thread_count + earlier.thread];
+    if (earlier.agent < thread_count) {
+        if (earlier.time < block->barrier_time || earlier.agent == thread.index) return false;
+        if (earlier.agent / 32 == thread.index / 32 && earlier.time < thread.warp->synced) return false;
+    } else if (earlier.time < block->start_time) {
+        return false;
+    }
+    return !block->seen || earlier.time >= block->seen[thread.index * agent_count + earlier.agent];
+}
+
+Party party_of(const Access& access) { return {block->index, access.thread, address_of(access.site)}; }
+
+// Reports an access that meets one of an engine's.
+[[noreturn]] void meets_engine(MirgenAccess kind, void* at, const Access& earlier) {
+    const int engine = earlier.agent - thread_count;
+    if (engine >= LOADS) {
+        fail(at, party_of(earlier),
+             "a stage is %s before it arrives: a bulk copy may still be writing this shared memory. Wait for its mbarrier, "
+             "with the right phase and the right count of bytes", writes(kind) ? "written" : "read");
+    }
+    fail(at, party_of(earlier), "a stage is refilled while in use: %s may still be reading this shared memory. Hand it back only after %s",
+         engine >= STORES ? "a bulk store" : "a wgmma", engine >= STORES ? "wait_for_stores()" : "wgmma_wait()");
 }
 
 __attribute__((noinline)) void missing_barrier(
     bool harmless, MirgenAccess kind, void* at, const char* earlier_verb, const Access& earlier) {
-    race(harmless, true, at, {block->index, earlier.thread, address_of(earlier.site)},
+    if (earlier.agent >= thread_count) meets_engine(kind, at, earlier);
+    race(harmless, true, at, party_of(earlier),
          "missing barrier: %s of shared memory that another thread %s, with no %s between them", verb(kind), earlier_verb,
          earlier.thread / 32 == current->index / 32 ? "__syncwarp() or __syncthreads()" : "__syncthreads()");
 }
 
 inline void remember(Access (&pair)[2], const Access& access) {
     Access &last = pair[0], &far = pair[1];
-    const bool keep_far = far.thread / 32 != access.thread / 32 && unordered(far);
-    if (!keep_far && unordered(last)) far = last;
-    last = access;
+    const bool keep_far = (far.agent < thread_count ? far.agent / 32 != access.agent / 32 : far.agent != access.agent) && unordered(far);
+    if (!keep_far && last.agent != access.agent && unordered(last)) far = last;
+    // A warp may be some products behind the others of its warpgroup.
+    if (last.agent != access.agent || last.time <= access.time) last = access;
+}
+
+// The threads that a barrier has joined know of each engine all that any of them did.
+void join_engines() {
+    uint64_t* joined = row_of(block->threads[0]);
+    for (int i = 1; i < thread_count; ++i) merge(joined, row_of(block->threads[i]), thread_count, agent_count);
+    for (int i = 1; i < thread_count; ++i) merge(row_of(block->threads[i]), joined, thread_count, agent_count);
 }
 
 }  // namespace
 
 void check_shared(uintptr_t address, size_t size, MirgenAccess kind, void* at) {
-    const Access access = {now, site_of(at), uint16_t(current->index), uint16_t(kind)};
+    const Access access = {now, site_of(at), uint16_t(current->index), kind, !current->lands_copies, uint16_t(current->index)};
     // A compare-and-swap loop starts with a plain read, so a swap counts as a read here.
     const bool alters = writes(kind) && kind != MIRGEN_SWAP;
     block->histories.update(address, size, [&](History& history) {
@@ -71,16 +97,58 @@ void check_shared(uintptr_t address, size_t size, MirgenAccess kind, void* at) {
     });
 }
 
+void check_engine(int engine, uint64_t time, uintptr_t address, size_t size, MirgenAccess kind, void* at) {
+    check_inside_shared(address, size, kind, at);
+    if (!request.check_races) return;
+    block->has_engines = true;
+    const Access access = {time, site_of(at), uint16_t(thread_count + engine), kind, false, uint16_t(current->index)};
+    const auto after = [&](const Access& earlier, const char* earlier_verb) {
+        if (!unordered(earlier)) return;
+        if (earlier.agent >= thread_count) meets_engine(kind, at, earlier);
+        fail(at, party_of(earlier), "a stage is %s shared memory that another thread %s, with no barrier between them",
+             writes(kind) ? "refilled while in use: a bulk copy writes" : engine < STORES ? "read before it arrives: a wgmma reads" : "read before it arrives: a bulk store reads",
+             earlier_verb);
+    };
+    block->histories.update(address, size, [&](History& history) {
+        const Access& write = history.write;
+        after(write, "wrote");
+        for (const Access& earlier : history.updates) after(earlier, "updated");
+        if (writes(kind)) {
+            for (const Access& earlier : history.reads) after(earlier, "read");
+            history.write = access;
+            return;
+        }
+        if (write.needs_fence && write.time >= block->start_time &&
+            write.time >= MOST(block->threads[write.thread].proxy_fenced, current->proxy_fenced)) {
+            fail(at, party_of(write), "missing fence: %s reads shared memory that a thread stored, with no fence_async_proxy() after the store",
+                 engine < STORES ? "a wgmma" : "a bulk store");
+        }
+        remember(history.reads, access);
+    });
+}
+
+void learn_of_engine(int engine, uint64_t time) {
+    uint64_t& seen = row_of(*current)[thread_count + engine];
+    seen = MOST(seen, time);
+}
+
+EXPORT void mirgen_fence_proxy() { current->proxy_fenced = ++now; }
+
+void order_block() {
+    block->barrier_time = ++now;
+    if (block->has_engines) join_engines();
+}
+
 void order_lanes(Warp& warp, unsigned lanes) {
     const uint64_t time = ++now;
     bool waited = false;
     EACH_LANE(lane, lanes) waited |= warp.lanes[lane].waited;
     EACH_LANE(lane, waited ? lanes : 0) warp.lanes[lane].waited = true;
-    const bool alone = block->clocks.empty();
+    const bool alone = block->clocks.empty() && !block->has_engines;
     if (lanes == warp.live) warp.synced = time;
     if ((lanes == warp.live && alone) || !request.check_races) return;
     // Until a clock is used, a lane knows only of its own warp.
-    const int base = warp.lanes->index, first = alone ? base : 0, end = alone ? LEAST(base + 32, thread_count) : thread_count;
+    const int base = warp.lanes->index, first = alone ? base : 0, end = alone ? LEAST(base + 32, thread_count) : agent_count;
     uint64_t* joined = row_of(warp.lanes[__builtin_ctz(lanes)]);
     EACH_LANE(lane, lanes) {
         merge(joined, row_of(warp.lanes[lane]), first, end);
@@ -90,28 +158,29 @@ void order_lanes(Warp& warp, unsigned lanes) {
 }
 
 // Orders all that a thread has done, or is ordered after, before whoever later acquires `key`.
-void release(const Thread& thread, uintptr_t key) {
+Clock& release(const Thread& thread, uintptr_t key) {
     Clock* clock = clock_of(key);
     if (!clock) {
         // Those that a barrier has outdated can be used again.
         for (Clock& other : block->clocks) {
-            if (other.time < block->barrier_time) clock = &other;
+            if (other.time < block->barrier_time && !other.lasts) clock = &other;
         }
         if (!clock) clock = &block->clocks.emplace_back();
         clock->key = key;
-        clock->waited = false;
-        clock->seen.assign(thread_count, 0);
+        clock->waited = clock->lasts = false;
+        clock->seen.assign(agent_count, 0);
     }
-    merge(clock->seen.data(), row_of(thread), 0, thread_count);
+    merge(clock->seen.data(), row_of(thread), 0, agent_count);
     const int base = thread.warp->lanes->index;
     for (int i = base; i < LEAST(base + 32, thread_count); ++i) clock->seen[i] = MOST(clock->seen[i], thread.warp->synced);
     clock->time = clock->seen[thread.index] = ++now;
     clock->waited |= thread.waited;
+    return *clock;
 }
 
 void acquire(Thread& thread, uintptr_t key) {
     if (const Clock* clock = clock_of(key)) {
-        merge(row_of(thread), clock->seen.data(), 0, thread_count);
+        merge(row_of(thread), clock->seen.data(), 0, agent_count);
         thread.waited |= clock->waited;
     }
 }

@@ -18,6 +18,10 @@
 
 constexpr int MAX_WARPS = 32, BARRIERS = 16;
 
+// A block's agents are its threads, and then the engines that reach shared memory in the background: each
+// warpgroup's tensor cores, the stores that each warp starts, and the loads onto each mbarrier.
+constexpr int PRODUCTS = 0, STORES = PRODUCTS + MAX_WARPS / 4, LOADS = STORES + MAX_WARPS, ENGINES = LOADS + 64;
+
 // The other side of a fault that involves two threads.
 struct Party {
     uint64_t block;
@@ -63,6 +67,23 @@ struct Poll {
     unsigned size, repeats;
 };
 
+// Registers that a wgmma in flight has.
+struct Busy {
+    uintptr_t start, end;
+    uint64_t product;
+    void* at;
+    bool is_sum;
+};
+
+// A thread's part in its warpgroup's products, which count from 0.
+struct Products {
+    uint64_t started;
+    std::vector<uint64_t> groups;  // Where each group in flight ends.
+    std::vector<Busy> busy;
+    uint32_t fences;
+    std::vector<uint32_t> written;  // For each word from the top of the stack, the fences before its last write.
+};
+
 struct Thread;
 struct Warp;
 using Completion = void (*)(Thread* lanes, unsigned partners);
@@ -72,6 +93,7 @@ struct Thread {
     Warp* warp;
     int index;
     unsigned bit, coordinates[3];
+    bool watched;            // Its accesses to its own stack matter, since it uses wgmma.
     bool waited;             // For the kernels in flight.
     uint64_t wrote, fenced;  // When it last did.
     void* waits_at;
@@ -94,6 +116,10 @@ struct Thread {
 
     std::vector<Copy> copies;
     unsigned copy_group;
+    bool lands_copies;
+    uint64_t proxy_fenced;
+    Products products;
+    uintptr_t awaited;  // The mbarrier that it waits at, if any.
 };
 
 // Each mask is of lanes. A live lane that is in none of the other masks waits at a barrier.
@@ -105,6 +131,7 @@ struct Warp {
     unsigned converging;        // They wait for as many lanes as will come to the same instruction.
     int operations_left, rounds_held;
     uint64_t synced;  // When all of its lanes last synchronised.
+    uint64_t products;  // The wgmma that it has started.
 };
 
 struct Barrier {
@@ -113,18 +140,22 @@ struct Barrier {
     int votes;
 };
 
-// For each thread of a block, the time before which its accesses are ordered before some event.
+// For each agent, the time before which its accesses are ordered before some event.
 struct Clock {
     uintptr_t key;
     uint64_t time;
     std::vector<uint64_t> seen;
     bool waited;
+    bool lasts;  // It knows of more than a barrier of the block does.
 };
 
 struct Access {
     uint64_t time;
     uint32_t site;
-    uint16_t thread, kind;
+    uint16_t agent;
+    uint16_t kind : 4;
+    uint16_t needs_fence : 1;  // A plain store, which the engines may not see.
+    uint16_t thread : 10;      // It made the access, or started it.
 };
 
 // The history of a piece of shared memory. A write must be ordered after every reader, and two readers
@@ -144,7 +175,9 @@ struct Block {
     std::vector<char> saved_shared;
 
     // In shared.cpp.
-    uint64_t barrier_time;
+    uint64_t start_time, barrier_time;
+    bool has_engines;
+    std::vector<uintptr_t> mbarriers;  // Those that have had loads.
     uint64_t* seen;  // A row like a Clock's for each thread, once one is needed.
     std::vector<Clock> clocks;
     Shadow<History> histories;
@@ -171,7 +204,7 @@ struct PendingWrite {
 
 inline Request request;
 inline Outcome* outcome;
-inline int thread_count, warp_count;
+inline int thread_count, warp_count, agent_count;
 inline Block* block;
 inline Thread outsider;  // Stands for the host, which runs a library's initialisers.
 inline Thread* current = &outsider;
@@ -249,6 +282,8 @@ size_t map_library(void (*kernel)(void**));  // Returns its bytes of static shar
 void map_launch();
 bool in_library(uintptr_t address);
 bool is_shared(uintptr_t address);
+uintptr_t operand_at(unsigned address);  // Undoes mirgen_operand_address.
+void check_inside_shared(uintptr_t address, size_t size, MirgenAccess kind, void* at);
 void settle_write();
 void race(bool harmless, bool ends_launch, void* at, Party other, const char* format, ...) __attribute__((format(printf, 5, 6)));
 void check_access(const volatile void* address, size_t size, MirgenAccess kind, void* at);
@@ -256,8 +291,12 @@ void check_alignment(uintptr_t address, size_t alignment, void* at);
 
 // In shared.cpp.
 void check_shared(uintptr_t address, size_t size, MirgenAccess kind, void* at);
+// An access that the running thread starts and an engine makes. That engine's `time` orders it.
+void check_engine(int engine, uint64_t time, uintptr_t address, size_t size, MirgenAccess kind, void* at);
+void learn_of_engine(int engine, uint64_t time);  // Orders the running thread after its accesses before then.
+void order_block();
 void order_lanes(Warp& warp, unsigned lanes);
-void release(const Thread& thread, uintptr_t key);
+Clock& release(const Thread& thread, uintptr_t key);
 void acquire(Thread& thread, uintptr_t key);
 
 // In global.cpp.
@@ -269,6 +308,14 @@ void forget_global_accesses(bool free_them);
 
 // In copies.cpp.
 void finish_copies(size_t count);
+
+// In mbarriers.cpp.
+int loads_onto(uintptr_t mbarrier, void* at);  // Returns their engine.
+void land_bytes(uintptr_t mbarrier, unsigned bytes, void* at);
+void report_mbarrier();  // If a thread waits at one.
+
+// In wgmma.cpp.
+void check_register(uintptr_t address, size_t size, MirgenAccess kind, void* at);
 
 // In signals.cpp.
 void guarded(void (*work)());  // Runs it with the clock ticking, and reports a crash.

@@ -183,3 +183,32 @@ def wmma(step: Step) -> str:
     if stores:
         return f"{start} {_fill(step, 'words', registers, kind)} {call}"
     return f"{start} {call} {_drain(step, 'words', registers, kind)}"
+
+
+def wgmma(step: Step) -> str:
+    step.skip("sync|aligned")
+    action = step.need("mma_async", "fence", "commit_group", "wait_group")
+    if action == "wait_group":
+        return f"mirgen_wgmma_wait({step.read(step.operands[0], 'u32')});"
+    if action != "mma_async":
+        return f"mirgen_wgmma_{action.removesuffix('_group')}();"
+    sums, a, b, adds, *options = step.operands
+    n = 2 * len(elements(sums))
+    step.need(f"m64n{n}k16")
+    if step.types not in (["f32", "f16", "f16"], ["f32", "bf16", "bf16"]):
+        raise Unknown
+    if a[0] == "{":
+        options.insert(2, "0")
+    sign_a, sign_b, turn_a, turn_b = (step.read(option, "s32") for option in options)
+    flags = (
+        f"MIRGEN_COPIED | !!{step.read(adds, 'pred')} | MIRGEN_NEGATED * ({sign_a} != {sign_b}) | "
+        f"MIRGEN_TRANSPOSED_A * {turn_a} | MIRGEN_TRANSPOSED_B * {turn_b}"
+    )
+    fill, of_a = (
+        (_fill(step, "a", a, "b32"), "a, 0") if a[0] == "{" else ("", f"0, {step.read(a, 'u64')}")
+    )
+    return (
+        f"float sums[{n // 2}]; u32 a[4]; {_fill(step, 'sums', sums, 'f32')} {fill} "
+        f"mirgen_wgmma({n}, {harness_type(step.type)}, sums, {of_a}, {step.read(b, 'u64')}, "
+        f"{flags}); {_drain(step, 'sums', sums, 'f32')}"
+    )

@@ -87,6 +87,7 @@ INSTRUCTIONS: dict[str, Handler] = {
     "movmatrix": collective.transpose_matrix,
     "mma": collective.multiply,
     "wmma": collective.wmma,
+    "wgmma": collective.wgmma,
     **dict.fromkeys(("bra", "brx"), _branch),
     "call": _call,
     "ret": _plain("return;"),

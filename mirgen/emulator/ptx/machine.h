@@ -37,8 +37,6 @@ void* mirgen_locate(u64 address, u32 size, enum MirgenAccess kind, u32 first, u3
 void* mirgen_locate_volatile(u64 address, u32 size, enum MirgenAccess kind, u32 first, u32 end);
 int mirgen_is_local(u64 address);
 
-// A barrier of `threads` threads, or of all if that is 0. Returns the true votes.
-int mirgen_named_barrier(u32 number, u32 threads, int waits, int vote);
 u32 mirgen_active_lanes(void);
 
 enum MirgenShuffle { MIRGEN_UP, MIRGEN_DOWN, MIRGEN_BFLY, MIRGEN_IDX };
@@ -55,12 +53,7 @@ u32 mirgen_transpose_matrix(u32 word);
 void mirgen_move_fragment(const struct MirgenProduct* product, int matrix, int store, int by_rows, u64 address,
                           u32 stride, u32* words, int count);
 
-void mirgen_mbarrier_init(u64 address, u32 count);
-// Expects `bytes` more, and arrives `count` times. Returns the state before.
-u64 mirgen_mbarrier_arrive(u64 address, u32 count, s32 bytes, int drops);
 int mirgen_mbarrier_test(u64 address, u32 parity);
-void mirgen_mbarrier_copies(u64 address, int arrives);
-void mirgen_copy_bulk(u64 target, u64 source, u32 size, u64 mbarrier);
 
 u32 mirgen_permute(u32 a, u32 b, u32 selector);
 u32 mirgen_lop3(u32 a, u32 b, u32 c, u32 table);

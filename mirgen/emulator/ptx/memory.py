@@ -83,8 +83,9 @@ def atomic(step: Step) -> str:
 
 def fence(step: Step) -> str:
     if "proxy" in step.modifiers or "mbarrier_init" in step.modifiers:
+        is_async = "async" in step.modifiers
         step.modifiers.clear()
-        return ""
+        return "mirgen_fence_proxy();" * is_async
     step.skip("sc|acq_rel|acquire|release")
     return f"mirgen_fence({int(step.need(*_SCOPES, 'gl') != 'cta')});"
 
@@ -130,9 +131,8 @@ def copy(step: Step) -> str:
     target, source = step.address(operands[0], "shared"), step.address(operands[1], "global")
     valid = size = step.read(operands[2], "u32")
     if step.take("bulk") and step.need("mbarrier::complete_tx::bytes"):
-        return (
-            f"mirgen_copy_bulk({target}, {source}, {size}, {step.address(operands[3], 'shared')});"
-        )
+        arrived = step.address(operands[3], "shared")
+        return f"mirgen_copy_bulk({target}, {source}, {size}, {arrived}, 0);"
     if len(operands) > 3 + has_policy:
         name = step.scope.find(operands[3].lstrip("!"))
         valid = step.read(operands[3], "u32")

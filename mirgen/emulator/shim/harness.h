@@ -13,6 +13,9 @@ __attribute__((const)) unsigned mirgen_coordinate(int which, int axis);
 // many threads voted true.
 int mirgen_barrier(const char* file, int line, int vote);
 
+// A barrier of `threads` threads, or of all if that is 0. Returns the true votes.
+int mirgen_named_barrier(unsigned number, unsigned threads, int waits, int vote);
+
 // Waits for the lanes of `mask` that have not exited, and returns them. Then copies `size` bytes of
 // lane `source` to `result`, or those of all 32 lanes if `source` is negative. The bytes of a lane
 // that took no part are 0xFF, or 0 in a hand-written kernel.
@@ -93,6 +96,28 @@ void mirgen_copy_bytes_async(void* target, const void* source, unsigned size, un
 void mirgen_copy_async(void* target, const void* source);  // 16 bytes. A null source gives zeros.
 void mirgen_commit_copies(void);
 void mirgen_wait_for_copies(unsigned still_pending);
+
+// The twins of mbarrier. An arrival expects `bytes` more, counts `count` times, and returns the state before.
+void mirgen_mbarrier_init(unsigned long address, unsigned count);
+unsigned long mirgen_mbarrier_arrive(unsigned long address, unsigned count, int bytes, int drops);
+void mirgen_mbarrier_copies(unsigned long address, int arrives);
+void mirgen_mbarrier_wait(unsigned long address, unsigned parity);
+void mirgen_fence_proxy(void);
+
+// The copy engine. A load goes to the cluster's `blocks`, which is a mask, or else to its target alone.
+void mirgen_copy_bulk(unsigned long target, unsigned long source, unsigned size, unsigned long mbarrier, unsigned blocks);
+
+// The twins of wgmma. A is in the registers `a`, or else at its descriptor.
+enum MirgenWgmmaFlag {
+    MIRGEN_ADDS = 1, MIRGEN_TRANSPOSED_A = 2, MIRGEN_TRANSPOSED_B = 4, MIRGEN_NEGATED = 8,
+    MIRGEN_COPIED = 16,  // The registers are copies, so their later uses cannot be watched.
+};
+unsigned mirgen_operand_address(const void* shared);  // What a descriptor holds.
+void mirgen_wgmma(int n, enum MirgenType type, float* sums, const unsigned* a, unsigned long a_descriptor,
+                  unsigned long b_descriptor, int flags);
+void mirgen_wgmma_fence(void);
+void mirgen_wgmma_commit(void);
+void mirgen_wgmma_wait(unsigned still_pending);
 
 // The twins of griddepcontrol.
 void mirgen_wait_for_previous_kernel(void);

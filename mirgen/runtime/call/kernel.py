@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias
 
+from mirgen.architectures import name_of, needs
 from mirgen.arithmetic import round_up
 from mirgen.errors import ArgumentError
 from mirgen.runtime.call import scalars
@@ -133,8 +134,17 @@ class Kernel(Generic[FamilyT]):
     def _function(self, backend: Backend, dtypes: tuple[str, ...]) -> Function:
         """Compile and load one variant, once."""
         if (function := self._functions.get((backend, dtypes))) is None:
+            self._check_architecture(backend)
             function = self._functions[backend, dtypes] = backend.load(self._unit(dtypes))
         return function
+
+    def _check_architecture(self, backend: Backend) -> None:
+        source = self._family._source
+        if source.architectures and not source.target(arch := name_of(backend.compute_capability)):
+            raise ArgumentError(
+                f"{self._owner} needs {needs(source.architectures)}, but this device "
+                f"({backend.card}) is {arch}. Ask `mirgen.runs_on`, and pick another kernel"
+            )
 
     def _launcher(
         self,

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import attrs
 
+from mirgen.architectures import needs
 from mirgen.errors import CompileError, os_errors
 from mirgen.runtime.cuda import INSTALL_HINT, cupy
 from mirgen.runtime.jit import cache, forks, standard_headers
@@ -134,7 +135,12 @@ def _options(unit: Unit, arch: str) -> list[str]:
             f"{unit.kernel} cannot be compiled for {arch}: its options ask for {given.arch}, "
             f"whose code does not run on {arch}"
         )
-    own = [f"-arch={arch}", f"-std={given.standard}", "-default-device", "--ptxas-options=-v"]
+    if not (target := unit.source.target(arch)):
+        raise CompileError(
+            f"{unit.kernel} cannot be compiled for {arch}: it needs "
+            + needs(unit.source.architectures)
+        )
+    own = [f"-arch={target}", f"-std={given.standard}", "-default-device", "--ptxas-options=-v"]
     own += [option for word, option in _OF_GNU.items() if word in unit.source.text]
     headers = [f"--pre-include={header}" for header in given.headers]
     return [*own, *unit.defines(), *given.macros, *headers, *given.others]
@@ -158,7 +164,8 @@ def compile_to_ptx(unit: Unit) -> Cubin:
     """Run NVRTC for the emulator. The image is then an H100's PTX, with its source lines."""
     arch = unit.options().arch or "sm_90"
     options = [option for option in _options(unit, arch) if not option.startswith("-arch=")]
-    return _compile(unit, _EMULATOR, [*options, "-lineinfo", f"-arch=compute_{arch[3:]}"])
+    virtual = unit.source.target(arch).replace("sm_", "compute_")
+    return _compile(unit, _EMULATOR, [*options, "-lineinfo", f"-arch={virtual}"])
 
 
 @forks.held_back()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
+from mirgen.architectures import target_for
 from mirgen.errors import os_errors
 from mirgen.options import Options, read_options
 from mirgen.runtime.jit import cache
@@ -17,19 +18,31 @@ _REMARK = re.compile(r'("(?:[^"\\\n]|\\.)*")|//.*|^#line .*', re.MULTILINE)
 
 @attrs.frozen
 class Source:
-    """A generated `.cu` file and its family's NVRTC options."""
+    """A generated `.cu` file, with its family's NVRTC options and architectures."""
 
     name: str
     text: str = attrs.field(repr=False)
     options: tuple[str, ...] = ()
     folder: Path = attrs.field(default=Path(), eq=False, repr=False)
+    architectures: tuple[str, ...] = ()
 
     @classmethod
-    def beside(cls, module_file: str, name: str, options: tuple[str, ...] = ()) -> "Source":
+    def beside(
+        cls,
+        module_file: str,
+        name: str,
+        options: tuple[str, ...] = (),
+        architectures: tuple[str, ...] = (),
+    ) -> "Source":
         """Read the file now, so that a rebuild cannot pair this wrapper with other CUDA text."""
         with os_errors("a generated package is incomplete", "Build or install it again"):
             folder = Path(module_file).parent
-            return cls(name, (folder / name).read_text(encoding="utf-8"), options, folder)
+            text = (folder / name).read_text(encoding="utf-8")
+            return cls(name, text, options, folder, architectures)
+
+    def target(self, arch: str) -> str:
+        """Return what it is compiled for on a device like `sm_90`, or "" if it cannot run there."""
+        return target_for(self.architectures, arch)
 
     @functools.cached_property
     def digest(self) -> str:

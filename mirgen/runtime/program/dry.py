@@ -12,15 +12,16 @@ from mirgen.runtime.program import scratch
 from mirgen.runtime.program.results import Result
 from mirgen.runtime.program.trace import Trace
 
-# All that a spec can ask of a device.
-_NO_DEVICE: Any = SimpleNamespace(card="", multiprocessors=1)
-
 
 class DryRun:
     """The trace of a function that makes its own inputs, by `mirgen.empty`, and returns them."""
 
-    def __init__(self, owner: str, function: Callable[[], Any]) -> None:
-        self._trace = Trace(owner, "", NUMPY, HOST, _NO_DEVICE)
+    def __init__(
+        self, owner: str, function: Callable[[], Any], capability: tuple[int, int] = (8, 0)
+    ) -> None:
+        # All that a spec or an op can ask of a device.
+        device: Any = SimpleNamespace(card="", multiprocessors=1, compute_capability=capability)
+        self._trace = Trace(owner, "", NUMPY, HOST, device)
         token = TRACE.set(self._trace)
         try:
             self._result = Result(self._trace, function())
