@@ -1,11 +1,13 @@
 """The generated code agrees with the spec run as Python, on random geometries."""
 
+import enum
 import importlib
 import importlib.util
 import inspect
 import math
 import re
 import sys
+import typing
 
 import attrs
 import pytest
@@ -19,16 +21,12 @@ from mirgen.dsl.markers import ROLE_MARK
 from mirgen.emulator.program import Emulator
 from mirgen.runtime.call.shapes import Call
 from mirgen.runtime.device.arrays import HOST, View, dense_strides
-from specs.linear._formats import WeightFormat
-from specs.linear._tiled import Pairing
-from specs.moe._experts import Activation, GateUpLayout
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
 sizes = st.one_of(
     st.integers(1, 70), st.integers(1, 80).map(lambda n: 64 * n), st.integers(1, 2**31)
 )
-FLAGS = [f"{part}_{flag}" for part in ("gate", "up", "down") for flag in ("transposed", "bias")]
 STRATEGIES = {
     "bits": st.sampled_from([2, 3, 4, 5, 6, 8]),
     "group_size": st.sampled_from([1, 3, 8, 32, 64]),
@@ -39,25 +37,17 @@ STRATEGIES = {
     "beta": st.sampled_from([0.0, 2.0]),
     "offset": st.integers(-9, 9),
     "layout": st.sampled_from(["separate", "fused_contiguous", "fused_interleaved"]),
-    "gate_up_layout": st.sampled_from(list(GateUpLayout)),
-    "activation": st.sampled_from(list(Activation)),
     "limit": st.sampled_from([7.0, 7.0, math.inf, 0.0]),
     "up_shift": st.just(1.0),
     "selected_count": st.integers(1, 4),
-    "weight_format": st.sampled_from(list(WeightFormat)),
-    "pairing": st.sampled_from(list(Pairing)),
     "token_bucket": st.sampled_from([1, 3, 8, 16, 64, 512]),
     "weight_bits": st.sampled_from([4, 8, 16]),
     "record_columns": st.sampled_from([16, 48, 128]),
     **dict.fromkeys(("record_bytes", "factor_bytes"), st.sampled_from([0, 64])),
     **dict.fromkeys(("bias_kind", "format_variant", "first_row", "added"), st.integers(0, 2)),
     **dict.fromkeys(("sharers", "id_words", "rows_per_scale"), st.integers(1, 2)),
-    **dict.fromkeys(("in_order", "steady_weights", "routes_ready", "has_zeros"), st.booleans()),
-    **dict.fromkeys(("finite_only", "has_residual", "rounds_input"), st.booleans()),
-    **dict.fromkeys(("transposed", *FLAGS), st.booleans()),
     **dict.fromkeys(("spread", "temperature", "top_p", "softcap"), st.sampled_from([0.0, 0.5])),
     "logit_scale": st.just(1.0),
-    **dict.fromkeys(("interleaved", "float_codes", "divide"), st.booleans()),
     "new_bits": st.sampled_from([4, 16, 32]),
     **dict.fromkeys(("ShippedWeights.values", "ShippedWeights.columns"), st.integers(0, 64)),
     "Sampler.k": sizes,
@@ -66,8 +56,13 @@ STRATEGIES = {
 }
 
 
-def strategy_of(family, name):
-    return STRATEGIES.get(f"{family._name}.{name}", STRATEGIES.get(name, sizes))
+def strategy_of(family, name, kind):
+    named = STRATEGIES.get(f"{family._name}.{name}", STRATEGIES.get(name))
+    if named is not None:
+        return named
+    if isinstance(kind, enum.EnumMeta):
+        return st.sampled_from(list(kind))
+    return {bool: st.booleans(), float: st.sampled_from([1.0, 0.5, 0.0])}.get(kind, sizes)
 
 
 def members(spec, role):
@@ -78,7 +73,11 @@ def members(spec, role):
 
 def compare(data, spec_class, generated_class, enums=None):
     given = inspect.signature(generated_class).parameters
-    fields = {name: data.draw(strategy_of(generated_class, name), label=name) for name in given}
+    kinds = typing.get_type_hints(spec_class)
+    fields = {
+        name: data.draw(strategy_of(generated_class, name, kinds[name]), label=name)
+        for name in given
+    }
     spec = spec_class(**fields | {name: kind(fields[name]) for name, kind in (enums or {}).items()})
     if not all(getattr(spec, rule)() for rule in members(spec, "rule")):
         with pytest.raises(mirgen.ArgumentError, match="is broken"):
@@ -94,7 +93,7 @@ def compare(data, spec_class, generated_class, enums=None):
 def compare_kernel(data, method, family, kernel):
     values = {}
     for name, parameter in inspect.signature(method).parameters.items():
-        strategy = strategy_of(family, name)
+        strategy = strategy_of(family, name, parameter.annotation)
         values[name] = data.draw(
             st.none() | strategy if parameter.default is None else strategy, label=name
         )

@@ -51,7 +51,8 @@ def driver(monkeypatch):
     def launch(config, function, *_):
         state.launches.append((function.value, state.context, struct.unpack_from("7IP", config)[7]))
 
-    monkeypatch.setattr(own_driver, "driver", lambda: SimpleNamespace(cuLaunchKernelEx=launch))
+    library = SimpleNamespace(cuLaunchKernelEx=launch, cuStreamIsCapturing=lambda *_: 0)
+    monkeypatch.setattr(own_driver, "driver", lambda: library)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Array, cuda=fake))
     monkeypatch.setattr(nvrtc, "compile_unit", lambda unit, arch: nvrtc.Cubin(b"", "", ""))
     caches = (cuda.cupy, cuda._describe, place._gpu)
