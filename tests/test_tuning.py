@@ -219,6 +219,15 @@ def test_the_command_tunes_a_head_for_the_planner(user_profile):
     assert "as measured on" in command("plan", "64x5000").stdout
 
 
+@pytest.mark.gpu
+def test_the_command_tunes_a_layer_of_experts_for_one_bucket(user_profile):
+    fields = "input_features=128,output_features=64,expert_count=4,selected_count=2"
+    result = command("tune", "--moe", fields, "--weights", "mxfp4", "--tokens", "3")
+    assert result.returncode == 0 and "rejected" not in result.stdout, result.stdout + result.stderr
+    tuned = [(entry.kernel, entry.geometry["token_bucket"]) for entry in profile.read(user_profile)]
+    assert tuned == [("TiledExperts.multiply", 8)] * 2
+
+
 @pytest.mark.parametrize("family", heads.families(64, 301), ids=repr)
 def test_mirgen_s_own_trials_accept_the_default(family, monkeypatch):
     monkeypatch.setattr(type(family), "candidates", lambda self: [self])

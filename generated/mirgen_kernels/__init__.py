@@ -11,6 +11,8 @@ from ._exact_search import ExactSearch
 from ._expert_choice import ExpertChoice
 from ._expert_routes import ExpertRoutes
 from ._head_rotation import HeadRotation
+from ._long_experts import LongExperts
+from ._long_linear import LongLinear
 from ._memory_probe import MemoryProbe
 from ._pack import Pack
 from ._page_writer import PageWriter
@@ -61,6 +63,8 @@ _FAMILIES = (
     ExpertChoice,
     ExpertRoutes,
     HeadRotation,
+    LongExperts,
+    LongLinear,
     MemoryProbe,
     Pack,
     PageWriter,

@@ -376,6 +376,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -420,12 +425,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -583,7 +588,7 @@ __device__ __forceinline__ void allow_next_kernel() {
 #line 5 "templates/moe/expert_routes.cu.j2"
 // One block sorts by counting. The order within an expert varies from run to run, but a slot's
 // results do not depend on its place in a batch.
-#line 587 "_expert_routes.cu"
+#line 592 "_expert_routes.cu"
 // Write the schedule: four words for each batch, and then the slots in order of expert.
 #if defined(MIRGEN_ENTRY_ExpertRoutes_group)
 #define MIRGEN_ENTRY ExpertRoutes_group
@@ -640,9 +645,10 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             }
             const unsigned start = done.x + end.x - count;
             if (expert < EXPERTS) next[expert] = start;
+            // An expert's batches are of about the same size, in steps of 16.
+            const unsigned size = own > 1 ? min(((count - 1) / own + 16) / 16 * 16, unsigned(batch_slots)) : count;
             for (unsigned i = 0; i < own; ++i) {
-                const unsigned before = i * batch_slots;
-                const uint4 entry = {expert, start + before, min(count - before, unsigned(batch_slots)), 0};
+                const uint4 entry = {expert, start + i * size, min(count - i * size, size), 0};
                 mirgen::store(schedule + 4 * (done.y + end.y - own + i), entry);
             }
             done = {done.x + __shfl_sync(~0u, end.x, 31), done.y + __shfl_sync(~0u, end.y, 31)};
@@ -655,14 +661,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(schedule + 4 * i, uint4{0, 0, 0, 0});
     }
     for_each_slot([&](int slot, int expert) { sorted[atomicAdd(&next[expert], 1u)] = slot; });
-#line 659 "_expert_routes.cu"
+#line 665 "_expert_routes.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 66 "templates/moe/expert_routes.cu.j2"
+#line 67 "templates/moe/expert_routes.cu.j2"
 // A thread owns eight hidden features of one token, and loads up to eight of its slots at a time.
-#line 666 "_expert_routes.cu"
+#line 672 "_expert_routes.cu"
 // Sum each token's projections with its routing weights.
 #if defined(MIRGEN_ENTRY_ExpertRoutes_combine_bf16_bf16)
 #define MIRGEN_ENTRY ExpertRoutes_combine_bf16_bf16
@@ -709,7 +715,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     output_type* output,
     const unsigned id_words,
     const long long tokens) {
-#line 68 "templates/moe/expert_routes.cu.j2"
+#line 69 "templates/moe/expert_routes.cu.j2"
     constexpr int HIDDEN = hidden, SELECTED = selected_count, TOGETHER = SELECTED < 8 ? SELECTED : 8, EIGHTS = (HIDDEN + 7) / 8;
     const ExpertIds ids = {selected, id_words > 1, expert_count};
     const unsigned index = blockIdx.x * COMBINE_THREADS + threadIdx.x, token = index / EIGHTS;
@@ -744,7 +750,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
     }
     if (token < tokens) store_some(output + 1ll * token * HIDDEN + feature, totals, HIDDEN - feature);
-#line 748 "_expert_routes.cu"
+#line 754 "_expert_routes.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

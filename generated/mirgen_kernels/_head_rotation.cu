@@ -384,6 +384,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -428,12 +433,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -639,7 +644,7 @@ struct Turn {
 
 #line 4 "templates/attention/head_rotation.cu.j2"
 // A block owns a token, and each warp has the loads of four heads in flight.
-#line 643 "_head_rotation.cu"
+#line 648 "_head_rotation.cu"
 // With `at_end`, the tokens are a sequence's last, and `positions` is just its length.
 #if defined(MIRGEN_ENTRY_HeadRotation_rotate_bf16_i32)
 #define MIRGEN_ENTRY HeadRotation_rotate_bf16_i32
@@ -709,7 +714,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (first + i < heads) own[i].store(output + token * output_stride0 + (first + i) * output_stride1);
         }
     }
-#line 713 "_head_rotation.cu"
+#line 718 "_head_rotation.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -379,6 +379,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -423,12 +428,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -519,7 +524,8 @@ constexpr unsigned HAS_NAN = 1, UNUSUAL_SCALE = 2;
 
 struct Unscaled {
     static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0;
-    static constexpr bool OFFSETS = false, ROW_FACTORS = false;
+    // SHORT_SCALES are of the input's type, and have no offsets.
+    static constexpr bool OFFSETS = false, ROW_FACTORS = false, SHORT_SCALES = false;
     static constexpr float FACTOR = 1.0f;
 
     template <class Row>
@@ -688,7 +694,7 @@ struct Integers : PlainCodes<Bits> {
     using Codes = PlainCodes<Bits>;
     static constexpr int GROUP = Group, SPAN = span_of(Group), SECOND = 2 * sizeof(Scale);
     static constexpr int LANE_BYTES = SECOND + (Zeros ? 4 : Offsets ? SECOND : 0), RECORD_BYTES = 8 * LANE_BYTES;
-    static constexpr bool OFFSETS = Offsets;
+    static constexpr bool OFFSETS = Offsets, SHORT_SCALES = !Offsets && IS_SAME<Scale, Input>;
     // A small integer in the low bits of this adds itself to it.
     static constexpr unsigned WHOLE = two_to<Input>(Pair<Input>::FRACTION_BITS);
     static constexpr bool TOO_WIDE = Bits > Pair<Input>::FRACTION_BITS;
@@ -886,6 +892,13 @@ struct TileRows {
         own.first += row % EACH;
         return own;
     }
+
+    // The same, but past a matrix's end, its last row stands in.
+    __device__ __forceinline__ MatrixRows clamped(int row) const {
+        MatrixRows own = from(row);
+        own.first = min(own.first, own.end - 1);
+        return own;
+    }
 };
 
 // Keeps a value in a register. The compiler would rather work it out anew at every step, which costs more
@@ -895,7 +908,7 @@ __device__ __forceinline__ T pinned(T value) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+r"(value));
 #endif
-#line 55 "templates/linear/staging.cuh"
+#line 62 "templates/linear/staging.cuh"
     return value;
 }
 
@@ -903,7 +916,7 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+l"(pointer));
 #endif
-#line 62 "templates/linear/staging.cuh"
+#line 69 "templates/linear/staging.cuh"
     return pointer;
 }
 
@@ -1271,7 +1284,7 @@ struct PackedRows : Prepared<PackedCodes, Input, Tile, Rows> {
 
 #line 4 "templates/linear/pack.cu.j2"
 // A block owns a line. A warp first owns a row, to find its base, and then takes turns at the units.
-#line 1275 "_pack.cu"
+#line 1288 "_pack.cu"
 // `counts` gains the exceptions, and the lines that have no room for theirs.
 #if defined(MIRGEN_ENTRY_Pack_execute)
 #define MIRGEN_ENTRY Pack_execute
@@ -1348,7 +1361,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (unsigned other = 0; i < total && other < total; ++other) place += found[other] < found[i];
         mirgen::store(end + Codes::BASES + 4 * place, i < total ? found[i] : Codes::NO_EXCEPTION);
     }
-#line 1352 "_pack.cu"
+#line 1365 "_pack.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

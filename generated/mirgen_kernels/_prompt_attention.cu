@@ -303,6 +303,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -347,12 +352,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -652,7 +657,7 @@ struct Staged {
 
 // A block owns some queries of one head, and each warp TILES times 16 of them. A step's values arrive while its
 // keys are used, and the next keys while its values are. The last queries see most keys, so they start first.
-#line 656 "_prompt_attention.cu"
+#line 661 "_prompt_attention.cu"
 #if defined(MIRGEN_ENTRY_PromptAttention_attend_bf16)
 #define MIRGEN_ENTRY PromptAttention_attend_bf16
 using query_type = __nv_bfloat16;
@@ -821,7 +826,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (row < count) mirgen::store(target + 8 * n, pair_of<T>(sums[m][n][2 * half] * factor, sums[m][n][2 * half + 1] * factor));
         }
     }
-#line 825 "_prompt_attention.cu"
+#line 830 "_prompt_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -301,6 +301,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -345,12 +350,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -441,7 +446,7 @@ struct Eight {
 };
 
 // Magnitudes are compared as integers, so a NaN wins and reaches the scale.
-#line 445 "_quantize.cu"
+#line 450 "_quantize.cu"
 // Write the f32 bits of how far each block reaches above zero, and how far below.
 #if defined(MIRGEN_ENTRY_Quantize_measure_bf16)
 #define MIRGEN_ENTRY Quantize_measure_bf16
@@ -472,7 +477,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     for (int side = 0; side < 2; ++side) {
         if (sides[side]) atomicMax(reaches + 2 * own.block + side, sides[side]);
     }
-#line 476 "_quantize.cu"
+#line 481 "_quantize.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -491,7 +496,7 @@ __device__ __forceinline__ float largest(const unsigned* reaches) { return __uin
 __device__ __forceinline__ float share_of(float size, float top) { return size == 0.0f ? 1.0f : __fdiv_rn(size, top); }
 
 // A block with an infinity or a NaN gets the scale NaN.
-#line 495 "_quantize.cu"
+#line 500 "_quantize.cu"
 // Write the codes and the scales. NVFP4 also needs the reaches of each whole matrix.
 #if defined(MIRGEN_ENTRY_Quantize_encode_bf16_u8)
 #define MIRGEN_ENTRY Quantize_encode_bf16_u8
@@ -605,7 +610,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     }
     unsigned char* place = codes + own.row * ((columns * weight_bits + 7) / 8) + own.column / 8 * weight_bits;
     for (int i = 0; 8 * i < own.count * weight_bits; ++i) place[i] = stream >> 8 * i;
-#line 609 "_quantize.cu"
+#line 614 "_quantize.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

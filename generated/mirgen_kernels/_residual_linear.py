@@ -29,12 +29,12 @@ class ResidualLinear(rt.Family):
         "factor_bytes",
         "output_features",
         "token_bucket",
-        "in_order",
         "pairing",
         "activation",
         "alpha",
         "limit",
         "up_shift",
+        "in_order",
         "_more_rows",
         "_more_depth",
         "_more_stages",
@@ -60,7 +60,6 @@ class ResidualLinear(rt.Family):
         factor_bytes: int = 0,
         output_features: int,
         token_bucket: int,
-        in_order: bool = False,
         pairing: enums.Pairing | Literal["none", "separate", "interleaved"] = enums.Pairing.none,
         activation: enums.Activation | Literal[
             "silu", "gelu_tanh", "clamped_silu"
@@ -68,6 +67,7 @@ class ResidualLinear(rt.Family):
         alpha: float = 1.0,
         limit: float = math.inf,
         up_shift: float = 0.0,
+        in_order: bool = False,
     ) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")
         self.weight_format: Final = self._choice("weight_format", weight_format, enums.WeightFormat)
@@ -78,12 +78,12 @@ class ResidualLinear(rt.Family):
         self.factor_bytes: Final = self._integer("factor_bytes", factor_bytes, "u32")
         self.output_features: Final = self._integer("output_features", output_features, "dim")
         self.token_bucket: Final = self._integer("token_bucket", token_bucket, "dim")
-        self.in_order: Final = self._bool("in_order", in_order)
         self.pairing: Final = self._choice("pairing", pairing, enums.Pairing)
         self.activation: Final = self._choice("activation", activation, enums.Activation)
         self.alpha: Final = self._float("alpha", alpha, "f32")
         self.limit: Final = self._float("limit", limit, "f32")
         self.up_shift: Final = self._float("up_shift", up_shift, "f32")
+        self.in_order: Final = self._bool("in_order", in_order)
         self._more_rows: Final = self._tunable("_more_rows")
         self._more_depth: Final = self._tunable("_more_depth")
         self._more_stages: Final = self._tunable("_more_stages")
@@ -117,6 +117,10 @@ class ResidualLinear(rt.Family):
     @functools.cached_property
     def _all_rows(self) -> int:
         return self.output_features
+
+    @functools.cached_property
+    def _is_packed(self) -> bool:
+        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def batch_slots(self) -> int:
@@ -176,10 +180,6 @@ class ResidualLinear(rt.Family):
             or (self._in_place and self.batch_slots >= 64)
             else 1
         )
-
-    @functools.cached_property
-    def _is_packed(self) -> bool:
-        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def _warp_tiles(self) -> int:
@@ -420,12 +420,12 @@ class ResidualLinear(rt.Family):
                 factor_bytes=0,
                 output_features=64,
                 token_bucket=1,
-                in_order=False,
                 pairing=enums.Pairing.none,
                 activation=enums.Activation.silu,
                 alpha=1.0,
                 limit=math.inf,
                 up_shift=0.0,
+                in_order=False,
             ),
             "integers": cls(
                 input_features=256,
@@ -437,12 +437,12 @@ class ResidualLinear(rt.Family):
                 factor_bytes=0,
                 output_features=192,
                 token_bucket=16,
-                in_order=False,
                 pairing=enums.Pairing.none,
                 activation=enums.Activation.silu,
                 alpha=1.0,
                 limit=math.inf,
                 up_shift=0.0,
+                in_order=False,
             ),
         }
 

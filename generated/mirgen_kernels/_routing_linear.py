@@ -29,12 +29,12 @@ class RoutingLinear(rt.Family):
         "factor_bytes",
         "output_features",
         "token_bucket",
-        "in_order",
         "pairing",
         "activation",
         "alpha",
         "limit",
         "up_shift",
+        "in_order",
         "_more_rows",
         "_more_depth",
         "_more_stages",
@@ -62,7 +62,6 @@ class RoutingLinear(rt.Family):
         factor_bytes: int = 0,
         output_features: int,
         token_bucket: int,
-        in_order: bool = False,
         pairing: enums.Pairing | Literal["none", "separate", "interleaved"] = enums.Pairing.none,
         activation: enums.Activation | Literal[
             "silu", "gelu_tanh", "clamped_silu"
@@ -70,6 +69,7 @@ class RoutingLinear(rt.Family):
         alpha: float = 1.0,
         limit: float = math.inf,
         up_shift: float = 0.0,
+        in_order: bool = False,
         selected_count: int,
         deferred_features: int,
     ) -> None:
@@ -82,12 +82,12 @@ class RoutingLinear(rt.Family):
         self.factor_bytes: Final = self._integer("factor_bytes", factor_bytes, "u32")
         self.output_features: Final = self._integer("output_features", output_features, "dim")
         self.token_bucket: Final = self._integer("token_bucket", token_bucket, "dim")
-        self.in_order: Final = self._bool("in_order", in_order)
         self.pairing: Final = self._choice("pairing", pairing, enums.Pairing)
         self.activation: Final = self._choice("activation", activation, enums.Activation)
         self.alpha: Final = self._float("alpha", alpha, "f32")
         self.limit: Final = self._float("limit", limit, "f32")
         self.up_shift: Final = self._float("up_shift", up_shift, "f32")
+        self.in_order: Final = self._bool("in_order", in_order)
         self._more_rows: Final = self._tunable("_more_rows")
         self._more_depth: Final = self._tunable("_more_depth")
         self._more_stages: Final = self._tunable("_more_stages")
@@ -123,6 +123,10 @@ class RoutingLinear(rt.Family):
     @functools.cached_property
     def _all_rows(self) -> int:
         return self.output_features
+
+    @functools.cached_property
+    def _is_packed(self) -> bool:
+        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def batch_slots(self) -> int:
@@ -182,10 +186,6 @@ class RoutingLinear(rt.Family):
             or (self._in_place and self.batch_slots >= 64)
             else 1
         )
-
-    @functools.cached_property
-    def _is_packed(self) -> bool:
-        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def _warp_tiles(self) -> int:
@@ -427,12 +427,12 @@ class RoutingLinear(rt.Family):
                 factor_bytes=0,
                 output_features=40,
                 token_bucket=8,
-                in_order=False,
                 pairing=enums.Pairing.none,
                 activation=enums.Activation.silu,
                 alpha=1.0,
                 limit=math.inf,
                 up_shift=0.0,
+                in_order=False,
                 selected_count=4,
                 deferred_features=192,
             ),
@@ -482,6 +482,13 @@ class RoutingLinear(rt.Family):
             _stage_count=self._stage_count,
             _threads=self._threads,
             _shared_bytes=self._shared_bytes,
+        )
+        self._rule(
+            self.deferred_features % (4 * 16) == 0,
+            "whole_spans",
+            "The sums of squares are read four at a time.",
+            "deferred_features % (4 * 16) == 0",
+            deferred_features=self.deferred_features,
         )
 
     def _constants(self) -> rt.Constants:

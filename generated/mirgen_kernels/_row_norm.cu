@@ -297,6 +297,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -341,12 +346,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -627,7 +632,7 @@ __device__ __forceinline__ void load_together(Share<Width, Threads> (&shares)[Co
 
 using Own = Share<hidden, threads>;
 
-#line 631 "_row_norm.cu"
+#line 636 "_row_norm.cu"
 #if defined(MIRGEN_ENTRY_RowNorm_normalize_bf16)
 #define MIRGEN_ENTRY RowNorm_normalize_bf16
 using input_type = __nv_bfloat16;
@@ -657,7 +662,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     factors.load(weight, kind);
     x.normalize(factors, eps, offset);
     x.store(output + 1ll * blockIdx.x * hidden);
-#line 661 "_row_norm.cu"
+#line 666 "_row_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -708,7 +713,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     x.store(residual + token * hidden);
     x.normalize(factors, eps, offset);
     x.store(output + token * hidden);
-#line 712 "_row_norm.cu"
+#line 717 "_row_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
@@ -773,7 +778,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     x.store(residual + token * hidden);
     x.normalize(factors, eps, offset);
     x.store(output + token * hidden);
-#line 777 "_row_norm.cu"
+#line 782 "_row_norm.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

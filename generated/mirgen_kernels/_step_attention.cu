@@ -309,6 +309,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -353,12 +358,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -994,7 +999,7 @@ struct Step {
 template <class T>
 using OwnStep = Step<T, head_dim, padded_dim, group, kv_heads, page_size, warps, stages>;
 
-#line 998 "_step_attention.cu"
+#line 1003 "_step_attention.cu"
 #if defined(MIRGEN_ENTRY_StepAttention_attend_bf16)
 #define MIRGEN_ENTRY StepAttention_attend_bf16
 using query_type = __nv_bfloat16;
@@ -1075,14 +1080,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     __syncthreads();
     step.attend(shared, scale);
     step.template finish<split>(shared, output, parts);
-#line 1079 "_step_attention.cu"
+#line 1084 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 208 "templates/attention/step_attention.cu.j2"
 // All but the new token's own rows is loaded before the wait. The warps take turns at the query heads and the key.
-#line 1086 "_step_attention.cu"
+#line 1091 "_step_attention.cu"
 // Normalize and rotate the query and the key, append the key and the value, and attend.
 #if defined(MIRGEN_ENTRY_StepAttention_advance_bf16)
 #define MIRGEN_ENTRY StepAttention_advance_bf16
@@ -1195,14 +1200,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     }
     step.attend(shared, scale);
     step.template finish<split>(shared, output, parts);
-#line 1199 "_step_attention.cu"
+#line 1204 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
 #line 254 "templates/attention/step_attention.cu.j2"
 // A thread owns one dimension of one head, and has the loads of 32 parts in flight.
-#line 1206 "_step_attention.cu"
+#line 1211 "_step_attention.cu"
 #if defined(MIRGEN_ENTRY_StepAttention_merge_bf16)
 #define MIRGEN_ENTRY StepAttention_merge_bf16
 using parts_type = float;
@@ -1252,7 +1257,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int i = 0; i < 32; ++i) sum = fmaf(each[i], __shfl_sync(~0u, weight, i), sum);
     }
     if (threadIdx.x < head_dim) output[1ll * blockIdx.x * head_dim + dim] = output_type(sum * final_factor(top, total, sink * LOG2_E));
-#line 1256 "_step_attention.cu"
+#line 1261 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -214,6 +214,8 @@ struct GivenFactors {
 };
 #line 1 "templates/linear/own_tile.cuh"
 // Binds the tile loop to the fields of a spec that is a `Tiled`.
+#line 1 "templates/linear/own_rows.cuh"
+// Binds a tile's rows and its epilogue to the fields of a spec that is a `Product`.
 #line 1 "templates/linear/chosen_format.cuh"
 // The type of the format that a spec's fields name. `Variant` holds a format's own options.
 #line 1 "templates/linear/packed.cuh"
@@ -418,6 +420,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -462,12 +469,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -558,7 +565,8 @@ constexpr unsigned HAS_NAN = 1, UNUSUAL_SCALE = 2;
 
 struct Unscaled {
     static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0;
-    static constexpr bool OFFSETS = false, ROW_FACTORS = false;
+    // SHORT_SCALES are of the input's type, and have no offsets.
+    static constexpr bool OFFSETS = false, ROW_FACTORS = false, SHORT_SCALES = false;
     static constexpr float FACTOR = 1.0f;
 
     template <class Row>
@@ -727,7 +735,7 @@ struct Integers : PlainCodes<Bits> {
     using Codes = PlainCodes<Bits>;
     static constexpr int GROUP = Group, SPAN = span_of(Group), SECOND = 2 * sizeof(Scale);
     static constexpr int LANE_BYTES = SECOND + (Zeros ? 4 : Offsets ? SECOND : 0), RECORD_BYTES = 8 * LANE_BYTES;
-    static constexpr bool OFFSETS = Offsets;
+    static constexpr bool OFFSETS = Offsets, SHORT_SCALES = !Offsets && IS_SAME<Scale, Input>;
     // A small integer in the low bits of this adds itself to it.
     static constexpr unsigned WHOLE = two_to<Input>(Pair<Input>::FRACTION_BITS);
     static constexpr bool TOO_WIDE = Bits > Pair<Input>::FRACTION_BITS;
@@ -925,6 +933,13 @@ struct TileRows {
         own.first += row % EACH;
         return own;
     }
+
+    // The same, but past a matrix's end, its last row stands in.
+    __device__ __forceinline__ MatrixRows clamped(int row) const {
+        MatrixRows own = from(row);
+        own.first = min(own.first, own.end - 1);
+        return own;
+    }
 };
 
 // Keeps a value in a register. The compiler would rather work it out anew at every step, which costs more
@@ -934,7 +949,7 @@ __device__ __forceinline__ T pinned(T value) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+r"(value));
 #endif
-#line 55 "templates/linear/staging.cuh"
+#line 62 "templates/linear/staging.cuh"
     return value;
 }
 
@@ -942,7 +957,7 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+l"(pointer));
 #endif
-#line 62 "templates/linear/staging.cuh"
+#line 69 "templates/linear/staging.cuh"
     return pointer;
 }
 
@@ -1428,6 +1443,61 @@ struct Gate {
         return times_sigmoid(gate, gate) * up;
     }
 };
+
+#line 7 "templates/linear/own_rows.cuh"
+using OwnRows = TileRows<tile_rows, pairing == Pairing::separate>;
+
+template <class Input, class Tile>
+using OwnWeights = typename StagingOf<weight_format, Input, Tile, OwnRows, weight_bits, record_columns, format_variant>::type;
+
+// Neighbouring tokens.
+template <class Input, int Slots>
+struct TokenBatch {
+    const Input* input;
+    long long stride, first;
+    int count;
+
+    __device__ __forceinline__ TokenBatch(const Input* input, long long stride, long long tokens, unsigned index = blockIdx.x)
+        : input(input), stride(stride), first(1ll * index * Slots), count(min(tokens - first, 1ll * Slots)) {}
+    __device__ __forceinline__ long long input_row(int slot) const { return first + slot; }
+    __device__ __forceinline__ long long output_row(int slot) const { return first + slot; }
+};
+
+__device__ __forceinline__ MatrixRows rows_of(const unsigned short* matrix, long long stride, int first, int end, const unsigned short* bias) {
+    return {reinterpret_cast<const char*>(matrix), 2 * stride, first, end, bias};
+}
+
+// The epilogue of a tile of a matrix, or of a pair of them, whose results start at `output`.
+template <class T>
+__device__ __forceinline__ auto own_epilogue(T* output, long long stride, const OwnRows& rows, Gate<activation> gate) {
+    constexpr int ROWS_EACH = pairing == Pairing::interleaved ? 2 : 1;
+    const int first = rows.parts[0].first / ROWS_EACH;
+    const Store<T> store = {output + first, stride, rows.parts[0].end / ROWS_EACH - first};
+    if constexpr (pairing == Pairing::none) {
+        return store;
+    } else {
+        return StoreGated<T, Gate<activation>, ROWS_EACH == 2>{store, gate};
+    }
+}
+
+// One of the tiles of up to three matrices, or of a pair. Its matrix's results start at `before`.
+struct StackedTile {
+    OwnRows rows;
+    int before = 0;
+
+    __device__ __forceinline__ StackedTile(MatrixRows own, const MatrixRows& second, const MatrixRows& third, int tile) {
+        constexpr int EACH = OwnRows::EACH;
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            if (tile * EACH < own.end) break;
+            tile -= (own.end + EACH - 1) / EACH;
+            before += own.end;
+            own = i ? third : second;
+        }
+        rows = { {own, second} };
+        rows.parts[0].first = rows.parts[1].first = tile * EACH;
+    }
+};
 #line 1 "templates/linear/tile.cuh"
 // How a block multiplies a tile of weight rows by a batch of slots: tokens, or their visits to one expert.
 //
@@ -1565,14 +1635,11 @@ struct Product {
         __syncthreads();
     }
 
-    // Past a matrix's end, its last row stands in.
     template <class Rows, class Visit>
     static __device__ __forceinline__ void for_each_row(const Rows& rows, Visit visit) {
 #pragma unroll
         for (int first = 0; first < ROWS; first += THREADS) {
-            MatrixRows own = rows.from(first + threadIdx.x);
-            own.first = min(own.first, own.end - 1);
-            if (first + threadIdx.x < ROWS) visit(first + threadIdx.x, own);
+            if (first + threadIdx.x < ROWS) visit(first + threadIdx.x, rows.clamped(first + threadIdx.x));
         }
     }
 
@@ -1616,56 +1683,18 @@ struct Product {
     }
 };
 
-#line 8 "templates/linear/own_tile.cuh"
+#line 6 "templates/linear/own_tile.cuh"
 using OwnTiling = Tiling<tile_rows, batch_slots, warp_tiles, slot_warps, split_warps, step_units, stage_count, reads_once>;
-using OwnRows = TileRows<tile_rows, pairing == Pairing::separate>;
 
 template <class Input, bool Steady, bool Sparse>
-struct OwnProduct : Product<typename StagingOf<weight_format, Input, OwnTiling, OwnRows, weight_bits, record_columns, format_variant>::type,
-                            Input, OwnTiling, Steady, Sparse, allows_early> {
+struct OwnProduct : Product<OwnWeights<Input, OwnTiling>, Input, OwnTiling, Steady, Sparse, allows_early> {
     static_assert(OwnProduct::SHARED_BYTES == shared_bytes, "the spec and the tile agree");
-};
-
-// Neighbouring tokens.
-template <class Input, int Slots>
-struct TokenBatch {
-    const Input* input;
-    long long stride, first;
-    int count;
-
-    __device__ __forceinline__ TokenBatch(const Input* input, long long stride, long long tokens)
-        : input(input), stride(stride), first(1ll * blockIdx.x * Slots), count(min(tokens - first, 1ll * Slots)) {}
-    __device__ __forceinline__ long long input_row(int slot) const { return first + slot; }
-    __device__ __forceinline__ long long output_row(int slot) const { return first + slot; }
-};
-
-__device__ __forceinline__ MatrixRows rows_of(const unsigned short* matrix, long long stride, int first, int end, const unsigned short* bias) {
-    return {reinterpret_cast<const char*>(matrix), 2 * stride, first, end, bias};
-}
-
-// The epilogue of a tile of a matrix of `rows`, or of a pair of them, whose results start at `output`.
-template <Pairing Kind>
-struct OwnEpilogue {
-    template <class T>
-    static __device__ __forceinline__ auto of(T* output, long long stride, int tile, int rows, Gate<activation> gate) {
-        constexpr bool INTERLEAVED = Kind == Pairing::interleaved;
-        const int first = tile * (OwnTiling::ROWS / 2);
-        return StoreGated<T, Gate<activation>, INTERLEAVED>{ {output + first, stride, (INTERLEAVED ? rows / 2 : rows) - first}, gate};
-    }
-};
-
-template <>
-struct OwnEpilogue<Pairing::none> {
-    template <class T>
-    static __device__ __forceinline__ Store<T> of(T* output, long long stride, int tile, int rows, Gate<activation>) {
-        return {output + tile * OwnTiling::ROWS, stride, rows - tile * OwnTiling::ROWS};
-    }
 };
 
 #line 4 "templates/moe/tiled_experts.cu.j2"
 // A block owns a tile of rows of one expert's matrix, or of a pair, and one batch of its slots. Each kernel
 // of a layer lets the next start only after its own wait, so what was written two kernels back can be read.
-#line 1669 "_tiled_experts.cu"
+#line 1698 "_tiled_experts.cu"
 // Each row of the input serves `sharers` slots. A slot with no expert is not written.
 #if defined(MIRGEN_ENTRY_TiledExperts_multiply_bf16)
 #define MIRGEN_ENTRY TiledExperts_multiply_bf16
@@ -1737,8 +1766,8 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     } };
     OwnProduct<input_type, true, true>::run(
         both, columns, bias_kind, batch, GivenFactors<scaled_inputs, selected_count>{factors},
-        OwnEpilogue<pairing>::of(output, features, blockIdx.x, rows, {alpha, limit, up_shift}));
-#line 1742 "_tiled_experts.cu"
+        own_epilogue(output, features, both, {alpha, limit, up_shift}));
+#line 1771 "_tiled_experts.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

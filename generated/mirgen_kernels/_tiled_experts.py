@@ -33,12 +33,12 @@ class TiledExperts(rt.Family):
         "factor_bytes",
         "output_features",
         "token_bucket",
-        "in_order",
         "pairing",
         "activation",
         "alpha",
         "limit",
         "up_shift",
+        "in_order",
         "_more_rows",
         "_more_depth",
         "_more_stages",
@@ -69,7 +69,6 @@ class TiledExperts(rt.Family):
         factor_bytes: int = 0,
         output_features: int,
         token_bucket: int,
-        in_order: bool = False,
         pairing: enums.Pairing | Literal["none", "separate", "interleaved"] = enums.Pairing.none,
         activation: enums.Activation | Literal[
             "silu", "gelu_tanh", "clamped_silu"
@@ -77,6 +76,7 @@ class TiledExperts(rt.Family):
         alpha: float = 1.0,
         limit: float = math.inf,
         up_shift: float = 0.0,
+        in_order: bool = False,
         expert_count: int,
         selected_count: int,
         routes_ready: bool = False,
@@ -91,12 +91,12 @@ class TiledExperts(rt.Family):
         self.factor_bytes: Final = self._integer("factor_bytes", factor_bytes, "u32")
         self.output_features: Final = self._integer("output_features", output_features, "dim")
         self.token_bucket: Final = self._integer("token_bucket", token_bucket, "dim")
-        self.in_order: Final = self._bool("in_order", in_order)
         self.pairing: Final = self._choice("pairing", pairing, enums.Pairing)
         self.activation: Final = self._choice("activation", activation, enums.Activation)
         self.alpha: Final = self._float("alpha", alpha, "f32")
         self.limit: Final = self._float("limit", limit, "f32")
         self.up_shift: Final = self._float("up_shift", up_shift, "f32")
+        self.in_order: Final = self._bool("in_order", in_order)
         self._more_rows: Final = self._tunable("_more_rows")
         self._more_depth: Final = self._tunable("_more_depth")
         self._more_stages: Final = self._tunable("_more_stages")
@@ -134,6 +134,10 @@ class TiledExperts(rt.Family):
     @functools.cached_property
     def _all_rows(self) -> int:
         return self.output_features
+
+    @functools.cached_property
+    def _is_packed(self) -> bool:
+        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def _slots(self) -> int:
@@ -201,10 +205,6 @@ class TiledExperts(rt.Family):
     @functools.cached_property
     def _slot_warps(self) -> int:
         return 2 if self.batch_slots == 64 and self._in_place else 1
-
-    @functools.cached_property
-    def _is_packed(self) -> bool:
-        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def _is_thin(self) -> bool:
@@ -366,6 +366,10 @@ class TiledExperts(rt.Family):
         )
 
     @functools.cached_property
+    def result_features(self) -> int:
+        return self.output_features // (2 if self.pairing == enums.Pairing.interleaved else 1)
+
+    @functools.cached_property
     def scheduled(self) -> bool:
         """It needs `ExpertRoutes.group`. With few slots, each block finds its own."""
         return self.batch_slots > 1 and self._slots > 128
@@ -373,10 +377,6 @@ class TiledExperts(rt.Family):
     @functools.cached_property
     def _most_slots(self) -> int:
         return 32 if self.batch_slots == 1 or self.scheduled or self._slots <= 32 else 128
-
-    @functools.cached_property
-    def result_features(self) -> int:
-        return self.output_features // (2 if self.pairing == enums.Pairing.interleaved else 1)
 
     @functools.cached_property
     def multiply(self) -> _TiledExperts_multiply:
@@ -397,12 +397,12 @@ class TiledExperts(rt.Family):
                 factor_bytes=0,
                 output_features=40,
                 token_bucket=1,
-                in_order=False,
                 pairing=enums.Pairing.separate,
                 activation=enums.Activation.silu,
                 alpha=1.0,
                 limit=math.inf,
                 up_shift=0.0,
+                in_order=False,
                 expert_count=5,
                 selected_count=2,
                 routes_ready=False,
@@ -418,12 +418,12 @@ class TiledExperts(rt.Family):
                 factor_bytes=0,
                 output_features=176,
                 token_bucket=256,
-                in_order=True,
                 pairing=enums.Pairing.interleaved,
                 activation=enums.Activation.clamped_silu,
                 alpha=1.0,
                 limit=1.0,
                 up_shift=0.0,
+                in_order=True,
                 expert_count=2,
                 selected_count=2,
                 routes_ready=True,

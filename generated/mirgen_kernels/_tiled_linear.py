@@ -34,12 +34,12 @@ class TiledLinear(rt.Family):
         "factor_bytes",
         "output_features",
         "token_bucket",
-        "in_order",
         "pairing",
         "activation",
         "alpha",
         "limit",
         "up_shift",
+        "in_order",
         "_more_rows",
         "_more_depth",
         "_more_stages",
@@ -71,7 +71,6 @@ class TiledLinear(rt.Family):
         factor_bytes: int = 0,
         output_features: int,
         token_bucket: int,
-        in_order: bool = False,
         pairing: enums.Pairing | Literal["none", "separate", "interleaved"] = enums.Pairing.none,
         activation: enums.Activation | Literal[
             "silu", "gelu_tanh", "clamped_silu"
@@ -79,6 +78,7 @@ class TiledLinear(rt.Family):
         alpha: float = 1.0,
         limit: float = math.inf,
         up_shift: float = 0.0,
+        in_order: bool = False,
         second_features: int = 0,
         third_features: int = 0,
         steady_weights: bool = False,
@@ -94,12 +94,12 @@ class TiledLinear(rt.Family):
         self.factor_bytes: Final = self._integer("factor_bytes", factor_bytes, "u32")
         self.output_features: Final = self._integer("output_features", output_features, "dim")
         self.token_bucket: Final = self._integer("token_bucket", token_bucket, "dim")
-        self.in_order: Final = self._bool("in_order", in_order)
         self.pairing: Final = self._choice("pairing", pairing, enums.Pairing)
         self.activation: Final = self._choice("activation", activation, enums.Activation)
         self.alpha: Final = self._float("alpha", alpha, "f32")
         self.limit: Final = self._float("limit", limit, "f32")
         self.up_shift: Final = self._float("up_shift", up_shift, "f32")
+        self.in_order: Final = self._bool("in_order", in_order)
         self._more_rows: Final = self._tunable("_more_rows")
         self._more_depth: Final = self._tunable("_more_depth")
         self._more_stages: Final = self._tunable("_more_stages")
@@ -138,6 +138,10 @@ class TiledLinear(rt.Family):
     @functools.cached_property
     def _all_rows(self) -> int:
         return self.output_features + self.second_features + self.third_features
+
+    @functools.cached_property
+    def _is_packed(self) -> bool:
+        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def batch_slots(self) -> int:
@@ -201,10 +205,6 @@ class TiledLinear(rt.Family):
             or (self._in_place and self.batch_slots >= 64)
             else 1
         )
-
-    @functools.cached_property
-    def _is_packed(self) -> bool:
-        return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
     def _warp_tiles(self) -> int:
@@ -435,21 +435,6 @@ class TiledLinear(rt.Family):
         return self._all_rows // (1 if self.pairing == enums.Pairing.none else 2)
 
     @functools.cached_property
-    def _row_tiles(self) -> int:
-        return (
-            rt.ceil_div(
-                self.output_features,
-                self._tile_rows // (2 if self.pairing == enums.Pairing.separate else 1),
-            )
-            + (
-                rt.ceil_div(self.second_features, self._tile_rows)
-                + rt.ceil_div(self.third_features, self._tile_rows)
-                if self.pairing == enums.Pairing.none
-                else 0
-            )
-        )
-
-    @functools.cached_property
     def multiply(self) -> _TiledLinear_multiply:
         """The biases are bf16, f16 or f32, for a `bias_kind` of 0, 1 or 2."""
         return _TiledLinear_multiply(self)
@@ -468,12 +453,12 @@ class TiledLinear(rt.Family):
                 factor_bytes=0,
                 output_features=40,
                 token_bucket=16,
-                in_order=False,
                 pairing=enums.Pairing.none,
                 activation=enums.Activation.silu,
                 alpha=1.0,
                 limit=math.inf,
                 up_shift=0.0,
+                in_order=False,
                 second_features=0,
                 third_features=0,
                 steady_weights=True,
@@ -490,12 +475,12 @@ class TiledLinear(rt.Family):
                 factor_bytes=0,
                 output_features=40,
                 token_bucket=8,
-                in_order=False,
                 pairing=enums.Pairing.none,
                 activation=enums.Activation.silu,
                 alpha=1.0,
                 limit=math.inf,
                 up_shift=0.0,
+                in_order=False,
                 second_features=8,
                 third_features=24,
                 steady_weights=False,
@@ -512,12 +497,12 @@ class TiledLinear(rt.Family):
                 factor_bytes=0,
                 output_features=56,
                 token_bucket=128,
-                in_order=False,
                 pairing=enums.Pairing.separate,
                 activation=enums.Activation.gelu_tanh,
                 alpha=1.0,
                 limit=math.inf,
                 up_shift=0.0,
+                in_order=False,
                 second_features=56,
                 third_features=0,
                 steady_weights=True,
@@ -779,7 +764,20 @@ class _TiledLinear_multiply(rt.Kernel[TiledLinear]):
                 needed="deferred_features // 16 > 0",
             )
         return rt.Launch(
-            grid=(rt.ceil_div(tokens, spec.batch_slots), spec._row_tiles, 1),
+            grid=(
+                rt.ceil_div(tokens, spec.batch_slots),
+                rt.ceil_div(
+                    spec.output_features,
+                    spec._tile_rows // (2 if spec.pairing == enums.Pairing.separate else 1),
+                )
+                + (
+                    rt.ceil_div(spec.second_features, spec._tile_rows)
+                    + rt.ceil_div(spec.third_features, spec._tile_rows)
+                    if spec.pairing == enums.Pairing.none
+                    else 0
+                ),
+                1,
+            ),
             block=(spec._threads, 1, 1),
             shared=spec._shared_bytes,
             overlap=True,

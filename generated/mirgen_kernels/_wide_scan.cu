@@ -561,6 +561,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -605,12 +610,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -701,7 +706,8 @@ constexpr unsigned HAS_NAN = 1, UNUSUAL_SCALE = 2;
 
 struct Unscaled {
     static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0;
-    static constexpr bool OFFSETS = false, ROW_FACTORS = false;
+    // SHORT_SCALES are of the input's type, and have no offsets.
+    static constexpr bool OFFSETS = false, ROW_FACTORS = false, SHORT_SCALES = false;
     static constexpr float FACTOR = 1.0f;
 
     template <class Row>
@@ -870,7 +876,7 @@ struct Integers : PlainCodes<Bits> {
     using Codes = PlainCodes<Bits>;
     static constexpr int GROUP = Group, SPAN = span_of(Group), SECOND = 2 * sizeof(Scale);
     static constexpr int LANE_BYTES = SECOND + (Zeros ? 4 : Offsets ? SECOND : 0), RECORD_BYTES = 8 * LANE_BYTES;
-    static constexpr bool OFFSETS = Offsets;
+    static constexpr bool OFFSETS = Offsets, SHORT_SCALES = !Offsets && IS_SAME<Scale, Input>;
     // A small integer in the low bits of this adds itself to it.
     static constexpr unsigned WHOLE = two_to<Input>(Pair<Input>::FRACTION_BITS);
     static constexpr bool TOO_WIDE = Bits > Pair<Input>::FRACTION_BITS;
@@ -1068,6 +1074,13 @@ struct TileRows {
         own.first += row % EACH;
         return own;
     }
+
+    // The same, but past a matrix's end, its last row stands in.
+    __device__ __forceinline__ MatrixRows clamped(int row) const {
+        MatrixRows own = from(row);
+        own.first = min(own.first, own.end - 1);
+        return own;
+    }
 };
 
 // Keeps a value in a register. The compiler would rather work it out anew at every step, which costs more
@@ -1077,7 +1090,7 @@ __device__ __forceinline__ T pinned(T value) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+r"(value));
 #endif
-#line 55 "templates/linear/staging.cuh"
+#line 62 "templates/linear/staging.cuh"
     return value;
 }
 
@@ -1085,7 +1098,7 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+l"(pointer));
 #endif
-#line 62 "templates/linear/staging.cuh"
+#line 69 "templates/linear/staging.cuh"
     return pointer;
 }
 
@@ -1457,7 +1470,7 @@ __device__ __forceinline__ void multiply_step(
 }
 
 // A block owns a tile of rows, for all tokens. `exact` was written before the kernel just ahead of this one.
-#line 1461 "_wide_scan.cu"
+#line 1474 "_wide_scan.cu"
 // Write each row's ceiling: its estimate plus its bound, plus its bias.
 #if defined(MIRGEN_ENTRY_WideScan_execute)
 #define MIRGEN_ENTRY WideScan_execute
@@ -1550,7 +1563,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             if (first_row + row < ROWS) ceilings[row] = ceiling != ceiling ? ~0u : ordered(ceiling);
         }
     }
-#line 1554 "_wide_scan.cu"
+#line 1567 "_wide_scan.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

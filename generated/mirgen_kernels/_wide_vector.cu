@@ -321,6 +321,11 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
 using Bf16 = __nv_bfloat16;
 using F16 = __half;
 
+template <class A, class B>
+constexpr bool IS_SAME = false;
+template <class A>
+constexpr bool IS_SAME<A, A> = true;
+
 template <class T>
 struct Pair;
 
@@ -365,12 +370,12 @@ __device__ __forceinline__ unsigned masked_or(unsigned word) {
 #ifdef MIRGEN_EMULATOR
     return (word & Mask) | Set;
 #else
-#line 56 "templates/linear/operands.cuh"
+#line 61 "templates/linear/operands.cuh"
     unsigned result;
     asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "n"(Mask), "n"(Set));
     return result;
 #endif
-#line 60 "templates/linear/operands.cuh"
+#line 65 "templates/linear/operands.cuh"
 }
 
 template <class T>
@@ -461,7 +466,8 @@ constexpr unsigned HAS_NAN = 1, UNUSUAL_SCALE = 2;
 
 struct Unscaled {
     static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0;
-    static constexpr bool OFFSETS = false, ROW_FACTORS = false;
+    // SHORT_SCALES are of the input's type, and have no offsets.
+    static constexpr bool OFFSETS = false, ROW_FACTORS = false, SHORT_SCALES = false;
     static constexpr float FACTOR = 1.0f;
 
     template <class Row>
@@ -630,7 +636,7 @@ struct Integers : PlainCodes<Bits> {
     using Codes = PlainCodes<Bits>;
     static constexpr int GROUP = Group, SPAN = span_of(Group), SECOND = 2 * sizeof(Scale);
     static constexpr int LANE_BYTES = SECOND + (Zeros ? 4 : Offsets ? SECOND : 0), RECORD_BYTES = 8 * LANE_BYTES;
-    static constexpr bool OFFSETS = Offsets;
+    static constexpr bool OFFSETS = Offsets, SHORT_SCALES = !Offsets && IS_SAME<Scale, Input>;
     // A small integer in the low bits of this adds itself to it.
     static constexpr unsigned WHOLE = two_to<Input>(Pair<Input>::FRACTION_BITS);
     static constexpr bool TOO_WIDE = Bits > Pair<Input>::FRACTION_BITS;
@@ -828,6 +834,13 @@ struct TileRows {
         own.first += row % EACH;
         return own;
     }
+
+    // The same, but past a matrix's end, its last row stands in.
+    __device__ __forceinline__ MatrixRows clamped(int row) const {
+        MatrixRows own = from(row);
+        own.first = min(own.first, own.end - 1);
+        return own;
+    }
 };
 
 // Keeps a value in a register. The compiler would rather work it out anew at every step, which costs more
@@ -837,7 +850,7 @@ __device__ __forceinline__ T pinned(T value) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+r"(value));
 #endif
-#line 55 "templates/linear/staging.cuh"
+#line 62 "templates/linear/staging.cuh"
     return value;
 }
 
@@ -845,7 +858,7 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
 #ifndef MIRGEN_EMULATOR
     asm volatile("" : "+l"(pointer));
 #endif
-#line 62 "templates/linear/staging.cuh"
+#line 69 "templates/linear/staging.cuh"
     return pointer;
 }
 
@@ -1195,7 +1208,7 @@ constexpr int LINE = 128 * PIECES, LINES_AT_ONCE = 16 * Tile::THREADS / LINE;
 __device__ __forceinline__ unsigned place_of(unsigned line, unsigned chunk) { return line * LINE + 16 * (chunk ^ line % 2 * 4); }
 
 // A block owns a tile of rows and of tokens. Blocks that share rows are neighbours, so they read them through L2.
-#line 1199 "_wide_vector.cu"
+#line 1212 "_wide_vector.cu"
 // Write `weight @ input + bias`.
 #if defined(MIRGEN_ENTRY_WideVector_execute_bf16)
 #define MIRGEN_ENTRY WideVector_execute_bf16
@@ -1299,7 +1312,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const int j = i % 4, n = i / 4 % Tile::GROUPS, m = i / 4 / Tile::GROUPS, row = first_row + Tile::row(m, j), token = Tile::token(n, j);
         if (row < ROWS && token < present) output[(first_token + token) * ROWS + row] = output_type(totals[m][n][j] + biases[m][j / 2]);
     }
-#line 1303 "_wide_vector.cu"
+#line 1316 "_wide_vector.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -9,7 +9,7 @@ from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.formats.storage import Storage
 from mirgen.ops.moe.layer import layer_like
 from mirgen.runtime import Family
-from mirgen.runtime.cuda import cupy
+from mirgen.runtime.cuda import cupy, device_info
 from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen_kernels import SelectedDenseMoe
 
@@ -31,4 +31,5 @@ def families(general: SelectedDenseMoe, weights: str, batches: Sequence[int]) ->
         return _QUANTIZERS[weights](sample)._prepare("tune")[0].storage._replace(rows=rows)
 
     layer = layer_like(general, None if weights == "bf16" else stored)
-    return [each for each in layer.families(general.selected_count, batches) if each._tunables]
+    launched = layer.families(general.selected_count, batches, device_info().compute_capability)
+    return [each for each in launched if each._tunables]

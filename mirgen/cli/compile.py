@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mirgen.architectures import needs
+from mirgen.architectures import needs, number_of
 from mirgen.cli import geometries
 from mirgen.cli.build import ProjectFolder
 from mirgen.cli.packages import Package, load_families
@@ -68,7 +68,7 @@ def compile_kernels(
     archs = list(dict.fromkeys(arch or [cuda.device_info().arch]))
     for name in archs:
         nvrtc.check_arch(name)
-    chosen = list(_of_ops(shape or [], moe or []))
+    chosen = list(_of_ops(shape or [], moe or [], archs))
     if family or geometry or package or not chosen:
         chosen += geometries.choose(
             load_families(package, folder), family, geometry or [], "families"
@@ -98,7 +98,9 @@ def compile_kernels(
     )
 
 
-def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family]]":
+def _of_ops(
+    shapes: list[str], layers: list[str], archs: list[str]
+) -> "Iterator[tuple[str, Family]]":
     if shapes or layers:
         from mirgen.ops.head import engines
         from mirgen.ops.moe.layer import layer_like
@@ -112,10 +114,9 @@ def _of_ops(shapes: list[str], layers: list[str]) -> "Iterator[tuple[str, Family
         for number, text in enumerate(layers, 1):
             general = geometries.parse(SelectedDenseMoe, text, "--moe")
             assert isinstance(general, SelectedDenseMoe)
-            yield from (
-                (f"layer {number}", each)
-                for each in layer_like(general).families(general.selected_count)
-            )
+            for capability in (divmod(number_of(name), 10) for name in archs):
+                launched = layer_like(general).families(general.selected_count, (), capability)
+                yield from ((f"layer {number}", each) for each in launched)
 
 
 def _units(family: "Family") -> "Iterator[Unit]":

@@ -1,27 +1,15 @@
-"""What the kernels on the tile loop share: their epilogue, and the sizes of a block's work."""
-
-import enum
-import math
+"""The sizes of a block's work in the tile loop."""
 
 import attrs
 
-from mirgen.dsl import Dim, Launch, ceil_div, round_up, rule, tunable
+from mirgen.dsl import Launch, ceil_div, round_up, rule, tunable
 
-from ..moe._experts import Activation
-from ._formats import Stored, WeightFormat
+from ._formats import WeightFormat
+from ._product import MULTIPROCESSORS, Pairing, Product
 
 MAX_SHARED_BYTES = 99 * 1024
-# The usual sizes suit an H100, whose multiprocessors each hold three blocks of this size.
+# An H100's multiprocessors each hold three blocks of this size.
 THIRD_SHARED_BYTES = 75 * 1024
-MULTIPROCESSORS = 132
-
-
-class Pairing(enum.StrEnum):
-    """Whether rows are gates and ups that meet: of two matrices, or neighbours in one."""
-
-    none = enum.auto()
-    separate = enum.auto()
-    interleaved = enum.auto()
 
 
 def scaled(value: int, doublings: int) -> int:
@@ -29,28 +17,16 @@ def scaled(value: int, doublings: int) -> int:
 
 
 @attrs.frozen(kw_only=True)
-class Tiled(Stored):
-    """A product by matrices of `output_features` rows, for batches of up to `token_bucket` tokens.
+class Tiled(Product):
+    """The sizes of a tile follow from the geometry, and the tunable fields halve or double them.
 
-    The sizes of a tile follow from the geometry, and the tunable fields halve or double them.
     With `in_order`, one warp makes each sum, so its bits do not depend on the tile.
     """
 
-    output_features: Dim
-    token_bucket: Dim
     in_order: bool = False
-    pairing: Pairing = Pairing.none
-    activation: Activation = Activation.silu
-    alpha: float = 1.0
-    limit: float = math.inf
-    up_shift: float = 0.0
     _more_rows: int = tunable(0, -1, 1)
     _more_depth: int = tunable(0, -1, 1)
     _more_stages: int = tunable(0, -1, 1)
-
-    @property
-    def _all_rows(self) -> int:
-        return self.output_features
 
     @property
     def batch_slots(self) -> int:
@@ -167,10 +143,10 @@ class Tiled(Stored):
         return self._bytes_of_stage(self._step_units)
 
     def _bytes_of_stage(self, units: int) -> int:
-        depth, group = 64 * units * self._split_warps, self.record_columns
-        covered = 64 if group % 64 == 0 else 32 if group % 32 == 0 else 16
-        tile = 2 * depth * self.weight_bits + depth // covered * self.record_bytes
-        return round_up(self._tile_rows // 16 * tile, 128) + 2 * self.batch_slots * depth
+        depth = 64 * units * self._split_warps
+        return (
+            round_up(self._weight_bytes(self._tile_rows, depth), 128) + 2 * self.batch_slots * depth
+        )
 
     @property
     def _shared_bytes(self) -> int:
@@ -183,21 +159,6 @@ class Tiled(Stored):
         """Factors and biases."""
         return 4 * (2 * self._tile_rows + self.batch_slots)
 
-    @property
-    def _is_packed(self) -> bool:
-        return self.weight_format is WeightFormat.packed
-
-    @rule
-    def sound_clamp(self) -> bool:
-        """The clamped SiLU needs a finite alpha and shift, and a positive limit."""
-        return math.isfinite(self.alpha) and math.isfinite(self.up_shift) and self.limit > 0
-
-    @rule
-    def known_bucket(self) -> bool:
-        """A bucket is 1, or a power of two from 8 on."""
-        bucket = self.token_bucket
-        return bucket & (bucket - 1) == 0 and (bucket == 1 or bucket >= 8)
-
     @rule
     def sound_tiles(self) -> bool:
         """A tile must suit the format, and fit the shared memory of every card."""
@@ -205,9 +166,6 @@ class Tiled(Stored):
             self._tile_rows >= self._least_rows and self._step_units > 0 and self._stage_count > 1
         )
         return sizes and self._threads <= 512 and self._shared_bytes <= MAX_SHARED_BYTES
-
-    def _tiles(self, rows: int) -> int:
-        return ceil_div(rows, self._tile_rows // (2 if self.pairing is Pairing.separate else 1))
 
     @property
     def _resident(self) -> int:

@@ -52,7 +52,7 @@ class ResidualLinear(Tiled):
             squares=Out(f32, tokens, rows // SQUARES_SPAN, align=16),
             columns=Scalar(i32, self.input_features),
             rows=Scalar(i32, rows),
-            launch=self._tile_launch(1, self._tiles(rows)),
+            launch=self._tile_launch(1, self._tiles(rows, self._tile_rows)),
         )
 
 

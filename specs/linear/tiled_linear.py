@@ -21,31 +21,26 @@ from mirgen.dsl import (
 )
 
 from ..moe._experts import Activation
-from ..norm._norm import SQUARES_SPAN, optional_numbers, words_of
+from ..norm._norm import SQUARES_SPAN, optional_numbers
 from ._formats import WeightFormat
-from ._tiled import Pairing, Tiled
+from ._product import Pairing, Stacked
+from ._tiled import Tiled
 
 
 @family(
     template="linear/tiled_linear.cu.j2", internal=True, trials="mirgen.ops.linear.trials:linear"
 )
-@attrs.frozen(kw_only=True)
-class TiledLinear(Tiled):
+@attrs.frozen(kw_only=True, slots=False)
+class TiledLinear(Stacked, Tiled):
     """Multiplies tokens by up to three matrices, whose results lie side by side, or by a pair.
 
     With `steady_weights`, no kernel just ahead of it writes the weights. With `deferred_features`,
     the input lacks the factor of an RMSNorm of that width, which follows from `squares`.
     """
 
-    second_features: U32 = 0
-    third_features: U32 = 0
     steady_weights: bool = False
     deferred_features: U32 = 0
     keeps_sums: bool = False
-
-    @property
-    def _all_rows(self) -> int:
-        return self.output_features + self.second_features + self.third_features
 
     @property
     def _takes_whole_rows(self) -> bool:
@@ -62,22 +57,6 @@ class TiledLinear(Tiled):
         """In a decoder, the next kernel's few blocks would crowd onto the first free room."""
         is_alone = self.deferred_features == 0 and self.steady_weights
         return is_alone and self._all_rows >= 12000 and self.token_bucket <= 16
-
-    @property
-    def result_features(self) -> int:
-        return self._all_rows // (1 if self.pairing is Pairing.none else 2)
-
-    @property
-    def _row_tiles(self) -> int:
-        others = ceil_div(self.second_features, self._tile_rows)
-        others = others + ceil_div(self.third_features, self._tile_rows)
-        return self._tiles(self.output_features) + (others if self.pairing is Pairing.none else 0)
-
-    def _matrix(self, rows: int) -> In:
-        return In(u16, *self._lines(rows), strided=1, when=rows > 0)
-
-    def _bias(self, rows: int, bias_kind: int) -> In:
-        return In(u16, words_of(rows, bias_kind), optional=True, when=rows > 0)
 
     @kernel
     def multiply(self, tokens: Dim, bias_kind: U32 = 0, eps: float = 0.0) -> Kernel:
@@ -100,7 +79,9 @@ class TiledLinear(Tiled):
             rows=Scalar(i32, self.output_features),
             second_rows=Scalar(i32, self.second_features),
             third_rows=Scalar(i32, self.third_features),
-            launch=self._tile_launch(ceil_div(tokens, self.batch_slots), self._row_tiles),
+            launch=self._tile_launch(
+                ceil_div(tokens, self.batch_slots), self._row_tiles(self._tile_rows)
+            ),
         )
 
 

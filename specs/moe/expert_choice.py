@@ -69,6 +69,11 @@ class RoutingLinear(Tiled):
         """Its blocks are few, so their time is that of one warp's columns."""
         return 8
 
+    @rule
+    def whole_spans(self) -> bool:
+        """The sums of squares are read four at a time."""
+        return self.deferred_features % (4 * SQUARES_SPAN) == 0
+
     @kernel
     def route(self, tokens: Dim, bias_kind: U32, eps: float, normalize: bool) -> Kernel:
         """`arrivals` is 0 before and after. `factors` are the norm's, for the experts to apply."""
@@ -85,7 +90,7 @@ class RoutingLinear(Tiled):
             factors=Out(f32, tokens),
             logits=Workspace(f32, tokens * rows),
             columns=Scalar(i32, self.input_features),
-            launch=self._tile_launch(1, self._tiles(rows)),
+            launch=self._tile_launch(1, self._tiles(rows, self._tile_rows)),
         )
 
 

@@ -17,34 +17,27 @@ from mirgen.dsl import (
     i32,
     kernel,
     require,
-    u16,
     u32,
 )
 
 from ..linear._formats import WeightFormat
-from ..linear._tiled import MAX_SHARED_BYTES, Pairing, Tiled
-from ..norm._norm import words_of
+from ..linear._product import Pairing, Routed
+from ..linear._tiled import MAX_SHARED_BYTES, Tiled
 from ._batches import MAX_FOUND, MAX_GROUPED, batch_count, ids, schedule_words
 from ._experts import Activation
 
 
 @family(template="moe/tiled_experts.cu.j2", internal=True, trials="mirgen.ops.moe.trials:experts")
-@attrs.frozen(kw_only=True)
-class TiledExperts(Tiled):
+@attrs.frozen(kw_only=True, slots=False)
+class TiledExperts(Routed, Tiled):
     """Multiplies each expert's matrix, or pair of them, by the slots that select it.
 
     With `routes_ready`, the kernel just ahead of it did not write the ids or the schedule. With
     `scaled_inputs`, each token's input counts as if multiplied by its one of `factors`.
     """
 
-    expert_count: Dim
-    selected_count: Dim
     routes_ready: bool = False
     scaled_inputs: bool = False
-
-    @property
-    def _slots(self) -> int:
-        return self.token_bucket * self.selected_count
 
     @property
     def batch_slots(self) -> int:
@@ -138,18 +131,6 @@ class TiledExperts(Tiled):
     def _reads_once(self) -> bool:
         return self.batch_slots < 128
 
-    @property
-    def result_features(self) -> int:
-        return self.output_features // (2 if self.pairing is Pairing.interleaved else 1)
-
-    def _matrices(self, when: bool) -> In:
-        lines = self._lines(self.output_features)
-        return In(u16, self.expert_count, *lines, strided=2, when=when)
-
-    def _biases(self, bias_kind: int, when: bool) -> In:
-        words = words_of(self.output_features, bias_kind)
-        return In(u16, self.expert_count, words, strided=1, optional=True, when=when)
-
     @kernel
     def multiply(self, inputs: Dim, sharers: U32, id_words: U32, bias_kind: U32 = 0) -> Kernel:
         """Each row of the input serves `sharers` slots. A slot with no expert is not written."""
@@ -173,7 +154,7 @@ class TiledExperts(Tiled):
             rows=Scalar(i32, self.output_features),
             features=Scalar(i32, self.result_features),
             experts=Scalar(i32, self.expert_count),
-            launch=self._tile_launch(self._tiles(self.output_features), batches),
+            launch=self._tile_launch(self._tiles(self.output_features, self._tile_rows), batches),
         )
 
 

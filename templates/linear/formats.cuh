@@ -31,7 +31,8 @@ constexpr unsigned HAS_NAN = 1, UNUSUAL_SCALE = 2;
 
 struct Unscaled {
     static constexpr int GROUP = 64, RECORD_BYTES = 0, LANE_BYTES = 0, SPAN = 0;
-    static constexpr bool OFFSETS = false, ROW_FACTORS = false;
+    // SHORT_SCALES are of the input's type, and have no offsets.
+    static constexpr bool OFFSETS = false, ROW_FACTORS = false, SHORT_SCALES = false;
     static constexpr float FACTOR = 1.0f;
 
     template <class Row>
@@ -200,7 +201,7 @@ struct Integers : PlainCodes<Bits> {
     using Codes = PlainCodes<Bits>;
     static constexpr int GROUP = Group, SPAN = span_of(Group), SECOND = 2 * sizeof(Scale);
     static constexpr int LANE_BYTES = SECOND + (Zeros ? 4 : Offsets ? SECOND : 0), RECORD_BYTES = 8 * LANE_BYTES;
-    static constexpr bool OFFSETS = Offsets;
+    static constexpr bool OFFSETS = Offsets, SHORT_SCALES = !Offsets && IS_SAME<Scale, Input>;
     // A small integer in the low bits of this adds itself to it.
     static constexpr unsigned WHOLE = two_to<Input>(Pair<Input>::FRACTION_BITS);
     static constexpr bool TOO_WIDE = Bits > Pair<Input>::FRACTION_BITS;

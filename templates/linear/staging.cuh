@@ -43,6 +43,13 @@ struct TileRows {
         own.first += row % EACH;
         return own;
     }
+
+    // The same, but past a matrix's end, its last row stands in.
+    __device__ __forceinline__ MatrixRows clamped(int row) const {
+        MatrixRows own = from(row);
+        own.first = min(own.first, own.end - 1);
+        return own;
+    }
 };
 
 // Keeps a value in a register. The compiler would rather work it out anew at every step, which costs more

@@ -135,14 +135,11 @@ struct Product {
         __syncthreads();
     }
 
-    // Past a matrix's end, its last row stands in.
     template <class Rows, class Visit>
     static __device__ __forceinline__ void for_each_row(const Rows& rows, Visit visit) {
 #pragma unroll
         for (int first = 0; first < ROWS; first += THREADS) {
-            MatrixRows own = rows.from(first + threadIdx.x);
-            own.first = min(own.first, own.end - 1);
-            if (first + threadIdx.x < ROWS) visit(first + threadIdx.x, own);
+            if (first + threadIdx.x < ROWS) visit(first + threadIdx.x, rows.clamped(first + threadIdx.x));
         }
     }
 

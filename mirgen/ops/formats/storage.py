@@ -33,6 +33,13 @@ class Storage(NamedTuple):
         """The columns that the kernels see."""
         return int(dict(self.fields)["input_features"])
 
+    def is_operand_of(self, dtype: str) -> bool:
+        """Tell whether its lines are aligned, and its weights decode to a dtype."""
+        fields = dict(self.fields)
+        if self.in_place:
+            return bool(fields["format_variant"] == (dtype == "f16"))
+        return fields["weight_format"] != "packed" or dtype == "bf16"
+
     def goes_with(self, other: "Storage") -> bool:
         """Tell whether one launch can multiply by both."""
         return self[1:] == other[1:]

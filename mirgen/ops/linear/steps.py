@@ -4,7 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mirgen import empty
+from mirgen_kernels._long_linear import LongLinear
+
+from mirgen import empty, runs_on
 from mirgen.ops.common import bits_of
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of
 from mirgen.ops.linear.gates import Fields, Gate
@@ -83,21 +85,29 @@ def multiply(
         return
     first, (x, squares, eps) = matrices[0], x if isinstance(x, Deferred) else (x, None, 0.0)
     storages, keeps_sums = tuple([matrix.storage for matrix in matrices]), dtype_of(output) == "f32"
-    steady = steady or not first.storage.in_place
-    kernels = _kernels(
-        storages, gate, bucket_of(x.shape[0]), steady, squares is not None, keeps_sums
-    )
     (weight, *others), kind = words_and_biases(matrices)
-    outputs = (None, output) if keeps_sums else (output, None)
-    arrays: Any = (
-        in_order_of(first, x),
-        weight,
-        *outputs,
-        *others,
-        *[None] * (5 - len(others)),
-        squares,
+    x, bucket = in_order_of(first, x), bucket_of(x.shape[0])
+    if squares is None and not keeps_sums and suits_hopper(first.storage, x):
+        long = _kernels(LongLinear, storages, gate, bucket)
+        if long.pays:
+            long.multiply(x, weight, output, *others, bias_kind=kind)
+            return
+    kernels = _kernels(
+        TiledLinear,
+        storages,
+        gate,
+        bucket,
+        steady_weights=steady or not first.storage.in_place,
+        deferred_features=first.storage.columns * (squares is not None),
+        keeps_sums=keeps_sums,
     )
-    kernels.multiply(*arrays, bias_kind=kind, eps=eps)
+    outputs = (None, output) if keeps_sums else (output, None)
+    kernels.multiply(x, weight, *outputs, *others, squares=squares, bias_kind=kind, eps=eps)
+
+
+def suits_hopper(storage: Storage, x: Any) -> bool:
+    """Tell whether the kernels for long batches can multiply an input by such a matrix."""
+    return storage.is_operand_of(dtype_of(x)) and runs_on(LongLinear, x)
 
 
 def product(x: Any, features: int, matrices: Sequence[Matrix], gate: Gate | None = None) -> Any:
@@ -131,25 +141,12 @@ def pairing_fields(gate: Gate | None) -> dict[str, Any]:
 
 @functools.lru_cache(1024)
 def _kernels(
-    storages: tuple[Storage, ...],
-    gate: Gate | None,
-    bucket: int,
-    steady: bool,
-    deferred: bool,
-    keeps_sums: bool,
-) -> TiledLinear:
+    family: type, storages: tuple[Storage, ...], gate: Gate | None, bucket: int, **more: Any
+) -> Any:
     names = "output_features", "second_features", "third_features"
-    fields: dict[str, Any] = dict(storages[0].fields) | {
-        name: s.rows for name, s in zip(names, storages, strict=False)
-    }
-    return TiledLinear(
-        **fields,
-        **pairing_fields(gate),
-        token_bucket=bucket,
-        steady_weights=steady,
-        deferred_features=storages[0].columns * deferred,
-        keeps_sums=keeps_sums,
-    )
+    rows = {name: each.rows for name, each in zip(names, storages, strict=False)}
+    fields = dict(storages[0].fields) | pairing_fields(gate)
+    return family(**fields, **rows, token_bucket=bucket, **more)
 
 
 @functools.lru_cache(256)

@@ -18,6 +18,8 @@ from mirgen_kernels import SelectedDenseMoe
 from mirgen_kernels._arrange import Arrange
 
 _MAX_WORKSPACE_BYTES = 2**28 - 2**12
+# Cards differ in their kernels, but not in their scratch.
+HOPPER = 9, 0
 
 
 class Layer:
@@ -65,7 +67,9 @@ class Layer:
             raise broken_rule(owner, rule, "selected_count <= expert_count", values)
         return max(1, min(steps.MAX_SLOTS, _MAX_WORKSPACE_BYTES // self._slot_bytes) // selected)
 
-    def dry_run(self, owner: str, tokens: int, selected: int) -> DryRun:
+    def dry_run(
+        self, owner: str, tokens: int, selected: int, capability: tuple[int, int] = HOPPER
+    ) -> DryRun:
         """Trace a call of that many tokens or, if there are more, of the longest chunk."""
         geometry, tokens = self.geometry, min(tokens, self._most_tokens(owner, selected))
 
@@ -87,12 +91,14 @@ class Layer:
             given = x, ids, empty(ids.shape, "f32"), None, *words, None, None, None, *orders
             return given, self._run(*given)
 
-        return DryRun(owner, example)
+        return DryRun(owner, example, capability)
 
-    def families(self, selected: int, batches: Sequence[int] = ()) -> list[Family]:
+    def families(
+        self, selected: int, batches: Sequence[int] = (), capability: tuple[int, int] = HOPPER
+    ) -> list[Family]:
         """Return the families that the layer launches for these token counts, or for any."""
         batches = batches or [2**n for n in range(steps.MAX_SLOTS.bit_length())]
-        runs = (self.dry_run("Moe", tokens, selected) for tokens in batches)
+        runs = (self.dry_run("Moe", tokens, selected, capability) for tokens in batches)
         return list(dict.fromkeys(family for run in runs for family in run.families))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from mirgen_kernels._long_experts import LongExperts
+
 from mirgen.arithmetic import ceil_div
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of
 from mirgen.ops.linear.gates import Gate
@@ -12,6 +14,7 @@ from mirgen.ops.linear.steps import (
     elementwise,
     pairing_fields,
     share_a_launch,
+    suits_hopper,
     words_and_biases,
 )
 from mirgen_kernels._expert_routes import ExpertRoutes
@@ -58,16 +61,26 @@ def project(
     """
     slots, dtype = x.shape[0] * routes.selected, dtype_of(x)
     words, id_words = ids.view("u32"), ids.itemsize // 4
-    second = _kernels(down.storage, None, routes, True)
-    schedule = None
-    if second.scheduled:
+    is_long = (
+        factors is None
+        and all(suits_hopper(matrix.storage, x) for matrix in (*first, down))
+        and _kernels(LongExperts, down.storage, None, routes).pays
+    )
+
+    def kernels_for(storage: Storage, gate: Gate | None, is_first: bool) -> Any:
+        if is_long:
+            return _kernels(LongExperts, storage, gate, routes)
+        more = {"routes_ready": not is_first, "scaled_inputs": is_first and factors is not None}
+        return _kernels(TiledExperts, storage, gate, routes, in_order=routes.in_order, **more)
+
+    second, schedule = kernels_for(down.storage, None, False), None
+    if is_long or second.scheduled:
         schedule = scratch("schedule", (5 * slots,), "u32")
         combiner(down.storage.rows, *routes[:2]).group(
             words, schedule, slots=slots, batch_slots=second.batch_slots, id_words=id_words
         )
 
-    def multiply(name: str, rows: Any, matrices: Sequence[Matrix], kernels: TiledExperts) -> Any:
-        own = factors if kernels.scaled_inputs else None
+    def multiply(name: str, rows: Any, matrices: Sequence[Matrix], kernels: Any) -> Any:
         sharers, order = slots // rows.shape[0], matrices[0].order
         if order is not None:
             gathered = scratch(f"input of {name}", (slots, order.shape[1]), dtype)
@@ -77,15 +90,17 @@ def project(
             sharers = 1
         (weight, *others), kind = words_and_biases(matrices)
         output = scratch(name, (slots, kernels.result_features), dtype)
-        arrays: Any = rows, words, weight, output, schedule, *(*others, None, None)[:3], own
-        return kernels.multiply(*arrays, sharers=sharers, id_words=id_words, bias_kind=kind)
+        options = {"sharers": sharers, "bias_kind": kind}
+        if is_long:
+            return kernels.multiply(rows, schedule, weight, output, *others, **options)
+        options |= {"id_words": id_words, "factors": factors if kernels.scaled_inputs else None}
+        return kernels.multiply(rows, words, weight, output, schedule, *others, **options)
 
-    scaled = factors is not None
     if len(first) == 1 or share_a_launch(first):
-        inner = multiply("inner", x, first, _kernels(first[0].storage, gate, routes, False, scaled))
+        inner = multiply("inner", x, first, kernels_for(first[0].storage, gate, True))
     else:
         both = [
-            multiply(name, x, [matrix], _kernels(matrix.storage, None, routes, False, scaled))
+            multiply(name, x, [matrix], kernels_for(matrix.storage, None, True))
             for name, matrix in zip(("gate", "up"), first, strict=True)
         ]
         inner = elementwise(gate.fields).gate(
@@ -100,17 +115,13 @@ def combiner(hidden: int, experts: int, selected: int) -> ExpertRoutes:
 
 
 @functools.lru_cache(1024)
-def _kernels(
-    storage: Storage, gate: Gate | None, routes: Routes, ready: bool, scaled: bool = False
-) -> TiledExperts:
-    return TiledExperts(
+def _kernels(family: type, storage: Storage, gate: Gate | None, routes: Routes, **more: Any) -> Any:
+    return family(
         **dict(storage.fields),
         **pairing_fields(gate),
         output_features=storage.rows,
         expert_count=routes.experts,
         selected_count=routes.selected,
         token_bucket=routes.bucket,
-        in_order=routes.in_order,
-        routes_ready=ready,
-        scaled_inputs=scaled,
+        **more,
     )
