@@ -35,13 +35,15 @@ def files_of(page):
 def test_a_new_project_takes_the_manual_s_files_and_passes_their_tests(tmp_path):
     root = tmp_path / "Own Kernels"
     assert command("init", root).returncode == 0
-    for name, code in (files_of("tutorial.md") | files_of("adopting.md")).items():
+    for name, code in (
+        files_of("tutorial.md") | files_of("adopting.md") | files_of("hopper.md")
+    ).items():
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text(code)
     for arguments in ("mirgen build", "mirgen compile --arch sm_90", "pytest -m not(gpu)"):
         result = python("-m", *arguments.split(), cwd=root)
         assert result.returncode == 0, result.stdout + result.stderr
-    assert "4 passed" in result.stdout
+    assert "6 passed" in result.stdout
 
     template, check = root / "templates/rms_norm.cu.j2", "if (!inside(i)) continue;"
     template.write_text(template.read_text().replace(check, "", 1))

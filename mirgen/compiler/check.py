@@ -5,6 +5,7 @@ import keyword
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from mirgen.architectures import number_of
 from mirgen.compiler.diagnostics import Location, Problems, suggestion
 from mirgen.compiler.expressions import Expr
 from mirgen.compiler.model import Buffer, Family, Kernel, device_name
@@ -13,6 +14,7 @@ from mirgen.compiler.python_text import value_of
 _MAX_THREADS = 1024
 _MAX_ARGUMENTS = 512
 _MAX_COMBINATIONS = 4096
+_MAX_MAPS, _MAX_MAP_RANK = 16, 5
 
 _CUDA_WORDS = frozenset(
     """
@@ -90,6 +92,7 @@ def _check_family(family: Family, problems: Problems) -> None:
         own += [(buffer.name, buffer.location) for buffer in kernel.buffers]
         if not kernel.function:
             own += [(number.name, number.location) for number in kernel.numbers]
+        own += [(each.name, each.location) for each in kernel.maps]
         for name, where in own:
             _check_name(name, where, _CALL_WORDS, problems)
         for b in kernel.buffers:
@@ -98,6 +101,7 @@ def _check_family(family: Family, problems: Problems) -> None:
         _check_unique([*dict(members).items(), *own], problems)
         _check_kernel(family, kernel, problems)
         _check_references(kernel, problems)
+        _check_maps_and_clusters(family, kernel, problems)
     _check_tunables(family, problems)
 
 
@@ -180,6 +184,35 @@ def _check_kernel(family: Family, kernel: Kernel, problems: Problems) -> None:
             problems.add(buffer.location, "a table is a pointer that a hand-written kernel takes")
         if fault := _buffer_fault(buffer, kernel.buffers):
             problems.add(buffer.location, f"`{buffer.name}`: {fault}")
+
+
+def _check_maps_and_clusters(family: Family, kernel: Kernel, problems: Problems) -> None:
+    launch, buffers = kernel.launch, {buffer.name: buffer for buffer in kernel.buffers}
+    users = [("a tensor map", each.location) for each in kernel.maps]
+    users += [("a cluster", launch.location)] * launch.has_clusters
+    if users and min(map(number_of, family.architectures), default=0) < 90:
+        what, where = users[0]
+        problems.add(
+            where, f'{what} needs sm_90 or later: give the family `architectures=["sm_90"]`'
+        )
+    if any(extent.arguments() for extent in launch.cluster):
+        problems.add(launch.location, "a cluster depends on fields only")
+    if launch.has_clusters and launch.cooperative:
+        problems.add(launch.location, "a cooperative launch cannot have clusters")
+    if len(kernel.maps) > _MAX_MAPS:
+        problems.add(kernel.location, f"a kernel has at most {_MAX_MAPS} tensor maps")
+    for each in kernel.maps:
+        if not (buffer := buffers.get(each.buffer)):
+            fault = f"there is no buffer `{each.buffer}`.{suggestion(each.buffer, buffers)}"
+        elif not 1 <= (rank := len(buffer.shape)) <= _MAX_MAP_RANK:
+            fault = f"a tensor map has 1 to {_MAX_MAP_RANK} axes, but `{buffer.name}` has {rank}"
+        elif len(each.box) != rank:
+            fault = f"the box needs an extent for each of the {rank} axes of `{buffer.name}`"
+        elif buffer.strided >= rank:
+            fault = f"the last axis of `{buffer.name}` must be contiguous, and so not strided"
+        else:
+            continue
+        problems.add(each.location, f"`{each.name}`: {fault}")
 
 
 def _known_blocks(family: Family, kernel: Kernel) -> Iterator[tuple[str, int]]:

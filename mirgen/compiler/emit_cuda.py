@@ -18,6 +18,7 @@ from mirgen.dtypes import BY_NAME
 
 # After these, a `#line` in a branch that was skipped has had no effect.
 _BRANCH_END = re.compile(r"\s*#\s*(endif|else|elif)")
+_TMA_HEADER = SHARED_HEADERS / "mirgen/tma.cuh"
 
 
 def emit_source(
@@ -80,6 +81,11 @@ def _rendered(
                 f"{family.template} has no body for this kernel: add "
                 f"{{% kernel {kernel.name} %}} ... {{% endkernel %}}",
             )
+    maps = [each for kernel in family.kernels for each in kernel.maps]
+    if maps and not any(line.origin and line.origin.path == _TMA_HEADER for line in lines):
+        raise Problem(
+            maps[0].location, f'for a tensor map, {family.template} must #include "mirgen/tma.cuh"'
+        )
     # Mirgen's own headers know nothing of a spec, and a constant that is not used must not cause
     # a second compile.
     own = [line for line in lines if not (line.origin and _is_shared(line.origin))]
@@ -133,6 +139,7 @@ def _entries(family: Family, kernel: Kernel, render: Callable[..., str]) -> Iter
         for b in kernel.buffers
     ]
     parameters += [f"const {TYPES[a.kind]} {a.name}" for a in family.device_arguments(kernel)]
+    parameters += [f"const __grid_constant__ mirgen::TensorMap {m.name}" for m in kernel.maps]
     bounds = "__launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDENT_BLOCKS) "
     for body, variants in bodies.items():
         yield OWN_TEMPLATES.get_template("entry.cu.j2").render(

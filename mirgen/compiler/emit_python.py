@@ -8,7 +8,17 @@ import attrs
 from mirgen.compiler import python_text
 from mirgen.compiler.expressions import FALSE, ONE, ZERO, EnumType, Expr
 from mirgen.compiler.layout import placed
-from mirgen.compiler.model import Argument, Buffer, Family, Inference, Kernel, Part, Rule, Value
+from mirgen.compiler.model import (
+    Argument,
+    Buffer,
+    Family,
+    Inference,
+    Kernel,
+    Part,
+    Rule,
+    TensorMap,
+    Value,
+)
 from mirgen.compiler.python_text import code, prose, string
 from mirgen.compiler.templating import OWN_TEMPLATES
 
@@ -220,7 +230,16 @@ def _launch(family: Family, kernel: Kernel) -> str:
         words.append("cooperative=True")
     if values := [_value(a) for a in family.device_arguments(kernel) if a.value]:
         words.append(f"values={_tuple(values)}")
+    if launch.has_clusters:
+        words.append(f"cluster={_tuple(code(extent, 'spec') for extent in launch.cluster)}")
+    if kernel.maps:
+        words.append(f"maps={_tuple(map(_tensor_map, kernel.maps))}")
     return ", ".join(words)
+
+
+def _tensor_map(each: TensorMap) -> str:
+    box, swizzle = _tuple(code(extent, "spec") for extent in each.box), code(each.swizzle, "spec")
+    return f"call.tensor_map({string(each.name)}, {string(each.buffer)}, {box}, {swizzle})"
 
 
 def _value(argument: Argument) -> str:

@@ -35,6 +35,7 @@ _RECORDS = (
     dsl.Stride,
     dsl.Struct,
     dsl.Constant,
+    dsl.TensorMap,
     dsl.Launch,
     dsl.Kernel,
 )
@@ -360,7 +361,7 @@ def _bind(
 
 def _record(kind: type, fields: dict[str, Symbol], location: Location) -> Record:
     if kind is dsl.Launch:
-        for name in ("grid", "block"):
+        for name in ("grid", "block", "cluster"):
             given = fields[name]
             axes = given if isinstance(given, tuple) else (given,)
             if not 1 <= len(axes) <= 3:

@@ -79,6 +79,7 @@ def lift_kernel(
         signature=parts.leaves,
         passed=tuple(parts.passed),
         constants=tuple(parts.constants),
+        maps=tuple(parts.maps),
         function=function or name * adopted,
         rules=tuple(evaluator.rules),
         launch=_launch(result.fields["launch"], result.location),
@@ -133,6 +134,7 @@ def _launch(symbol: Symbol, kernel: Location) -> model.Launch:
             resident=typed(symbol.fields["resident"], "int", "`resident`"),
             overlap=fixed(symbol.fields["overlap"], bool, "`overlap`"),
             cooperative=fixed(symbol.fields["cooperative"], bool, "`cooperative`"),
+            cluster=extents(symbol.fields["cluster"], "the cluster"),
             location=symbol.location,
         )
     except Unsupported as error:

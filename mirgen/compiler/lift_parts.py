@@ -38,6 +38,7 @@ class Parts:
         passed: One for each parameter of the function.
         constants: One for each variable that a call fills.
         leaves: Every buffer and number in those.
+        maps: The tensor maps.
     """
 
     def __init__(self, kernel: Record, *, adopted: bool) -> None:
@@ -45,11 +46,22 @@ class Parts:
         self._leaves: dict[str, model.Buffer | model.Scalar] = {}
         self.passed: list[model.Part] = []
         self.constants: list[model.Part] = []
+        self.maps: list[model.TensorMap] = []
         for name, symbol in kernel.fields.items():
             if adopted and isinstance(symbol, Record) and symbol.kind is dsl.Constant:
                 self.constants.append(self._constant(name, symbol))
+            elif isinstance(symbol, Record) and symbol.kind is dsl.TensorMap and not adopted:
+                self.maps.append(_tensor_map(name, symbol))
             elif name != "launch":
                 self.passed.append(self._part(name, name, symbol, kernel.location))
+        for each in self.maps:
+            if isinstance(leaf := self._leaves.get(each.buffer), model.Buffer) and leaf.align in (
+                1,
+                2,
+                4,
+                8,
+            ):
+                self._leaves[leaf.name] = attrs.evolve(leaf, align=16)
         self.leaves = _with_leaders(self._leaves.values())
 
     def _constant(self, name: str, record: Record) -> model.Part:
@@ -67,6 +79,8 @@ class Parts:
         where = symbol.location if isinstance(symbol, Record) else where
         if kind in (dsl.Struct, dsl.Constant) and not self._adopted:
             raise Problem(where, f"a {describe(symbol)} is for a family that has `source`")
+        if kind is dsl.TensorMap:
+            raise Problem(where, "a TensorMap is for a family that has `template`")
         if isinstance(symbol, Record) and kind is dsl.Struct:
             return self._struct(label, name, symbol)
         if self._adopted and isinstance(symbol, tuple) and symbol:
@@ -156,6 +170,22 @@ def _buffer(name: str, symbol: Symbol, kernel: Location) -> model.Buffer:
         )
     except Unsupported as error:
         raise Problem(symbol.location, str(error)) from None
+
+
+def _tensor_map(name: str, record: Record) -> model.TensorMap:
+    given = record.fields
+    try:
+        if not isinstance(given["box"], tuple):
+            raise Unsupported(f"`box` must be a tuple, not {describe(given['box'])}")
+        return model.TensorMap(
+            name=name,
+            buffer=fixed(given["buffer"], str, "`buffer`"),
+            box=extents(given["box"], "the box"),
+            swizzle=typed(given["swizzle"], "int", "`swizzle`"),
+            location=record.location,
+        )
+    except Unsupported as error:
+        raise Problem(record.location, str(error)) from None
 
 
 def _with_leaders(

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from mirgen.compiler.diagnostics import Location
-from mirgen.compiler.expressions import FALSE, TRUE, EnumType, Expr, Type
+from mirgen.compiler.expressions import FALSE, ONE, TRUE, EnumType, Expr, Type
 from mirgen.dtypes import DType
 
 Role: TypeAlias = Literal["in", "out", "inout", "workspace"]
@@ -128,6 +128,17 @@ class Scalar:
 
 
 @attrs.frozen(kw_only=True)
+class TensorMap:
+    """A `TensorMap` of a kernel."""
+
+    name: str
+    buffer: str
+    box: tuple[Expr, ...]
+    swizzle: Expr
+    location: Location
+
+
+@attrs.frozen(kw_only=True)
 class Part:
     """A parameter of a hand-written function, a variable that a call fills, or a piece of one."""
 
@@ -159,7 +170,12 @@ class Launch:
     resident: Expr
     overlap: bool
     cooperative: bool
+    cluster: tuple[Expr, ...]
     location: Location
+
+    @property
+    def has_clusters(self) -> bool:
+        return any(extent != ONE for extent in self.cluster)
 
     @property
     def has_bounds(self) -> bool:
@@ -194,6 +210,7 @@ class Kernel:
     """The same, as a hand-written function takes it."""
     constants: tuple[Part, ...]
     """The variables that a call fills."""
+    maps: tuple[TensorMap, ...]
     function: str
     """The hand-written function that it launches, if its family adopts a source."""
     rules: tuple[Rule, ...]
@@ -243,6 +260,7 @@ class Kernel:
         uses = [*launch.grid, *launch.block, launch.shared, *(rule.holds for rule in self.rules)]
         for buffer in self.buffers:
             uses += [*buffer.shape, buffer.when, buffer.read]
+        uses += [number for each in self.maps for number in (*each.box, each.swizzle)]
         uses += [p.default for p in self.parameters if p.default]
         uses += [rule.holds for p in self.parameters for rule in p.default_rules]
         uses += [n.value for n in self.packed_numbers() if isinstance(n.value, Expr)]

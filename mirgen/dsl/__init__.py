@@ -6,6 +6,7 @@ from mirgen.dsl.buffers import In, InOut, Out, SameAs, Workspace
 from mirgen.dsl.kernels import Kernel, Launch
 from mirgen.dsl.markers import family, kernel, require, rule, todo
 from mirgen.dsl.scalars import Scalar, Stride
+from mirgen.dsl.tensor_maps import TensorMap
 from mirgen.dsl.tunables import tunable
 from mirgen.dsl.values import (
     BF16,
@@ -52,6 +53,7 @@ __all__ = [
     "SizeOf",
     "Stride",
     "Struct",
+    "TensorMap",
     "Workspace",
     "bf16",
     "bool_",

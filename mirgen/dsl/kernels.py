@@ -9,6 +9,7 @@ import attrs
 from mirgen.arithmetic import ceil_div
 from mirgen.dsl.aggregates import Constant, Part
 from mirgen.dsl.buffers import Buffer
+from mirgen.dsl.tensor_maps import TensorMap
 
 Extent: TypeAlias = int | tuple[int] | tuple[int, int] | tuple[int, int, int]
 
@@ -32,6 +33,8 @@ class Launch:
             Its body must then call `mirgen::wait_for_previous_kernel()`.
         cooperative: All of its blocks run at once, so it may synchronize the grid. A call whose
             grid the device cannot hold is refused.
+        cluster: Blocks along x, y and z that run at once and can reach each other's shared memory:
+            at most 8 in all. It divides the grid, and needs sm_90.
     """
 
     grid: tuple[int, ...] = attrs.field(converter=_three_axes)
@@ -40,6 +43,7 @@ class Launch:
     resident: int = 0
     overlap: bool = False
     cooperative: bool = False
+    cluster: tuple[int, ...] = attrs.field(default=1, converter=_three_axes)
 
     @staticmethod
     def for_elements(count: int, *, block: int) -> Launch:
@@ -54,7 +58,7 @@ class Kernel:
     launch: Launch
     buffers: dict[str, Buffer]
 
-    def __init__(self, *, launch: Launch, **parameters: Part | Constant) -> None:
+    def __init__(self, *, launch: Launch, **parameters: Part | Constant | TensorMap) -> None:
         buffers = {name: each for name, each in parameters.items() if isinstance(each, Buffer)}
         object.__setattr__(self, "launch", launch)
         object.__setattr__(self, "buffers", buffers)

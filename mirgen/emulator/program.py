@@ -11,13 +11,14 @@ from mirgen.arithmetic import ceil_div
 from mirgen.emulator import chain, reports
 from mirgen.emulator.loaded import Library
 from mirgen.emulator.ptx.step import MULTIPROCESSORS, RESERVED_SHARED_BYTES
-from mirgen.emulator.records import Outcome, Region, Regions, Request
+from mirgen.emulator.records import Map, Outcome, Region, Regions, Request
 from mirgen.errors import ArgumentError, CompileError, EmulationError
 from mirgen.runtime.device.arguments import Arguments
 from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.backend import DEFAULT_SHARED_BYTES, Function, Launcher
-from mirgen.runtime.device.launch import Launch
+from mirgen.runtime.device.launch import NO_CLUSTER, Launch
 from mirgen.runtime.device.signature import Buffer
+from mirgen.runtime.device.tensor_maps import TensorMap
 from mirgen.runtime.jit.source import Unit
 
 # An H100's multiprocessors, and the blocks, warps and shared memory that each can hold.
@@ -43,6 +44,9 @@ class Emulator:
                 f"{DEFAULT_SHARED_BYTES}: use dynamic shared memory"
             )
         return _Function(unit, library, self.check_races, static, library.facts.max_threads)
+
+    def encode(self, tensor_map: TensorMap, address: int) -> bytes:
+        return bytes(Map.of(tensor_map, address))
 
     def chain(self) -> contextlib.AbstractContextManager[None]:
         return chain.chain()
@@ -86,6 +90,7 @@ class _Function:
         return [(region.start, region.size) for region in regions]
 
     def launcher(self, launch: Launch, buffers: Sequence[tuple[Buffer, View | None]]) -> Launcher:
+        launch = self._with_own_cluster(launch)
         resident, blocks = self._resident(launch), math.prod(launch.grid)
         if launch.cooperative and blocks > resident:
             raise ArgumentError(
@@ -118,6 +123,20 @@ class _Function:
 
         return launcher
 
+    def _with_own_cluster(self, launch: Launch) -> Launch:
+        """A hand-written kernel may have `__cluster_dims__`."""
+        if not (own := self.library.facts.cluster):
+            return launch
+        x, y, z = (*own, 1, 1)[:3]
+        if launch.cluster not in (NO_CLUSTER, (x, y, z)):
+            raise ArgumentError(
+                f"{self.unit.kernel}: the cluster would be {launch.cluster}, but the function's "
+                f"__cluster_dims__ are {x, y, z}"
+            )
+        launch = launch._replace(cluster=(x, y, z))
+        launch.check_geometry(self.unit.kernel)
+        return launch
+
     def _resident(self, launch: Launch) -> int:
         """Return how many blocks the card runs at once, if registers are no limit."""
         multiprocessors, blocks, warps, shared = _OF_THE_CARD
@@ -142,6 +161,7 @@ class _Function:
             in_flight=Regions.of(earlier),
             grid=launch.grid,
             block=launch.block,
+            cluster=launch.cluster,
             dynamic_shared=launch.shared,
             resident=self._resident(launch),
             grid_workspace=barrier.start if launch.cooperative else 0,

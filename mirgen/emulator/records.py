@@ -6,9 +6,11 @@ from typing import Self
 
 from mirgen.runtime.device.arrays import View, overlaps_itself
 from mirgen.runtime.device.signature import Buffer
+from mirgen.runtime.device.tensor_maps import TensorMap
 
 _MAX_FRAMES = 16
 _MAX_STEPS = 8
+_MAX_RANK, _MAP_MARK = 5, 0x70614D54
 _Triple = ctypes.c_uint * 3
 
 
@@ -48,6 +50,26 @@ class Regions(ctypes.Structure):
         return cls((Region * len(regions))(*regions), len(regions))
 
 
+class Map(ctypes.Structure):
+    _fields_ = (
+        ("address", ctypes.c_size_t),
+        ("mark", ctypes.c_uint),
+        ("rank", ctypes.c_uint),
+        ("itemsize", ctypes.c_uint),
+        ("swizzle", ctypes.c_uint),
+        ("box", ctypes.c_uint * _MAX_RANK),
+        ("extents", ctypes.c_uint * _MAX_RANK),
+        ("strides", ctypes.c_size_t * _MAX_RANK),
+    )
+
+    @classmethod
+    def of(cls, tensor_map: TensorMap, address: int) -> Self:
+        _, itemsize, extents, strides, box, swizzle = tensor_map
+        return cls(
+            address, _MAP_MARK, len(box), itemsize, swizzle, box, extents, (itemsize, *strides)
+        )
+
+
 class Request(ctypes.Structure):
     _fields_ = (
         ("kernel", ctypes.c_void_p),
@@ -57,6 +79,7 @@ class Request(ctypes.Structure):
         ("in_flight", Regions),
         ("grid", _Triple),
         ("block", _Triple),
+        ("cluster", _Triple),
         ("dynamic_shared", ctypes.c_size_t),
         ("resident", ctypes.c_size_t),
         ("grid_workspace", ctypes.c_size_t),

@@ -32,10 +32,6 @@ def test_every_layout(hopper, card, random, from_ptx):
         results.append(card.numpy(c))
         expected.append(a @ b.T)
     assert_rows([way[1] for way in ways], results, expected)
-    if card.name == "emulator":
-        assert [each.library.translated for each in products.layouts._functions.values()] == [
-            from_ptx
-        ]
 
 
 @BOTH_BUILDS

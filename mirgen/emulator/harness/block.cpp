@@ -7,12 +7,6 @@ namespace {
 // A warp that only exchanges values still lets the others run.
 constexpr int OPERATIONS_IN_A_ROUND = 1024;
 
-void split(uint64_t index, const unsigned (&extents)[3], unsigned (&coordinates)[3]) {
-    coordinates[0] = index % extents[0];
-    coordinates[1] = index / extents[0] % extents[1];
-    coordinates[2] = index / extents[0] / extents[1];
-}
-
 void run_thread() {
     request.kernel(request.arguments);
     mirgen_exit();
@@ -27,13 +21,13 @@ void run_warp(Warp& warp) {
 }
 
 void end_block() {
+    check_visits();
     for (int i = 0; i < thread_count; ++i) outcome->held_next |= block->threads[i].waited && !block->allowed_early;
 }
 
 }  // namespace
 
-void start_block(uint64_t index) {
-    split(index, request.grid, block->coordinates);
+void start_block() {
     for (int i = 0; i < warp_count; ++i) {
         const unsigned lanes = ~0u >> MOST(32 * (i + 1) - thread_count, 0);
         block->warps[i] = {&block->threads[32 * i], lanes, 0, lanes};
@@ -47,7 +41,9 @@ void start_block(uint64_t index) {
         memcpy(thread.coordinates, place, sizeof place);
         for (int axis = 0; axis < 3 && ++place[axis] == request.block[axis]; ++axis) place[axis] = 0;
         thread.watched = thread.waited = thread.lands_copies = false;
-        thread.awaited = 0;
+        thread.awaited = thread.cluster_arrivals = 0;
+        thread.last_store_at = nullptr;
+        thread.store_groups.clear();
         thread.waits_at = nullptr;
         thread.slice_left = SLICE;
         thread.slice = thread.last_slice = thread.idle = 0;
@@ -58,8 +54,8 @@ void start_block(uint64_t index) {
     block->live_warps = ~0u >> (32 - warp_count);
     memset(block->barriers, 0, sizeof block->barriers);
     block->allowed_early = block->looked_outside = block->stuck = false;
-    block->start_time = block->barrier_time = ++now;
-    block->has_engines = false;
+    block->has_others = cluster_size > 1;
+    block->visits.clear();
     block->mbarriers.clear();
     block->clocks.clear();
     block->era = block->last_era = block->last_fenced = block->acquired = 0;
@@ -68,7 +64,8 @@ void start_block(uint64_t index) {
     for (const Region& region : shared_regions) memset(reinterpret_cast<void*>(region.start), 0xFF, region.size);
 }
 
-bool take_turn() {
+// A block of a cluster has one round, since it mostly waits for its peers.
+void take_turn() {
     Warp* const warps = block->warps;
     block->era = 0;
     for (block->waits_outside = false; !block->waits_outside;) {
@@ -80,16 +77,15 @@ bool take_turn() {
             run_warp(warps[i]);
             heed_host();
         }
-        if (!block->live_warps) return end_block(), true;
+        if (!block->live_warps) return end_block();
         unsigned going = 0;
         for (int i = 0; i < warp_count; ++i) going |= warps[i].yielded;
         if (!going) {
             for (int i = 0; i < warp_count; ++i) report_divergence(warps[i]);
             report_barrier();
         }
-        if (is_stuck()) break;
+        if (is_stuck() || cluster_size > 1) break;
     }
-    return false;
 }
 
 // Stops the running thread, and goes on with the next lane of its warp that can run.
@@ -110,6 +106,11 @@ void yield(void* at) {
 
 EXPORT void mirgen_exit() {
     if (pending.size) settle_write();
+    if (current->last_store_at && !request.hand_written) {
+        fail(current->last_store_at, NOBODY, "missing wait: a thread exits while its bulk store may still be reading shared memory. "
+                                             "Call commit_stores() and wait_for_stores()");
+    }
+    leave_cluster();
     Warp& warp = *current->warp;
     warp.live &= ~current->bit;
     if (!warp.live) block->live_warps &= ~(1u << current->index / 32);
@@ -122,6 +123,10 @@ EXPORT void mirgen_exit() {
 }
 
 EXPORT unsigned mirgen_coordinate(int which, int axis) {
+    if (which > 3) {
+        const unsigned place = block->coordinates[axis], each = request.cluster[axis];
+        return which == 4 ? place % each : which == 5 ? each : which == 6 ? place / each : request.grid[axis] / each;
+    }
     return (which == 0 ? current->coordinates : which == 1 ? block->coordinates : which == 2 ? request.block : request.grid)[axis];
 }
 EXPORT u32 mirgen_lane() { return current->index % 32; }

@@ -195,6 +195,17 @@ void fence_device() {
     block->era = 0;
 }
 
+// The two halves of a cluster's barrier.
+void release_globally() {
+    if (!global) return;
+    fence_device();
+    signal_in(present_era());
+}
+
+void acquire_globally() {
+    if (global) block->acquired = global->turn;
+}
+
 void forget_region(const Region& region) {
     if (!global) return;
     for (auto* shadow : {&global->written, &global->read, &global->updated}) {

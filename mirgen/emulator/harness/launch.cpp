@@ -1,4 +1,5 @@
-// Runs a grid. A block runs to its end unless it waits for another, and more then start beside it.
+// Runs a grid. A cluster, which is mostly one block, runs to its end unless it waits for another, and more
+// then start beside it.
 // All of it happens on fibers, so that Python can have a turn at any point.
 #include <execinfo.h>
 #include <pthread.h>
@@ -17,41 +18,29 @@ Fiber host, interrupted, *resume_at;
 bool running;
 Outcome suspected;
 // The first is kept between launches, for its stacks.
-std::vector<Block*> all_blocks, spare_blocks, resident;
+std::vector<Block*> all_blocks, spare_blocks;
+std::vector<Block*> resident;  // The first of each cluster.
 
-void copy_shared(Block& of, bool save) {
-    size_t offset = 0;
-    for (const Region& region : shared_regions) {
-        if (of.saved_shared.size() < offset + region.size) of.saved_shared.resize(offset + region.size);
-        char *live = reinterpret_cast<char*>(region.start), *saved = of.saved_shared.data() + offset;
-        memcpy(save ? saved : live, save ? live : saved, region.size);
-        offset += region.size;
-    }
-}
-
-void enter(Block* next, bool resumes) {
-    if (block == next) return;
-    if (block && block->live_warps) copy_shared(*block, true);
-    block = next;
-    if (resumes) copy_shared(*block, false);
-}
-
-void admit(uint64_t index) {
-    if (spare_blocks.empty()) {
-        all_blocks.push_back(new Block());
-        spare_blocks.push_back(all_blocks.back());
-    }
-    enter(spare_blocks.back(), false);
-    spare_blocks.pop_back();
-    resident.push_back(block);
-    if (block->threads.size() < size_t(thread_count)) block->threads.resize(thread_count);
-    block->index = index;
-    for (int i = 0; i < thread_count; ++i) {
-        if (!block->threads[i].fiber.allocate(block == all_blocks[0])) {
-            fail_in(block->threads[i], NOBODY, "there is no memory for the thread's stack");
+void admit(uint64_t cluster) {
+    Block* blocks[MAX_CLUSTER];
+    for (int rank = 0; rank < cluster_size; ++rank) {
+        if (spare_blocks.empty()) {
+            all_blocks.push_back(new Block());
+            spare_blocks.push_back(all_blocks.back());
         }
+        enter(blocks[rank] = spare_blocks.back(), false);
+        spare_blocks.pop_back();
+        if (block->threads.size() < size_t(thread_count)) block->threads.resize(thread_count);
+        place_block(cluster, rank);
+        for (int i = 0; i < thread_count; ++i) {
+            if (!block->threads[i].fiber.allocate(block == all_blocks[0])) {
+                fail_in(block->threads[i], NOBODY, "there is no memory for the thread's stack");
+            }
+        }
+        start_block();
     }
-    start_block(index);
+    join_cluster(blocks);
+    resident.push_back(blocks[0]);
 }
 
 [[noreturn]] void finish() {
@@ -61,21 +50,19 @@ void admit(uint64_t index) {
 }
 
 void run_grid() {
-    const uint64_t total = uint64_t(request.grid[0]) * request.grid[1] * request.grid[2];
+    const uint64_t total = uint64_t(request.grid[0]) * request.grid[1] * request.grid[2] / cluster_size;
+    const size_t room = request.resident / cluster_size;
     uint64_t started = 0;
     for (int passes = 0; started < total || !resident.empty();) {
         const uint64_t changes_before = changes;
         size_t kept = 0, stuck = 0;
         for (Block* next : resident) {
-            if (next->stuck && next->changes_seen == changes) {
+            if (is_stuck(*next)) {
                 ++stuck;
-            } else {
-                enter(next, true);
-                if (take_turn()) {
-                    spare_blocks.push_back(next);
-                    passes = 0;
-                    continue;
-                }
+            } else if (take_turns(*next)) {
+                spare_blocks.insert(spare_blocks.end(), next->peers, next->peers + cluster_size);
+                passes = 0;
+                continue;
             }
             resident[kept++] = next;
         }
@@ -83,9 +70,11 @@ void run_grid() {
         if (kept && changes != changes_before && ++passes < PATIENCE) continue;
         passes = 0;
         // Doubling their number keeps a barrier of the whole grid from taking a pass for each block.
-        while (started < total && resident.size() < LEAST(MOST(2 * kept, 1), request.resident)) admit(started++);
+        while (started < total && resident.size() < LEAST(MOST(2 * kept, 1), room)) admit(started++);
         if (kept && stuck == resident.size()) {
-            enter(resident[0], true);
+            Block* const* waiting = resident[0]->peers;
+            while (!(*waiting)->live_warps) ++waiting;
+            enter(*waiting, true);
             report_endless_wait();
         }
     }
@@ -198,7 +187,9 @@ EXPORT void mirgen_begin(const Request* launch, Outcome* report) {
     request = *launch;
     thread_count = request.block[0] * request.block[1] * request.block[2];
     warp_count = (thread_count + 31) / 32;
-    agent_count = thread_count + ENGINES;
+    cluster_size = request.cluster[0] * request.cluster[1] * request.cluster[2];
+    block_agents = thread_count + ENGINES;
+    agent_count = cluster_size * block_agents;
     block = nullptr;
     pending.size = 0;
     asked_for_grid = false;

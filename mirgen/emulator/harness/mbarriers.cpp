@@ -33,9 +33,10 @@ u64 arrive(u64 address, u32 count, s32 bytes, bool drops, void* at, int engine =
         fail(at, NOBODY, "%u arrivals at an mbarrier that expects %u more", count, unsigned(barrier.pending));
     }
     if (abs(barrier.bytes + int64_t(bytes)) > MAX_COUNT) fail(at, NOBODY, "an mbarrier counts at most %d bytes in a phase", MAX_COUNT);
-    Clock& clock = release(*current, clock_key(address, barrier.phase));
+    const auto [owner, own_address] = home_of(address);
+    Clock& clock = release(*current, clock_key(own_address, barrier.phase), *owner);
     clock.lasts = true;
-    if (engine) clock.seen[thread_count + engine] = now;
+    if (engine) clock.seen[owner->first_agent + thread_count + engine] = now;
     barrier.bytes += bytes;
     barrier.pending -= count;
     if (drops) barrier.expected -= count;
@@ -47,6 +48,7 @@ u64 arrive(u64 address, u32 count, s32 bytes, bool drops, void* at, int engine =
 }
 
 bool has_ended(u64 address, u32 parity, void* at) {
+    if (home_of(address).owner != block) fail(at, NOBODY, "a thread can wait only at an mbarrier of its own block");
     const bool over = mbarrier_at(address, MIRGEN_POLL, at).phase != parity % 2;
     current->awaited = over ? 0 : address;
     if (over) acquire(*current, clock_key(address, parity % 2)); else stall(at, false, WAIT_WEIGHT);
@@ -58,35 +60,49 @@ bool has_ended(u64 address, u32 parity, void* at) {
 // Where there are more mbarriers than engines, they share one, which errs only towards silence.
 int loads_onto(uintptr_t mbarrier, void* at) {
     mbarrier_at(mbarrier, MIRGEN_SIGNAL, at);
-    std::vector<uintptr_t>& known = block->mbarriers;
+    const auto [owner, address] = home_of(mbarrier);
+    std::vector<uintptr_t>& known = owner->mbarriers;
     size_t index = 0;
-    while (index < known.size() && known[index] != mbarrier) ++index;
-    if (index == known.size()) known.push_back(mbarrier);
+    while (index < known.size() && known[index] != address) ++index;
+    if (index == known.size()) known.push_back(address);
     return LOADS + index % (ENGINES - LOADS);
 }
 
 void land_bytes(uintptr_t mbarrier, unsigned bytes, void* at) { arrive(mbarrier, 0, -bytes, false, at, loads_onto(mbarrier, at)); }
 
 void report_mbarrier() {
-    // A wrong count of bytes keeps others waiting too, so it is the likelier cause.
-    for (const bool of_bytes : {true, false}) {
+    struct Waiter { Block* owner; Thread* thread; Mbarrier barrier; };
+    static std::vector<Waiter> waiters;  // A report never returns, so nothing would free a local one.
+    waiters.clear();
+    for (int rank = 0; rank < cluster_size; ++rank) {
+        Block* const owner = block->peers[rank];
         for (int i = 0; i < thread_count; ++i) {
-            Thread& thread = block->threads[i];
+            Thread& thread = owner->threads[i];
             if (!thread.awaited || !(thread.warp->live & thread.bit)) continue;
-            const Mbarrier barrier = *reinterpret_cast<Mbarrier*>(thread.awaited);
-            if (of_bytes && !barrier.bytes) continue;
-            char text[300];
-            if (of_bytes) {
-                snprintf(text, sizeof text, "a wrong byte count: this wait never ends, since its mbarrier has got %d bytes %s than it was told to expect",
-                         abs(int(barrier.bytes)), barrier.bytes > 0 ? "fewer" : "more");
-            } else {
-                snprintf(text, sizeof text,
-                         "a loop never ends: it waits for an mbarrier's phase of parity %d, which lacks %d of its %d arrivals. Is that the "
-                         "right phase, and the right count?", int(barrier.phase), int(barrier.pending), int(barrier.expected));
-            }
-            fail_in(thread, NOBODY, text);
+            waiters.push_back({owner, &thread, *reinterpret_cast<Mbarrier*>(pointer_to({owner, thread.awaited}))});
         }
     }
+    if (waiters.empty()) return;
+    // One wait that cannot end holds up the rest. The likeliest cause is a phase that has got half way.
+    const auto blame = [](const Waiter* one) { return one->barrier.bytes ? 2 : one->barrier.pending < one->barrier.expected; };
+    const Waiter* first = &waiters[0];
+    for (const Waiter& each : waiters) first = blame(&each) > blame(first) ? &each : first;
+    Party other = NOBODY;
+    for (const Waiter& each : waiters) {
+        if (other.thread < 0 && each.thread->waits_at != first->thread->waits_at) other = {each.owner->index, each.thread->index, each.thread->waits_at};
+    }
+    const Mbarrier barrier = first->barrier;
+    char text[300];
+    if (barrier.bytes) {
+        snprintf(text, sizeof text, "a wrong byte count: this wait never ends, since its mbarrier has got %d bytes %s than it was told to expect",
+                 abs(int(barrier.bytes)), barrier.bytes > 0 ? "fewer" : "more");
+    } else {
+        snprintf(text, sizeof text,
+                 "a loop never ends: it waits for an mbarrier's phase of parity %d, which lacks %d of its %d arrivals. Is that the "
+                 "right phase, and the right count?", int(barrier.phase), int(barrier.pending), int(barrier.expected));
+    }
+    block = first->owner;
+    fail_in(*first->thread, other, text);
 }
 
 EXPORT void mirgen_mbarrier_init(u64 address, u32 count) {

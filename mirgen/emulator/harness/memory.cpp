@@ -104,7 +104,14 @@ __attribute__((noinline)) void check_elsewhere(uintptr_t address, size_t size, M
     for (const Region& region : shared_regions) {
         if (!region.holds(address, size)) continue;
         expect_write(address, size, kind, at);
-        if (request.check_races) check_shared(address, size, kind, at);
+        if (request.check_races) check_shared({block, address}, size, kind, at);
+        return;
+    }
+    if (const Home home = home_of(address); home.owner != block) {
+        peer_of(home.owner->rank, at);
+        check_inside_shared(home.address, size, kind, at);
+        expect_write(address, size, kind, at);
+        if (request.check_races) check_shared(home, size, kind, at);
         return;
     }
     // A translation lists its variables among the buffers.
@@ -200,7 +207,7 @@ bool in_library(uintptr_t address) {
 }
 
 bool is_shared(uintptr_t address) {
-    return address - uintptr_t(mirgen_shared) < MIRGEN_SHARED_BYTES || static_shared.holds(address, 1);
+    return address - uintptr_t(mirgen_shared) < MIRGEN_SHARED_BYTES || static_shared.holds(address, 1) || home_of(address).owner != block;
 }
 
 // Static variables are numbered after the dynamic memory, and keep their alignment.
@@ -212,7 +219,9 @@ uintptr_t operand_at(unsigned address) {
 
 EXPORT unsigned mirgen_operand_address(const void* shared) {
     const uintptr_t address = uintptr_t(shared);
-    if (!is_shared(address)) fail(CALLER, NOBODY, "a wgmma descriptor of something that is not in shared memory");
+    if (!is_shared(address) || home_of(address).owner != block) {
+        fail(CALLER, NOBODY, "a wgmma descriptor of something that is not in the block's shared memory");
+    }
     if (address % 16) fail(CALLER, NOBODY, "a misaligned access: a wgmma descriptor needs a multiple of 16 bytes");
     return static_shared.holds(address, 1) ? static_offset() + (address - static_shared.start) : address - SHARED(0);
 }

@@ -125,7 +125,7 @@ bool is_stuck() {
         return block->looked_outside = false;
     }
     if (!state || state != block->anchor) return false;
-    if (!block->looked_outside) report_endless_wait();
+    if (!block->looked_outside && cluster_size == 1) report_endless_wait();
     return block->stuck = true;
 }
 

@@ -41,12 +41,22 @@ struct Regions {
     Region* end() const { return first + count; }
 };
 
+// A tensor map. Its bits are the emulator's own, as the card's are hidden. The contiguous axis comes first.
+struct Map {
+    static constexpr unsigned MAX_RANK = 5, MARK = 0x70614D54;
+
+    uintptr_t address;
+    unsigned mark, rank, itemsize, swizzle;
+    unsigned box[MAX_RANK], extents[MAX_RANK];
+    size_t strides[MAX_RANK];
+};
+
 struct Request {
     void (*kernel)(void**);
     void** arguments;
     Regions buffers, shared;
     Regions in_flight;  // The buffers of earlier kernels that may still be running.
-    unsigned grid[3], block[3];
+    unsigned grid[3], block[3], cluster[3];
     size_t dynamic_shared;
     size_t resident;  // The blocks that can run at once.
     uintptr_t grid_workspace;

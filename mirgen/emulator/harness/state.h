@@ -16,10 +16,11 @@
 #define CALLER __builtin_return_address(0)
 #define EACH_LANE(lane, mask) for (unsigned rest = (mask), lane; rest && (lane = __builtin_ctz(rest), true); rest &= rest - 1)
 
-constexpr int MAX_WARPS = 32, BARRIERS = 16;
+constexpr int MAX_WARPS = 32, BARRIERS = 16, MAX_CLUSTER = 8;
 
 // A block's agents are its threads, and then the engines that reach shared memory in the background: each
 // warpgroup's tensor cores, the stores that each warp starts, and the loads onto each mbarrier.
+// Those of a cluster's blocks follow each other.
 constexpr int PRODUCTS = 0, STORES = PRODUCTS + MAX_WARPS / 4, LOADS = STORES + MAX_WARPS, ENGINES = LOADS + 64;
 
 // The other side of a fault that involves two threads.
@@ -119,6 +120,9 @@ struct Thread {
     bool lands_copies;
     uint64_t proxy_fenced;
     Products products;
+    std::vector<uint64_t> store_groups;  // When each that is in flight was committed.
+    void* last_store_at;                 // Null unless a bulk store is in flight.
+    uint64_t last_store, cluster_arrivals;
     uintptr_t awaited;  // The mbarrier that it waits at, if any.
 };
 
@@ -152,10 +156,9 @@ struct Clock {
 struct Access {
     uint64_t time;
     uint32_t site;
-    uint16_t agent;
-    uint16_t kind : 4;
-    uint16_t needs_fence : 1;  // A plain store, which the engines may not see.
-    uint16_t thread : 10;      // It made the access, or started it.
+    uint32_t agent : 14, kind : 4;
+    uint32_t needs_fence : 1;        // A plain store, which the engines may not see.
+    uint32_t rank : 3, thread : 10;  // Who made the access, or started it.
 };
 
 // The history of a piece of shared memory. A write must be ordered after every reader, and two readers
@@ -172,11 +175,17 @@ struct Block {
     unsigned live_warps;
     Barrier barriers[BARRIERS];
     bool allowed_early;  // It let the next kernel start before it had waited for the last.
+
+    // In clusters.cpp.
     std::vector<char> saved_shared;
+    int rank, first_agent;
+    Block* peers[MAX_CLUSTER];
+    struct { uint64_t phase; int live, came; } cluster_barrier;  // The first block has it.
 
     // In shared.cpp.
     uint64_t start_time, barrier_time;
-    bool has_engines;
+    bool has_others;             // Its threads may know of an engine, or of another block.
+    std::vector<Access> visits;  // The last access by each thread of another block.
     std::vector<uintptr_t> mbarriers;  // Those that have had loads.
     uint64_t* seen;  // A row like a Clock's for each thread, once one is needed.
     std::vector<Clock> clocks;
@@ -188,6 +197,12 @@ struct Block {
     // In progress.cpp.
     bool looked_outside, waits_outside, stuck;
     uint64_t changes_seen, quiet_rounds, anchor;
+};
+
+// A block's shared memory, at the address that the block itself knows.
+struct Home {
+    Block* owner;
+    uintptr_t address;
 };
 
 // A write that has been checked and is about to be made. Whether it changes memory is known afterwards.
@@ -204,7 +219,7 @@ struct PendingWrite {
 
 inline Request request;
 inline Outcome* outcome;
-inline int thread_count, warp_count, agent_count;
+inline int thread_count, warp_count, cluster_size, block_agents, agent_count;
 inline Block* block;
 inline Thread outsider;  // Stands for the host, which runs a library's initialisers.
 inline Thread* current = &outsider;
@@ -248,10 +263,22 @@ inline void heed_host() {
 }
 
 // In block.cpp.
-void start_block(uint64_t index);
-bool take_turn();  // Returns whether the block has ended.
+void start_block();
+void take_turn();
 void suspend(void* at);
 void yield(void* at);
+
+// In clusters.cpp.
+void enter(Block* next, bool resumes);
+void place_block(uint64_t cluster, int rank);
+void join_cluster(Block* const* blocks);
+void leave_cluster();
+bool is_stuck(const Block& first);  // All of its cluster is.
+bool take_turns(Block& first);      // Returns whether its cluster has ended.
+Home home_of(uintptr_t pointer);  // Any memory but another block's is the running block's.
+uintptr_t pointer_to(Home home);
+Block& peer_of(unsigned rank, void* at);
+constexpr char EXITED[] = "missing barrier: this reaches the shared memory of a block that may have exited. End with a cluster_sync()";
 
 // In barriers.cpp.
 void leave_barriers(Warp& warp);
@@ -281,7 +308,7 @@ inline std::vector<Region> shared_regions, heap;
 size_t map_library(void (*kernel)(void**));  // Returns its bytes of static shared memory.
 void map_launch();
 bool in_library(uintptr_t address);
-bool is_shared(uintptr_t address);
+bool is_shared(uintptr_t address);  // Of any block in the cluster.
 uintptr_t operand_at(unsigned address);  // Undoes mirgen_operand_address.
 void check_inside_shared(uintptr_t address, size_t size, MirgenAccess kind, void* at);
 void settle_write();
@@ -290,18 +317,21 @@ void check_access(const volatile void* address, size_t size, MirgenAccess kind, 
 void check_alignment(uintptr_t address, size_t alignment, void* at);
 
 // In shared.cpp.
-void check_shared(uintptr_t address, size_t size, MirgenAccess kind, void* at);
+void check_shared(Home home, size_t size, MirgenAccess kind, void* at);
 // An access that the running thread starts and an engine makes. That engine's `time` orders it.
-void check_engine(int engine, uint64_t time, uintptr_t address, size_t size, MirgenAccess kind, void* at);
+void check_engine(int engine, uint64_t time, Home home, size_t size, MirgenAccess kind, void* at);
 void learn_of_engine(int engine, uint64_t time);  // Orders the running thread after its accesses before then.
+void check_visits();  // When the block ends.
 void order_block();
 void order_lanes(Warp& warp, unsigned lanes);
-Clock& release(const Thread& thread, uintptr_t key);
-void acquire(Thread& thread, uintptr_t key);
+Clock& release(const Thread& thread, uintptr_t key, Block& owner = *block);
+void acquire(Thread& thread, uintptr_t key, Block& owner = *block);
 
 // In global.cpp.
 void check_global(const Region& buffer, uintptr_t address, size_t size, MirgenAccess kind, void* at);
 void fence_device();
+void release_globally();
+void acquire_globally();
 void undo_writes();
 void forget_region(const Region& region);
 void forget_global_accesses(bool free_them);

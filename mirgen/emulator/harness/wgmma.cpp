@@ -42,7 +42,7 @@ void read_operand(const Wgmma& wgmma, uint64_t descriptor, bool transposed, int 
         const unsigned line = transposed ? k : first + outer, byte = 2 * (transposed ? first + outer : k);
         const unsigned plain = start + line / 8 * group + line % 8 * row + byte / row * panel + byte % row;
         const uintptr_t chunk = operand_at(plain ^ (plain >> 3 & (row - 16)));
-        check_engine(products_engine(), time, chunk, 16, MIRGEN_READ, wgmma.at);
+        check_engine(products_engine(), time, {block, chunk}, 16, MIRGEN_READ, wgmma.at);
         for (int j = 0; j < 8; ++j) {
             (transposed ? values[k][outer + j] : values[k + j][outer]) = widen(wgmma.type, reinterpret_cast<const uint16_t*>(chunk)[j]);
         }

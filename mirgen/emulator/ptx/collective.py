@@ -17,6 +17,9 @@ def _write_both(step: Step, value: str, kind: str, predicate: str) -> str:
 
 
 def barrier(step: Step) -> str:
+    if step.take("cluster"):
+        step.skip("aligned|release|relaxed|acquire")
+        return f"mirgen_cluster_{step.need('arrive', 'wait')}();"
     step.skip("cta")
     if step.take("warp") and step.need("sync"):
         return f"mirgen_sync_warp({step.read(step.operands[0], 'u32')});"

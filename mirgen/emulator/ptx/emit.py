@@ -28,6 +28,8 @@ class Facts:
     """What a launch needs to know of a translation. Its library holds this as JSON."""
 
     max_threads: int = 1024
+    cluster: list[int] = attrs.Factory(list)
+    """The extents that the function itself demands, if any."""
     shared: list[tuple[str, int, int]] = attrs.Factory(list)
     """The name, offset and size of each piece of static shared memory."""
     static_shared: int = 0
@@ -65,8 +67,9 @@ def plain_name(symbol: str) -> str:
 
 class _Program:
     def __init__(self, module: Module, kernel: str) -> None:
-        self.module, self.facts = module, Facts(module.functions[kernel].max_threads)
-        self._functions = [module.functions[kernel]]
+        entry = module.functions[kernel]
+        self.module, self.facts = module, Facts(entry.max_threads, entry.cluster)
+        self._functions = [entry]
         self._names: dict[Variable, Name] = {}
         self._lines: dict[tuple[tuple[int, int], ...], int] = {}
         self._definitions: list[str] = []

@@ -2,7 +2,7 @@
 
 import json
 
-from mirgen.emulator.ptx import arithmetic, collective, memory
+from mirgen.emulator.ptx import arithmetic, collective, copies, memory
 from mirgen.emulator.ptx.step import Handler, Scope, Step, Unknown, elements
 
 _WORD = "*(u64*)arguments[{}]".format
@@ -74,7 +74,8 @@ INSTRUCTIONS: dict[str, Handler] = {
     **dict.fromkeys(("fence", "membar"), memory.fence),
     "cvta": memory.convert_address,
     "isspacep": memory.is_in_space,
-    "cp": memory.copy,
+    "mapa": memory.map_address,
+    "cp": copies.copy,
     "mbarrier": memory.mbarrier,
     **dict.fromkeys(("bar", "barrier"), collective.barrier),
     "shfl": collective.shuffle,

@@ -37,6 +37,11 @@ void* mirgen_locate(u64 address, u32 size, enum MirgenAccess kind, u32 first, u3
 void* mirgen_locate_volatile(u64 address, u32 size, enum MirgenAccess kind, u32 first, u32 end);
 int mirgen_is_local(u64 address);
 
+// Between pointers and the addresses of shared::cluster, whose top byte is 0, or one more than a rank.
+u64 mirgen_cluster_pointer(u32 address);
+u64 mirgen_cluster_address(u64 pointer);
+int mirgen_is_in_cluster(u64 pointer);
+
 u32 mirgen_active_lanes(void);
 
 enum MirgenShuffle { MIRGEN_UP, MIRGEN_DOWN, MIRGEN_BFLY, MIRGEN_IDX };

@@ -95,7 +95,7 @@ def convert_address(step: Step) -> str:
     target, source = step.operands
     value = step.read(source, "u64")
     if space == "shared":
-        value = f"{value} - SHARED(0)" if to_space else f"SHARED({value})"
+        value = f"mirgen_cluster_address({value})" if to_space else step.generic(value)
     return step.write(target, value, step.type)
 
 
@@ -103,42 +103,18 @@ def is_in_space(step: Step) -> str:
     target, address = step.operands[0], step.read(step.operands[1], "u64")
     shared, local = f"({address} - SHARED(0) < MIRGEN_SHARED_BYTES)", f"mirgen_is_local({address})"
     constant = f"is_constant({address})"
-    tests = {"shared": shared, "local": local, "const": constant, "param": "0"}
-    tests["global"] = f"!({shared} || {local} || {constant})"
+    tests = {"local": local, "const": constant, "param": "0"}
+    nearby = f"mirgen_is_in_cluster({address})"
+    tests["shared"] = nearby if step.reaches_cluster else shared
+    tests["global"] = f"!({nearby} || {local} || {constant})"
     return step.write(target, tests[step.space()], "pred")
 
 
-def copy(step: Step) -> str:
-    """Translate cp.async, and the one bulk copy that cuda::memcpy_async uses."""
-    step.need("async")
-    operands = step.operands
-    if step.take("prefetch") and "tensor" not in step.modifiers:
-        step.modifiers.clear()
-        return ""
-    if step.take("commit_group"):
-        return "mirgen_commit_copies();"
-    if step.take("wait_all"):
-        return "mirgen_commit_copies(); mirgen_wait_for_copies(0);"
-    if step.take("wait_group"):
-        return f"mirgen_wait_for_copies({step.read(operands[0], 'u32')});"
-    if step.take("mbarrier") and step.need("arrive"):
-        address = step.address(operands[0], step.space())
-        return f"mirgen_mbarrier_copies({address}, {int(bool(step.take('noinc')))});"
-    if (step.space(), step.space()) != ("shared", "global"):
-        raise Unknown
-    has_policy = bool(step.take("L2::cache_hint"))
-    step.skip(r"ca|cg|L2::\d+B")
-    target, source = step.address(operands[0], "shared"), step.address(operands[1], "global")
-    valid = size = step.read(operands[2], "u32")
-    if step.take("bulk") and step.need("mbarrier::complete_tx::bytes"):
-        arrived = step.address(operands[3], "shared")
-        return f"mirgen_copy_bulk({target}, {source}, {size}, {arrived}, 0);"
-    if len(operands) > 3 + has_policy:
-        name = step.scope.find(operands[3].lstrip("!"))
-        valid = step.read(operands[3], "u32")
-        # A predicate says to ignore the source.
-        valid = f"{valid} ? 0 : {size}" if name and name.bits == 8 else valid
-    return f"mirgen_copy_bytes_async((void*){target}, (void*){source}, {size}, {valid});"
+def map_address(step: Step) -> str:
+    space, (target, source, rank) = step.space(), step.operands
+    pointer = step.generic(step.read(source, "u32")) if space else step.read(source, "u64")
+    mapped = f"mirgen_in_block({pointer}, {step.read(rank, 'u32')})"
+    return step.write(target, f"mirgen_cluster_address({mapped})" if space else mapped, step.type)
 
 
 def mbarrier(step: Step) -> str:

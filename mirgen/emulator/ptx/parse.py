@@ -79,6 +79,7 @@ class Function:
     results: list[Variable]
     parameters: list[Variable]
     max_threads: int
+    cluster: list[int]
     body: Block
 
 
@@ -142,7 +143,9 @@ def _function(header: re.Match[str], body: Block) -> Function:
     )
     bounds = re.search(r"\.(?:max|req)ntid([\d,\s]+)", header["rest"])
     threads = math.prod(map(int, bounds[1].split(","))) if bounds else 1024
-    return Function(header["name"], results, parameters, threads, body)
+    required = re.search(r"\.reqnctapercluster([\d,\s]+)", header["rest"])
+    cluster = [*map(int, required[1].split(","))] if required else []
+    return Function(header["name"], results, parameters, threads, cluster, body)
 
 
 def _declared(statement: str) -> list[Variable]:

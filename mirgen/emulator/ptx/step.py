@@ -18,6 +18,7 @@ _OFFSET = re.compile(r"(?:generic\()?([A-Za-z_$%][\w$.]*)\)?\s*([-+].*)?", re.DO
 _PACKED_AS = {"f32": "<f", "f64": "<d", "f16": "<e"}
 
 _AXES = {"tid": 0, "ctaid": 1, "ntid": 2, "nctaid": 3}
+_AXES |= {"cluster_ctaid": 4, "cluster_nctaid": 5, "clusterid": 6, "nclusterid": 7}
 _LANE_BIT = "(1u << mirgen_lane())"
 MULTIPROCESSORS = 3
 RESERVED_SHARED_BYTES = 1024
@@ -31,6 +32,9 @@ SPECIAL_REGISTERS = {
     "WARP_SZ": "32",
     "%laneid": "mirgen_lane()",
     "%warpid": "mirgen_warp()",
+    "%cluster_ctarank": "mirgen_cluster_rank()",
+    "%cluster_nctarank": "mirgen_cluster_size()",
+    "%is_explicit_cluster": "(mirgen_cluster_size() > 1)",
     "%nwarpid": "64",
     "%smid": f"(mirgen_block() % {MULTIPROCESSORS})",
     "%nsmid": str(MULTIPROCESSORS),
@@ -142,6 +146,7 @@ class Step:
         self.scope, self.guard, self.name = scope, match["guard"], str(name)
         self.types = [word for word in words if _TYPE.fullmatch(word)]
         self.modifiers = [word for word in words if not _TYPE.fullmatch(word)]
+        self.reaches_cluster = "shared::cluster" in words
         self.operands = [
             self._expanded(text.strip()) for text in _OPERAND.findall(match["rest"].strip())
         ]
@@ -217,7 +222,11 @@ class Step:
         inside = operand[1:-1].strip()
         literal = constant(inside, "u64")
         name = Name(literal, "reg") if literal else self._named(inside)
-        return f"SHARED({name.c})" if "shared" in (space, name.space) else f"(u64){name.c}"
+        return self.generic(name.c) if "shared" in (space, name.space) else f"(u64){name.c}"
+
+    def generic(self, shared: str) -> str:
+        """Return the host's address for one of shared memory."""
+        return f"{'mirgen_cluster_pointer' if self.reaches_cluster else 'SHARED'}({shared})"
 
     def _named(self, operand: str) -> Name:
         match = _OFFSET.fullmatch(operand)

@@ -6,7 +6,8 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-// One axis of threadIdx (0), blockIdx (1), blockDim (2) or gridDim (3). It is constant for a thread.
+// One axis of threadIdx (0), blockIdx (1), blockDim (2) or gridDim (3). The block's place in its cluster, the
+// cluster's extents, its place in the grid and the number of clusters follow. Each is constant for a thread.
 __attribute__((const)) unsigned mirgen_coordinate(int which, int axis);
 
 // Waits for the whole block at the barrier of one source line, or at any if `file` is null. Returns how
@@ -104,8 +105,20 @@ void mirgen_mbarrier_copies(unsigned long address, int arrives);
 void mirgen_mbarrier_wait(unsigned long address, unsigned parity);
 void mirgen_fence_proxy(void);
 
-// The copy engine. A load goes to the cluster's `blocks`, which is a mask, or else to its target alone.
-void mirgen_copy_bulk(unsigned long target, unsigned long source, unsigned size, unsigned long mbarrier, unsigned blocks);
+// The copy engine. A load goes to the cluster's `blocks`, which is a mask, or with -1 to its target alone.
+// A tile's start has the contiguous axis first.
+void mirgen_copy_bulk(unsigned long target, unsigned long source, unsigned size, unsigned long mbarrier, int blocks);
+void mirgen_load_tile(const void* map, unsigned rank, const int* start, unsigned long target, unsigned long mbarrier, int blocks);
+void mirgen_store_tile(const void* map, unsigned rank, const int* start, unsigned long source);
+void mirgen_commit_stores(void);
+void mirgen_wait_for_stores(unsigned still_pending);
+
+// Clusters.
+unsigned mirgen_cluster_rank(void);
+unsigned mirgen_cluster_size(void);
+void mirgen_cluster_arrive(void);
+void mirgen_cluster_wait(void);
+unsigned long mirgen_in_block(unsigned long shared, unsigned rank);
 
 // The twins of wgmma. A is in the registers `a`, or else at its descriptor.
 enum MirgenWgmmaFlag {

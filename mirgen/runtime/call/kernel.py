@@ -16,6 +16,7 @@ from mirgen.runtime.call.checker import Checker, refuse_missing_arguments
 from mirgen.runtime.call.family import Family, FamilyT
 from mirgen.runtime.call.fast_path import LAUNCH, FastPath
 from mirgen.runtime.call.shapes import Call
+from mirgen.runtime.device import tensor_maps
 from mirgen.runtime.device.arguments import Arguments, Blob, Kind, Packing, packing_of
 from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.backend import Backend, Function, Launcher
@@ -157,6 +158,9 @@ class Kernel(Generic[FamilyT]):
             self._owner, function.static_shared, backend.max_shared, function.max_threads
         )
         launcher = function.launcher(launch, buffers)
+        if launch.maps:
+            packing = self._packing_of(launch)
+            launcher = tensor_maps.after_encoding(launcher, launch.maps, packing, backend.encode)
         if self._is_assembled and (adopted := self._adopted):
             packing = self._packing_of(launch)
             launcher = after_assembly(
@@ -171,6 +175,7 @@ class Kernel(Generic[FamilyT]):
             kinds: list[Kind] = ["u64"] * len(self._buffers)
             kinds += [scalar.kind for scalar in self._scalars if not scalar.optional]
             kinds += [kind for _, kind, _ in launch.values]
+            kinds += [tensor_maps.ARGUMENT] * len(launch.maps)
             adopted = self._adopted or Adopted("", ())
             # A struct's own alignment may pad it past its last member.
             kinds += [Blob(round_up(size, 128), 128, False) for size, _ in adopted.structs]

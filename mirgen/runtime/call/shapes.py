@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from mirgen import dtypes
 from mirgen.errors import ArgumentError
+from mirgen.runtime.device import tensor_maps
 from mirgen.runtime.device.arrays import View, dense_strides, overlaps_itself
 from mirgen.runtime.device.backend import Backend
 from mirgen.runtime.device.signature import Buffer
@@ -130,6 +131,15 @@ class Call:
         """Return the stride, in elements, of a checked buffer: 0 if the call does not have it."""
         view = self.checked.get(name)
         return view.strides[axis] // view.itemsize if view else 0
+
+    def tensor_map(
+        self, name: str, buffer: str, box: tuple[int, ...], swizzle: int
+    ) -> tensor_maps.TensorMap | None:
+        """Return the map of a checked buffer, if the call has it."""
+        if not (view := self.checked.get(buffer)):
+            return None
+        what, position = f"{self.owner}: the tensor map {name}", [*self.buffers].index(buffer)
+        return tensor_maps.checked(f"{what} of {buffer}", position, view, box, swizzle)
 
     def _check_shape(self, buffer: Buffer, view: View, shape: tuple[int, ...]) -> None:
         if view.dtype != self.dtype_of(buffer.name):

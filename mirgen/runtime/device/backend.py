@@ -9,6 +9,7 @@ from mirgen.runtime.device.arguments import Arguments
 from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.launch import Launch
 from mirgen.runtime.device.signature import Buffer
+from mirgen.runtime.device.tensor_maps import TensorMap
 from mirgen.runtime.jit.source import Unit
 
 DEFAULT_SHARED_BYTES = 48 * 1024
@@ -50,6 +51,9 @@ class Backend(Protocol):
     def max_shared(self) -> int: ...
 
     def load(self, unit: Unit) -> Function: ...
+
+    def encode(self, tensor_map: TensorMap, address: int) -> bytes:
+        """Return a map of the array at an address, as a kernel takes it."""
 
     def chain(self) -> contextlib.AbstractContextManager[None]:
         """Say that this thread's launches in a `with` block follow each other on one stream.

@@ -13,15 +13,21 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+from mirgen.arithmetic import round_up
 from mirgen.errors import DeviceError
 from mirgen.runtime.cuda import cupy
+from mirgen.runtime.device.tensor_maps import ARGUMENT, SWIZZLES, TensorMap
 
 COOPERATIVE = 2
+CLUSTER_DIMENSION = 4
 PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 _RELAXED_CAPTURE = 2
 _CONFIG = struct.Struct("7I2PI")
-_ATTRIBUTE = struct.Struct("iq56x")
+_ATTRIBUTE = struct.Struct("i4x3I52x")
+# A copy needs no more of a type than its size. These are the unsigned ones.
+_MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
+_L2_LINES_OF_128 = 2
 
 
 @functools.cache
@@ -52,8 +58,8 @@ def beside_captures() -> Iterator[None]:
         driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
-def launch_attributes(*attributes: tuple[int, int]) -> "ctypes.Array[ctypes.c_char]":
-    """Return the `CUlaunchAttribute` of each identifier and value."""
+def launch_attributes(*attributes: tuple[int, int, int, int]) -> "ctypes.Array[ctypes.c_char]":
+    """Return the `CUlaunchAttribute` of each identifier and three words of value."""
     return ctypes.create_string_buffer(b"".join(_ATTRIBUTE.pack(*each) for each in attributes))
 
 
@@ -73,6 +79,19 @@ def variable(module: int, name: str) -> tuple[int, int]:
     )
     check(status, f"finding the variable {name}")
     return address.value, size.value
+
+
+def encode_map(tensor_map: TensorMap, address: int) -> bytes:
+    """Return a `CUtensorMap` with no interleave, which reads zeros outside the array."""
+    _, itemsize, extents, strides, box, swizzle = tensor_map
+    room = ctypes.create_string_buffer(2 * ARGUMENT.size)
+    start = round_up(ctypes.addressof(room), ARGUMENT.size)
+    long, short = ctypes.c_uint64 * len(box), ctypes.c_uint32 * len(box)
+    array = _MAP_TYPES[itemsize], len(box), ctypes.c_void_p(address), long(*extents), long(*strides)
+    tile = short(*box), short(*[1] * len(box)), 0, SWIZZLES.index(swizzle), _L2_LINES_OF_128, 0
+    if status := driver().cuTensorMapEncodeTiled(ctypes.c_void_p(start), *array, *tile):
+        fail(status, f"encoding {tensor_map} at {address:#x}")
+    return ctypes.string_at(start, ARGUMENT.size)
 
 
 def upload(target: int, data: bytes, stream: int) -> None:

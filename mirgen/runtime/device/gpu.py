@@ -15,20 +15,32 @@ from mirgen.runtime.device import driver
 from mirgen.runtime.device.arguments import Arguments
 from mirgen.runtime.device.arrays import View
 from mirgen.runtime.device.backend import DEFAULT_SHARED_BYTES, Function, Launcher
-from mirgen.runtime.device.launch import Launch
+from mirgen.runtime.device.launch import NO_CLUSTER, Launch
 from mirgen.runtime.device.signature import Buffer
+from mirgen.runtime.device.tensor_maps import TensorMap
 from mirgen.runtime.jit import nvrtc
 from mirgen.runtime.jit.source import Unit
 
 _MAX_STREAMS = 64
+_MAPS_KEPT = 4096
 
 
 @functools.cache
-def _launching(overlaps: bool, cooperative: bool) -> tuple[Any, Any, Any]:
+def _launching(
+    overlaps: bool, cooperative: bool, cluster: tuple[int, int, int]
+) -> tuple[Any, Any, Any]:
     """Return the functions that launch and that give the context, and a launch's attributes."""
     wanted = {driver.PROGRAMMATIC_STREAM_SERIALIZATION: overlaps, driver.COOPERATIVE: cooperative}
-    attributes = driver.launch_attributes(*((name, 1) for name, is_on in wanted.items() if is_on))
+    flags = [(name, 1, 0, 0) for name, is_on in wanted.items() if is_on]
+    clusters = [(driver.CLUSTER_DIMENSION, *cluster)] * (cluster != NO_CLUSTER)
+    attributes = driver.launch_attributes(*flags, *clusters)
     return driver.driver().cuLaunchKernelEx, cupy().cuda.driver.ctxGetCurrent, attributes
+
+
+@functools.lru_cache(_MAPS_KEPT)
+def _encoded(device: int, tensor_map: TensorMap, address: int) -> bytes:
+    with on_device(device):
+        return driver.encode_map(tensor_map, address)
 
 
 class Gpu:
@@ -59,6 +71,9 @@ class Gpu:
             threads = api.funcGetAttribute(api.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)
             context = api.ctxGetCurrent()
         return GpuFunction(unit.kernel, handle, self._info, context, static, threads, filled)
+
+    def encode(self, tensor_map: TensorMap, address: int) -> bytes:
+        return _encoded(self._info.index, tensor_map, address)
 
     def chain(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -121,7 +136,9 @@ class GpuFunction:
             self._allow_all_shared_memory()
         if launch.cooperative:
             self._check_resident(launch)
-        start, current_context, attributes = _launching(self.overlaps(launch), launch.cooperative)
+        start, current_context, attributes = _launching(
+            self.overlaps(launch), launch.cooperative, launch.cluster
+        )
         handle, context = ctypes.c_void_p(self.handle), self.context
         geometry = (*launch.grid, *launch.block, launch.shared)
         configs: dict[int, bytes] = {}

@@ -4,10 +4,13 @@ import math
 from typing import NamedTuple
 
 from mirgen.errors import ArgumentError
+from mirgen.runtime.device.tensor_maps import TensorMap
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
+_MAX_CLUSTER = 8
+NO_CLUSTER = (1, 1, 1)
 
 
 class Launch(NamedTuple):
@@ -21,6 +24,9 @@ class Launch(NamedTuple):
     """Name, kind and value."""
     cooperative: bool = False
     """All blocks run at once, so that they can wait for each other."""
+    cluster: tuple[int, int, int] = NO_CLUSTER
+    maps: tuple[TensorMap | None, ...] = ()
+    """The last arguments. A buffer that the call does not have has None."""
 
     def check_geometry(self, owner: str) -> None:
         """Refuse a grid or block that no GPU can launch."""
@@ -30,6 +36,20 @@ class Launch(NamedTuple):
             raise ArgumentError(
                 f"{owner}: the block would be {self.block}, but it can have at most "
                 f"{_MAX_THREADS} threads"
+            )
+        if self.cluster != NO_CLUSTER:
+            self._check_cluster(owner)
+
+    def _check_cluster(self, owner: str) -> None:
+        if min(self.cluster) < 1 or math.prod(self.cluster) > _MAX_CLUSTER:
+            raise ArgumentError(
+                f"{owner}: the cluster would be {self.cluster}, but it must have 1 to "
+                f"{_MAX_CLUSTER} blocks"
+            )
+        if any(blocks % each for blocks, each in zip(self.grid, self.cluster, strict=True)):
+            raise ArgumentError(
+                f"{owner}: the grid would be {self.grid}, which clusters of {self.cluster} do not "
+                "divide: round it up"
             )
 
     def check_resources(self, owner: str, static: int, max_shared: int, max_threads: int) -> None:

@@ -10,6 +10,7 @@ from mirgen.errors import MirgenError
 from mirgen.runtime.device.backend import Backend, Function
 from mirgen.runtime.device.chains import ChainGraph, Link
 from mirgen.runtime.device.gpu import Gpu
+from mirgen.runtime.device.launch import NO_CLUSTER
 from mirgen.runtime.program.arrays import Root
 from mirgen.runtime.program.trace import Step
 
@@ -93,9 +94,16 @@ def for_steps(
     may_be_graph = (
         len(steps) >= _GRAPH_FROM_LAUNCHES
         and isinstance(backend, Gpu)
-        and not any(step.kernel._is_assembled or step.launch.cooperative for step in steps)
+        and all(map(_is_plain, steps))
     )
     return Launches(links, backend, may_be_graph)
+
+
+def _is_plain(step: Step) -> bool:
+    """Tell whether a node of a graph needs nothing but the packed arguments."""
+    launch = step.launch
+    is_special = step.kernel._is_assembled or launch.maps or launch.cooperative
+    return not is_special and launch.cluster == NO_CLUSTER
 
 
 def load(steps: Sequence[Step], backend: Backend) -> list[Function]:

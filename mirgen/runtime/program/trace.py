@@ -72,6 +72,9 @@ class _PinningCall(Call):
         known = tuple(map(extent, shape))
         return super().infer(dim, name, axis, known, *map(extent, rest), offset=extent(offset))
 
+    def tensor_map(self, name: str, buffer: str, box: tuple[int, ...], swizzle: int) -> Any:
+        return super().tensor_map(name, buffer, tuple(map(integer, box)), integer(swizzle))
+
 
 class Trace:
     """One run of a program's function.
