@@ -10,7 +10,7 @@ from mirgen.runtime.jit import nvrtc
 from tests.projects import PRELUDE, Sandbox
 
 SPEC = """\
-@family({text}, options={options})
+@family({text}, options={options}, {family})
 @attrs.frozen(kw_only=True)
 class Cases:
     @kernel
@@ -29,7 +29,19 @@ FROM_PTX = '\nextern "C" __device__ void needs_ptx() { asm(""); }\n'
 class Cases:
     """A body knows `x`, `y`, its thread `t` and its block `b`. Each is on a line of its own."""
 
-    def __init__(self, root, bodies, top="", *, dtype="i32", adopted=False, options=(), launch=""):
+    def __init__(
+        self,
+        root,
+        bodies,
+        top="",
+        *,
+        dtype="i32",
+        adopted=False,
+        options=(),
+        launch="",
+        family="",
+        attribute="",
+    ):
         self.names, self.dtype, self.project = list(bodies), dtype, Sandbox(root)
         lines = ["[[maybe_unused]] const int t = threadIdx.x, b = blockIdx.x;"]
         for index, body in enumerate(bodies.values()):
@@ -38,7 +50,9 @@ class Cases:
         kind = C_TYPES[dtype]
         start, end, self.file = "{% kernel run %}", "{% endkernel %}", "templates/cases.cu.j2"
         if adopted:
-            start = f"__global__ void run(const {kind}* x, {kind}* y, unsigned which) {{"
+            start = (
+                f"__global__ void {attribute} run(const {kind}* x, {kind}* y, unsigned which) {{"
+            )
             end, self.file = "}", "legacy.cu"
         text = "\n".join([top, start, *lines, end, ""])
         # Jinja would take PTX's `{%0` for its own.
@@ -49,6 +63,7 @@ class Cases:
             dtype=dtype,
             scalars="which=Scalar(u32, which)," * adopted,
             launch=launch,
+            family=family,
         )
         self.kernel = self.project.write("specs/cases.py", PRELUDE + spec).load().Cases().run
 

@@ -133,6 +133,9 @@ uintptr_t pointer_to(Home home) {
 Block& peer_of(unsigned rank, void* at) {
     if (rank >= unsigned(cluster_size)) fail(at, NOBODY, "a cluster of %d blocks has none of rank %u", cluster_size, rank);
     if (!block->peers[rank]->live_warps) fail(at, NOBODY, "%s", EXITED);
+    if (int(rank) != block->rank && !block->peers[0]->cluster_barrier.phase) {
+        fail(at, NOBODY, "missing barrier: this reaches the shared memory of a block that may not have started. Begin with a cluster_sync()");
+    }
     return *block->peers[rank];
 }
 
