@@ -11,6 +11,7 @@ from ._exact_search import ExactSearch
 from ._expert_choice import ExpertChoice
 from ._expert_routes import ExpertRoutes
 from ._head_rotation import HeadRotation
+from ._hopper_attention import HopperAttention
 from ._long_experts import LongExperts
 from ._long_linear import LongLinear
 from ._memory_probe import MemoryProbe
@@ -63,6 +64,7 @@ _FAMILIES = (
     ExpertChoice,
     ExpertRoutes,
     HeadRotation,
+    HopperAttention,
     LongExperts,
     LongLinear,
     MemoryProbe,

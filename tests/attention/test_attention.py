@@ -7,6 +7,8 @@ import mirgen
 from mirgen.ops import Attention
 from mirgen.ops.attention import references
 from mirgen.testing import Device, assert_close, assert_same_bits
+from mirgen_kernels._hopper_attention import HopperAttention
+from mirgen_kernels._prompt_attention import PromptAttention
 from tests.kernels.data import normal
 
 slow = pytest.mark.slow
@@ -30,23 +32,47 @@ class Case:
         keys, values = (self.device.array(each).swapaxes(1, 2) for each in self.host)
         return keys, values, self.device.array(self.table), self.device.array(self.lengths)
 
-    def check(self, queries, heads, window=None, sinks=False, scale=None):
+    def check(self, queries, heads, window=None, sinks=False, scale=None, family=None):
+        """With a `family`, its kernel runs, whichever the op would choose."""
         query = normal(self.random, (len(self.own), queries, heads, self.dim), self.dtype)
         query = (2 * query).astype(query.dtype)
         sinks = self.random.normal(2, 2, heads).astype("f4") if sinks else None
         own_sinks = None if sinks is None else self.device.array(sinks)
         given = self.device.array(query[:, 0] if queries == 1 else query)
         output = self.device.poisoned(given.shape, self.dtype)
-        Attention(scale=scale, window=window, sinks=own_sinks)(given, *self.arrays(), output)
+        if family is None:
+            Attention(scale=scale, window=window, sinks=own_sinks)(given, *self.arrays(), output)
+        scale = self.dim**-0.5 if scale is None else scale
+        if family is not None:
+            page, kv_heads = self.host.shape[2:4]
+            family(
+                head_dim=self.dim, kv_heads=kv_heads, page_size=page, group=heads // kv_heads
+            ).attend(
+                given,
+                *self.arrays(),
+                None if sinks is None else own_sinks.view("u2"),
+                output,
+                scale=scale,
+                window=window or 0,
+                sink_kind=2,
+            )
         expected = [
-            references.attention(rows, *own, scale or self.dim**-0.5, window, sinks)
+            references.attention(rows, *own, scale, window, sinks)
             for rows, own in zip(query, self.own, strict=True)
         ]
         unit = 2.0**-8 if self.dtype == "bf16" else 2.0**-11
         assert_close(output, np.reshape(expected, given.shape), atol=2 * unit)
+        return output
 
 
-@pytest.mark.parametrize(
+@pytest.fixture(params=[PromptAttention, HopperAttention], ids=["any card", "hopper"])
+def family(request, device):
+    if not mirgen.runs_on(request.param, device.array(np.zeros(1))):
+        pytest.skip("the card is no Hopper")
+    return request.param
+
+
+shapes = pytest.mark.parametrize(
     ("heads", "kv_heads", "dim", "page", "dtype"),
     [
         (6, 2, 64, 16, "bf16"),
@@ -55,7 +81,10 @@ class Case:
         pytest.param(11, 1, 80, 48, "bf16", marks=slow),
     ],
 )
-def test_steps_and_prompts(device, random, heads, kv_heads, dim, page, dtype):
+
+
+@shapes
+def test_steps_and_few_queries(device, random, heads, kv_heads, dim, page, dtype):
     short, long = (
         Case(device, random, lengths, kv_heads, dim, page, dtype)
         for lengths in ([1, 16, 17, 0, 200, -3], [700, 3, 257])
@@ -64,10 +93,29 @@ def test_steps_and_prompts(device, random, heads, kv_heads, dim, page, dtype):
         case.check(1, heads)
         case.check(1, heads, window=33, sinks=True, scale=0.2)
     long.check(1, heads, window=300, sinks=True)
-    prompts = Case(device, random, [131, 201], kv_heads, dim, page, dtype)
-    prompts.check(131, heads)
-    prompts.check(70, heads, window=20, sinks=True)
     short.check(2, heads)
+
+
+@shapes
+def test_prompts(device, random, family, heads, kv_heads, dim, page, dtype):
+    Case(device, random, [131, 201], kv_heads, dim, page, dtype).check(131, heads, family=family)
+    ragged = Case(device, random, [201, 3, -3], kv_heads, dim, page, dtype)
+    ragged.check(70, heads, window=20, sinks=True, family=family)
+    long = Case(device, random, [600], kv_heads, dim, page, dtype)
+    long.check(9, heads, window=430, family=family)
+
+
+@pytest.mark.parametrize("scale", [-0.2, 0.0, 1e9])
+def test_prompts_take_any_scale(device, random, family, scale):
+    Case(device, random, [270], 2, 64).check(5, 6, scale=scale, family=family)
+
+
+def test_many_queries_go_to_hoppers_kernel(emulator):
+    results = {}
+    for chosen in (None, PromptAttention, HopperAttention):
+        case = Case(Device("emulator"), np.random.default_rng(0), [100], 2, 64)
+        results[chosen] = case.check(64, 6, family=chosen).tobytes()
+    assert results[PromptAttention] != results[None] == results[HopperAttention]
 
 
 @pytest.mark.gpu
@@ -75,6 +123,14 @@ def test_steps_and_prompts(device, random, heads, kv_heads, dim, page, dtype):
 def test_long_contexts(random, lengths, queries):
     with Device("gpu") as device:
         Case(device, random, lengths, 2, 128).check(queries, 8, sinks=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+@pytest.mark.parametrize(("dim", "window"), [(64, None), (64, 128), (128, None)])
+def test_more_prompts_than_multiprocessors(device, random, family, dim, window):
+    case = Case(device, random, [*range(5, 500, 26)], 2, dim)
+    case.check(200, 6, window=window, sinks=True, family=family)
 
 
 def test_append_writes_just_the_last_tokens(device, random):
@@ -92,7 +148,7 @@ def test_append_writes_just_the_last_tokens(device, random):
         assert_same_bits(got, own.swapaxes(1, 2))
 
 
-@pytest.mark.parametrize("queries", [1, 3])
+@pytest.mark.parametrize("queries", [1, 3, 64])
 def test_pages_and_lengths_out_of_range_touch_nothing_else(device, random, queries):
     case = Case(device, random, [48, 48], 2, 64)
     case.table[0, 1], case.table[1, 0], case.lengths[1] = -1, 2**30, 2**31 - 1

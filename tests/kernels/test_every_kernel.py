@@ -16,7 +16,7 @@ from tests.kernels.checks import CHECKS
 THROUGH_OPS = (
     *("Arrange", "Pack", "Quantize", "ResidualLinear", "RowNorm", "ExpertChoice", "RoutingLinear"),
     *("LongExperts", "LongLinear"),
-    *("HeadRotation", "PageWriter", "PromptAttention", "StepAttention"),
+    *("HeadRotation", "HopperAttention", "PageWriter", "PromptAttention", "StepAttention"),
     *("BoundedSearch", "Draw", "ExactSearch", "ScoreSurvey"),
 )
 FAMILIES = [family for family in mirgen_kernels._FAMILIES if family._name not in THROUGH_OPS]

@@ -3,11 +3,12 @@
 import functools
 from typing import Any, NamedTuple
 
-from mirgen import empty
+from mirgen import empty, runs_on
 from mirgen.ops.common import bits_of
 from mirgen.ops.linear.gates import Fields
 from mirgen.ops.norm.steps import NO_NORM, Norm, kind_of
 from mirgen_kernels._head_rotation import HeadRotation
+from mirgen_kernels._hopper_attention import HopperAttention
 from mirgen_kernels._page_writer import PageWriter
 from mirgen_kernels._prompt_attention import PromptAttention
 from mirgen_kernels._step_attention import StepAttention
@@ -17,6 +18,8 @@ from mirgen_kernels._step_attention import StepAttention
 _PASS_ELEMENTS = 2**14
 # This many blocks fill a card with no splitting.
 _ENOUGH_BLOCKS = 256
+# From this many queries on, Hopper's larger tiles are mostly filled.
+_MANY_QUERIES = 64
 
 
 class Looking(NamedTuple):
@@ -72,7 +75,10 @@ def attend(query: Any, pages: Pages, looking: Looking, output: Any) -> None:
     _, queries, heads, head_dim = query.shape
     group, arguments = heads // pages.keys.shape[1], looking.arguments(head_dim)
     if queries > 1:
-        kernels = _kernels(PromptAttention, pages.fields, group=group)
+        hopper = runs_on(HopperAttention, query) and queries >= _MANY_QUERIES
+        kernels = _kernels(
+            HopperAttention if hopper else PromptAttention, pages.fields, group=group
+        )
         kernels.attend(query, *pages, output=output, **arguments)
         return
     split = _needs_splitting(pages, looking, 1)
