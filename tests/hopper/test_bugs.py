@@ -33,6 +33,7 @@ WRONG = {
     "three warps": ("READY if (t < 96) { PRODUCT() wgmma_wait(sum); }", "a wgmma needs all 128 threads"),
     "own copy": ("START(1) if (t == 0) { bar.arrive_expecting(16); copy_bulk(s, x, 16, bar); } __syncthreads(); y[t] = s[0];", "a stage is read before it arrives"),
     "refilled under a reader": ("START(1) y[128 * b + t] = s[0]; if (t == 100) copy_bulk(s, x, 16, bar);", "a stage is refilled while in use: a bulk copy writes"),
+    "a copy outlives its block": ("START(1) if (t == 0) copy_bulk(s, x, 16, bar);", "missing wait: a block exits while this bulk copy"),
     "copy overrun": ("START(1) if (t == 0) copy_bulk(s + 252, x, 32, bar);", "a write of 32 bytes past the end of dynamic shared memory"),
     "no map": ("TensorMap map = {}; load_tile(s, map, bar, 0);", "this is no tensor map"),
     "no first sync": ("*in_block(s + t, 1 - b) = 1; cluster_sync();", "missing barrier: this reaches the shared memory of a block that may not have started"),

@@ -72,6 +72,11 @@ inline void remember(Access (&pair)[2], const Access& access) {
     if (last.agent != access.agent || last.time <= access.time) last = access;
 }
 
+void note_visit(Block& owner, const Access& access) {
+    owner.visits.resize(agent_count);
+    owner.visits[access.agent] = access;
+}
+
 // The threads that a barrier has joined know of engines and other blocks all that any of them did.
 void join_others() {
     const int first = cluster_size > 1 ? 0 : thread_count;
@@ -84,10 +89,7 @@ void join_others() {
 
 void check_shared(Home home, size_t size, MirgenAccess kind, void* at) {
     const Access access = access_by(block->first_agent + current->index, now, kind, !current->lands_copies, at);
-    if (home.owner != block) {
-        home.owner->visits.resize(agent_count);
-        home.owner->visits[access.agent] = access;
-    }
+    if (home.owner != block) note_visit(*home.owner, access);
     // A compare-and-swap loop starts with a plain read, so a swap counts as a read here.
     const bool alters = writes(kind) && kind != MIRGEN_SWAP;
     home.owner->histories.update(home.address, size, [&](History& history) {
@@ -117,6 +119,7 @@ void check_engine(int engine, uint64_t time, Home home, size_t size, MirgenAcces
     if (!request.check_races) return;
     block->has_others = true;
     const Access access = access_by(home.owner->first_agent + thread_count + engine, time, kind, false, at);
+    if (writes(kind) && !request.hand_written) note_visit(*home.owner, access);
     const auto after = [&](const Access& earlier, const char* earlier_verb) {
         if (!unordered(earlier)) return;
         if (engine_of(earlier) >= 0) meets_engine(kind, at, earlier);
@@ -162,7 +165,7 @@ void check_visits() {
         Thread& visitor = block->peers[visit.rank]->threads[visit.thread];
         block = block->peers[visit.rank];
         visitor.waits_at = address_of(visit.site);
-        fail_in(visitor, NOBODY, EXITED);
+        fail_in(visitor, NOBODY, engine_of(visit) < 0 ? EXITED : "missing wait: a block exits while this bulk copy may still be writing its shared memory");
     }
 }
 

@@ -185,7 +185,7 @@ struct Block {
     // In shared.cpp.
     uint64_t start_time, barrier_time;
     bool has_others;             // Its threads may know of an engine, or of another block.
-    std::vector<Access> visits;  // The last access by each thread of another block.
+    std::vector<Access> visits;  // The last access by each thread of another block, and by each engine of loads.
     std::vector<uintptr_t> mbarriers;  // Those that have had loads.
     uint64_t* seen;  // A row like a Clock's for each thread, once one is needed.
     std::vector<Clock> clocks;
