@@ -109,7 +109,7 @@ bool take_turns(Block& first) {
     }
 }
 
-Home home_of(uintptr_t pointer) {
+__attribute__((noinline)) Home home_of(uintptr_t pointer) {
     Home home = {block, pointer};
     for (int rank = 0; cluster_size > 1 && rank < cluster_size; ++rank) {
         if (rank == block->rank) continue;

@@ -207,7 +207,8 @@ bool in_library(uintptr_t address) {
 }
 
 bool is_shared(uintptr_t address) {
-    return address - uintptr_t(mirgen_shared) < MIRGEN_SHARED_BYTES || static_shared.holds(address, 1) || home_of(address).owner != block;
+    return address - uintptr_t(mirgen_shared) < MIRGEN_SHARED_BYTES || static_shared.holds(address, 1) ||
+           (cluster_size > 1 && home_of(address).owner != block);
 }
 
 // Static variables are numbered after the dynamic memory, and keep their alignment.

@@ -149,7 +149,7 @@ void wait_for_products(unsigned still_pending, void* at) {
 
 }  // namespace
 
-void check_register(uintptr_t address, size_t size, MirgenAccess kind, void* at) {
+__attribute__((noinline)) void check_register(uintptr_t address, size_t size, MirgenAccess kind, void* at) {
     Products& products = current->products;
     for (const Busy& busy : products.busy) {
         if (address >= busy.end || address + size <= busy.start || !(busy.is_sum || writes(kind))) continue;
