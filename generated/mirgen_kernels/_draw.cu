@@ -909,8 +909,42 @@ __device__ __forceinline__ Key draw_by_noise(const Rules& rules, const State& no
     return mirgen::block_reduce<BLOCK>(winner, [](Span a, Span b) { return a.high > b.high ? a : b; }).low;
 }
 
-// A block owns a token.
-#line 914 "_draw.cu"
+struct Normalizer {
+    float log, error;
+};
+
+// For one warp: that of exp(score - top). A scan's terms of the first `count` sorted ids, which `scanned` gives, make
+// way for their exact ones.
+template <class Scanned>
+__device__ __forceinline__ Normalizer normalizer_of(const Rules& rules, const State& notes, const Key* sorted, int count, Scanned scanned) {
+    struct Sums { Terms all, of_best; float exact; } sums = {};
+    const float top = score_of(sorted[0]);
+#pragma unroll 2
+    for (int i = threadIdx.x % 32; i < notes.chunk_count; i += 32) {
+        const Chunk chunk = notes.chunks()[i];
+        const float factor = term_of(score_of(chunk.best), top);
+        sums.all = sums.all + Terms{ {chunk.sums[0] * factor, chunk.sums[1] * factor, chunk.sums[2] * factor} };
+    }
+#pragma unroll 1
+    for (int i = threadIdx.x % 32; !rules.exact && i < count; i += 32) {
+        if (sorted[i] >> 32 == MASKED) continue;
+        sums.of_best = sums.of_best + scanned(id_of(sorted[i]));
+        sums.exact += term_of(score_of(sorted[i]), top);
+    }
+    sums = mirgen::warp_reduce(sums, [](Sums a, Sums b) { return Sums{a.all + b.all, a.of_best + b.of_best, a.exact + b.exact}; });
+    if (rules.exact) return {logf(sums.all.of[0]), 0.0f};
+
+    // The subtraction may cancel, and `doubt` covers what is left of the roundings then. An overflow leaves no bound.
+    const auto total = [&](int side, float doubt) {
+        const float rest = sums.all.of[side] * (1 + doubt) - sums.of_best.of[side];
+        return rest < INFINITY ? sums.exact + fmaxf(rest, 0.0f) : doubt > 0.0f ? INFINITY : sums.exact;
+    };
+    const float doubt = 0x1p-16f + 0x1p-21f * fabsf(top), estimate = total(1, 0.0f);
+    return {logf(estimate), logf(fmaxf(total(0, doubt) / estimate, estimate / total(2, -doubt)))};
+}
+
+// A block owns a token. Its last warp finds the normalizer while the first ones draw.
+#line 948 "_draw.cu"
 // Draw from the candidates. The log-probabilities need a survey that `normalizes`.
 #if defined(MIRGEN_ENTRY_Draw_pick_i64)
 #define MIRGEN_ENTRY Draw_pick_i64
@@ -954,9 +988,10 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const float rounding,
     const long long tokens,
     const long long record_words) {
-#line 115 "templates/head/draw.cu.j2"
+#line 149 "templates/head/draw.cu.j2"
     __shared__ Key sorted[MAX_K];
     __shared__ Wide weights[MAX_K];
+    __shared__ Normalizer normalizer;
     const int token = blockIdx.x;
     const Rules own = reinterpret_cast<const Rules*>(rules)[token];
     const State notes(state, token, vocabulary);
@@ -967,66 +1002,45 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     sort_largest<BLOCK, MAX_K>(listing.candidates, count, own.sorted, [&](int position, Key key) { sorted[position] = key; });
     __syncthreads();
 
+    const float top = score_of(sorted[0]);
+    const bool has_choice = own.top_k != 1 && top > -INFINITY, by_rank = own.top_k && own.top_k <= MAX_K;
+    if (has_choice && by_rank) {
+        for (int i = threadIdx.x; i < own.top_k; i += BLOCK) {
+            const float score = score_of(sorted[i]);
+            weights[i] = score > -INFINITY ? __float2ull_rn(0x1p40f * expf(gap(score, top) / own.heat)) : 0;
+        }
+        __syncthreads();
+    }
+    if (logprobs && threadIdx.x >= BLOCK - 32) {
+        const Normalizer found = normalizer_of(own, notes, sorted, min(max(best, unsigned(EXACT_IN_SUM)), vocabulary), [&](int id) {
+            const float bound = reinterpret_cast<const ScanBound*>(records + token * record_words)->of(row_facts[3ll * id + 1], row_facts[3ll * id + 2], rounding);
+            return scanned_terms(own, unbounded_if_nan(number_of(listing.values[id])), bound, marks_of(marks, notes, token, vocabulary, id), top);
+        });
+        if (threadIdx.x % 32 == 0) normalizer = found;
+    }
     // Only the first warp may come to know it.
     Key drawn = sorted[0];
-    const float top = score_of(drawn);
-    if (own.top_k != 1 && top > -INFINITY) {
-        if (own.top_k && own.top_k <= MAX_K) {
-            for (int i = threadIdx.x; i < own.top_k; i += BLOCK) {
-                const float score = score_of(sorted[i]);
-                weights[i] = score > -INFINITY ? __float2ull_rn(0x1p40f * expf(gap(score, top) / own.heat)) : 0;
-            }
-            __syncthreads();
-            if (threadIdx.x < 32) drawn = sorted[draw_by_rank(own, sorted, weights)];
-        } else {
-            drawn = draw_by_noise(own, notes, listing.candidates, count, top, vocabulary);
-        }
-    }
+    if (has_choice && !by_rank) drawn = draw_by_noise(own, notes, listing.candidates, count, top, vocabulary);
+    if (has_choice && by_rank && threadIdx.x < 32) drawn = sorted[draw_by_rank(own, sorted, weights)];
     if (threadIdx.x == 0) output[token] = top > -INFINITY ? id_of(drawn) : -1;
     if (!logprobs) return;
 
-    // A scan's terms of the best ids give way to their exact ones.
-    struct Sums { Terms all, of_best; float exact; } sums = {};
-    for (int i = threadIdx.x; i < notes.chunk_count; i += BLOCK) {
-        const Chunk chunk = notes.chunks()[i];
-        const float factor = term_of(score_of(chunk.best), top);
-        sums.all = sums.all + Terms{ {chunk.sums[0] * factor, chunk.sums[1] * factor, chunk.sums[2] * factor} };
-    }
-    for (int i = threadIdx.x; !own.exact && i < min(max(best, unsigned(EXACT_IN_SUM)), vocabulary); i += BLOCK) {
-        if (sorted[i] >> 32 == MASKED) continue;
-        const int id = id_of(sorted[i]);
-        const float bound = reinterpret_cast<const ScanBound*>(records + token * record_words)->of(row_facts[3ll * id + 1], row_facts[3ll * id + 2], rounding);
-        const Marks its = marks_of(marks, notes, token, vocabulary, id);
-        sums.of_best = sums.of_best + scanned_terms(own, unbounded_if_nan(number_of(listing.values[id])), bound, its, top);
-        sums.exact += term_of(score_of(sorted[i]), top);
-    }
-    sums = mirgen::block_reduce<BLOCK>(sums, [](Sums a, Sums b) { return Sums{a.all + b.all, a.of_best + b.of_best, a.exact + b.exact}; });
-    float normalizer = sums.all.of[0], error = 0.0f;
-    if (!own.exact) {
-        // The subtraction may cancel, and `doubt` covers what is left of the roundings then. An overflow leaves no bound.
-        const auto total = [&](int side, float doubt) {
-            const float rest = sums.all.of[side] * (1 + doubt) - sums.of_best.of[side];
-            return rest < INFINITY ? sums.exact + fmaxf(rest, 0.0f) : doubt > 0.0f ? INFINITY : sums.exact;
-        };
-        const float doubt = 0x1p-16f + 0x1p-21f * fabsf(top);
-        normalizer = total(1, 0.0f);
-        error = logf(fmaxf(total(0, doubt) / normalizer, normalizer / total(2, -doubt)));
-    }
-    const auto logprob = [&](Key key) { return score_of(key) > -INFINITY ? gap(score_of(key), top) - logf(normalizer) : -INFINITY; };
+    __syncthreads();
+    const auto logprob = [&](Key key) { return score_of(key) > -INFINITY ? gap(score_of(key), top) - normalizer.log : -INFINITY; };
     if (threadIdx.x == 0) logprobs[token] = logprob(drawn);
-    if (threadIdx.x == 0 && errors) errors[token] = top > -INFINITY ? error : 0.0f;
+    if (threadIdx.x == 0 && errors) errors[token] = top > -INFINITY ? normalizer.error : 0.0f;
     for (int i = threadIdx.x; i < best; i += BLOCK) {
         top_ids[token * best + i] = id_of(sorted[i]);
         top_logprobs[token * best + i] = logprob(sorted[i]);
     }
-#line 1023 "_draw.cu"
+#line 1037 "_draw.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 181 "templates/head/draw.cu.j2"
+#line 195 "templates/head/draw.cu.j2"
 // A block owns a token. A masked id has the value -inf.
-#line 1030 "_draw.cu"
+#line 1044 "_draw.cu"
 // Write the k best candidates, descending, and how many rows the search computed.
 #if defined(MIRGEN_ENTRY_Draw_rank_i64)
 #define MIRGEN_ENTRY Draw_rank_i64
@@ -1061,7 +1075,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const unsigned k,
     const long long tokens,
     const long long record_words) {
-#line 183 "templates/head/draw.cu.j2"
+#line 197 "templates/head/draw.cu.j2"
     const Progress& progress = State(state, blockIdx.x, vocabulary).progress();
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
@@ -1070,14 +1084,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         ids[blockIdx.x * k + position] = id_of(key);
         values[blockIdx.x * k + position] = key >> 32 == MASKED ? -INFINITY : score_of(key);
     });
-#line 1074 "_draw.cu"
+#line 1088 "_draw.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 193 "templates/head/draw.cu.j2"
+#line 207 "templates/head/draw.cu.j2"
 // A thread owns a token.
-#line 1081 "_draw.cu"
+#line 1095 "_draw.cu"
 // Append each token's id to its history, if that is neither empty nor full.
 #if defined(MIRGEN_ENTRY_Draw_extend)
 #define MIRGEN_ENTRY Draw_extend
@@ -1092,14 +1106,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     lengths_type* lengths,
     const long long tokens,
     const long long width) {
-#line 195 "templates/head/draw.cu.j2"
+#line 209 "templates/head/draw.cu.j2"
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
     const int length = lengths[blockIdx.x];
     if (length <= 0 || length >= width) return;
     history[blockIdx.x * width + length] = ids[blockIdx.x];
     lengths[blockIdx.x] = length + 1;
-#line 1103 "_draw.cu"
+#line 1117 "_draw.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

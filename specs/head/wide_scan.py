@@ -80,10 +80,11 @@ def _example(columns: int, rows: int, bits: Literal[4, 8]) -> WideScan:
         bits=bits,
         tile_tokens=64,
         row_warps=4,
-        token_warps=2,
-        warp_tiles=4,
+        token_warps=1,
+        warp_tiles=2,
         stage_steps=4,
-        stages=4,
+        stages=3,
+        resident=2,
     )
 
 

@@ -43,11 +43,12 @@ def _example(columns: int, rows: int) -> WideVector:
         input_features=columns,
         output_features=rows,
         tile_tokens=64,
-        row_warps=4,
+        row_warps=2,
         token_warps=2,
         warp_tiles=2,
         pieces=2,
-        stages=4,
+        stages=3,
+        resident=2,
     )
 
 
