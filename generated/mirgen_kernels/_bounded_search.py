@@ -200,18 +200,15 @@ class _BoundedSearch_seed(rt.Kernel[BoundedSearch]):
             output_features=spec.output_features,
         )
         call.require(
-            record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32),
-            "A record holds three words for each id.",
-            "record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)",
+            (record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32))
+            and tokens <= 64
+            and (vocabulary >= 1 and vocabulary <= 2 ** 30),
+            "These are not a pass's sizes.",
+            "(record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)) and tokens "
+            "<= 64 and (vocabulary >= 1 and vocabulary <= 2 ** 30)",
             record_words=record_words,
             vocabulary=vocabulary,
-        )
-        call.require(tokens <= 64, "A pass takes 1 to 64 tokens.", "tokens <= 64", tokens=tokens)
-        call.require(
-            vocabulary >= 1 and vocabulary <= 2 ** 30,
-            "The vocabulary is out of range.",
-            "vocabulary >= 1 and vocabulary <= 2 ** 30",
-            vocabulary=vocabulary,
+            tokens=tokens,
         )
         call.expect("input", (tokens, spec.input_features))
         call.expect("exact_weight", (spec.output_features, spec.input_features))
@@ -314,18 +311,15 @@ class _BoundedSearch_sift(rt.Kernel[BoundedSearch]):
             output_features=spec.output_features,
         )
         call.require(
-            record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32),
-            "A record holds three words for each id.",
-            "record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)",
+            (record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32))
+            and tokens <= 64
+            and (vocabulary >= 1 and vocabulary <= 2 ** 30),
+            "These are not a pass's sizes.",
+            "(record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)) and tokens "
+            "<= 64 and (vocabulary >= 1 and vocabulary <= 2 ** 30)",
             record_words=record_words,
             vocabulary=vocabulary,
-        )
-        call.require(tokens <= 64, "A pass takes 1 to 64 tokens.", "tokens <= 64", tokens=tokens)
-        call.require(
-            vocabulary >= 1 and vocabulary <= 2 ** 30,
-            "The vocabulary is out of range.",
-            "vocabulary >= 1 and vocabulary <= 2 ** 30",
-            vocabulary=vocabulary,
+            tokens=tokens,
         )
         call.expect("input", (tokens, spec.input_features))
         call.expect("exact_weight", (spec.output_features, spec.input_features))

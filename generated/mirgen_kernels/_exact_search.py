@@ -117,18 +117,15 @@ class _ExactSearch_tally(rt.Kernel[ExactSearch]):
         tokens = call.infer("tokens", "rules", 0, (None, 16))
         record_words = call.infer("record_words", "records", 1, (tokens, None))
         call.require(
-            record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32),
-            "A record holds three words for each id.",
-            "record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)",
+            (record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32))
+            and tokens <= 64
+            and (vocabulary >= 1 and vocabulary <= 2 ** 30),
+            "These are not a pass's sizes.",
+            "(record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)) and tokens "
+            "<= 64 and (vocabulary >= 1 and vocabulary <= 2 ** 30)",
             record_words=record_words,
             vocabulary=vocabulary,
-        )
-        call.require(tokens <= 64, "A pass takes 1 to 64 tokens.", "tokens <= 64", tokens=tokens)
-        call.require(
-            vocabulary >= 1 and vocabulary <= 2 ** 30,
-            "The vocabulary is out of range.",
-            "vocabulary >= 1 and vocabulary <= 2 ** 30",
-            vocabulary=vocabulary,
+            tokens=tokens,
         )
         call.expect("records", (tokens, record_words))
         call.expect("rules", (tokens, 16))
@@ -194,18 +191,15 @@ class _ExactSearch_gather(rt.Kernel[ExactSearch]):
         tokens = call.infer("tokens", "rules", 0, (None, 16))
         record_words = call.infer("record_words", "records", 1, (tokens, None))
         call.require(
-            record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32),
-            "A record holds three words for each id.",
-            "record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)",
+            (record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32))
+            and tokens <= 64
+            and (vocabulary >= 1 and vocabulary <= 2 ** 30),
+            "These are not a pass's sizes.",
+            "(record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)) and tokens "
+            "<= 64 and (vocabulary >= 1 and vocabulary <= 2 ** 30)",
             record_words=record_words,
             vocabulary=vocabulary,
-        )
-        call.require(tokens <= 64, "A pass takes 1 to 64 tokens.", "tokens <= 64", tokens=tokens)
-        call.require(
-            vocabulary >= 1 and vocabulary <= 2 ** 30,
-            "The vocabulary is out of range.",
-            "vocabulary >= 1 and vocabulary <= 2 ** 30",
-            vocabulary=vocabulary,
+            tokens=tokens,
         )
         call.expect("records", (tokens, record_words))
         call.expect("rules", (tokens, 16))

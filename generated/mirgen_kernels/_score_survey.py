@@ -278,39 +278,34 @@ class _ScoreSurvey_execute(rt.Kernel[ScoreSurvey]):
         tokens = call.infer("tokens", "rules", 0, (None, 16))
         record_words = call.infer("record_words", "records", 1, (tokens, None))
         call.require(
-            record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32),
-            "A record holds three words for each id.",
-            "record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)",
+            max(width, biases, bans) < 2 ** 30,
+            "A list is too long.",
+            "max(width, biases, bans) < 2 ** 30",
+            width=width,
+            biases=biases,
+            bans=bans,
+        )
+        call.require(
+            (history_words == 1 or history_words == 2)
+            and (bias_words == 1 or bias_words == 2)
+            and (ban_words == 1 or ban_words == 2),
+            "An id has one word or two.",
+            "(history_words == 1 or history_words == 2) and (bias_words == 1 or bias_words == 2) "
+            "and (ban_words == 1 or ban_words == 2)",
+            history_words=history_words,
+            bias_words=bias_words,
+            ban_words=ban_words,
+        )
+        call.require(
+            (record_words % 4 == 0 and record_words >= 3 * rt.round_up(vocabulary, 32))
+            and tokens <= 64
+            and (vocabulary >= 1 and vocabulary <= 2 ** 30),
+            "These are not a pass's sizes.",
+            "(record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)) and tokens "
+            "<= 64 and (vocabulary >= 1 and vocabulary <= 2 ** 30)",
             record_words=record_words,
             vocabulary=vocabulary,
-        )
-        call.require(tokens <= 64, "A pass takes 1 to 64 tokens.", "tokens <= 64", tokens=tokens)
-        call.require(
-            vocabulary >= 1 and vocabulary <= 2 ** 30,
-            "The vocabulary is out of range.",
-            "vocabulary >= 1 and vocabulary <= 2 ** 30",
-            vocabulary=vocabulary,
-        )
-        call.require(
-            (history_words == 1 or history_words == 2) and width < 2 ** 30,
-            "A list has under 2**30 ids, of 1 or 2 words.",
-            "(history_words == 1 or history_words == 2) and width < 2 ** 30",
-            history_words=history_words,
-            width=width,
-        )
-        call.require(
-            (bias_words == 1 or bias_words == 2) and biases < 2 ** 30,
-            "A list has under 2**30 ids, of 1 or 2 words.",
-            "(bias_words == 1 or bias_words == 2) and biases < 2 ** 30",
-            bias_words=bias_words,
-            biases=biases,
-        )
-        call.require(
-            (ban_words == 1 or ban_words == 2) and bans < 2 ** 30,
-            "A list has under 2**30 ids, of 1 or 2 words.",
-            "(ban_words == 1 or ban_words == 2) and bans < 2 ** 30",
-            ban_words=ban_words,
-            bans=bans,
+            tokens=tokens,
         )
         call.expect("records", (tokens, record_words))
         call.expect("rules", (tokens, 16))

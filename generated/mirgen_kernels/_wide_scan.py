@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Final, Literal, Self
+from typing import Final, Self
 
 from mirgen import runtime as rt
 
@@ -45,7 +45,7 @@ class WideScan(rt.Family):
         warp_tiles: int,
         stages: int,
         resident: int = 1,
-        bits: Literal[4, 8],
+        bits: int,
         stage_steps: int,
     ) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")
@@ -56,7 +56,7 @@ class WideScan(rt.Family):
         self.warp_tiles: Final = self._integer("warp_tiles", warp_tiles, "dim")
         self.stages: Final = self._integer("stages", stages, "dim")
         self.resident: Final = self._integer("resident", resident, "dim")
-        self.bits: Final = self._choice("bits", bits, (4, 8))
+        self.bits: Final = self._integer("bits", bits, "dim")
         self.stage_steps: Final = self._integer("stage_steps", stage_steps, "dim")
         self._seal()
 
@@ -166,6 +166,13 @@ class WideScan(rt.Family):
             tile_tokens=self.tile_tokens,
             token_warps=self.token_warps,
             stages=self.stages,
+        )
+        self._rule(
+            self.bits == 4 or self.bits == 8,
+            "known_bits",
+            "A code has 4 bits or 8.",
+            "bits == 4 or bits == 8",
+            bits=self.bits,
         )
         self._rule(
             self.input_features % 64 == 0

@@ -2,7 +2,7 @@
 
 import attrs
 
-from mirgen.dsl import In, InOut, ceil_div, require, round_up, u32
+from mirgen.dsl import In, InOut, ceil_div, round_up, u32
 
 from ._head import MAX_K
 
@@ -51,18 +51,19 @@ class Draws:
     def chunk_words(self) -> int:
         return CHUNK_WORDS
 
+    def _is_pass(self, tokens: int, record_words: int, vocabulary: int) -> bool:
+        """A pass has up to 64 tokens, and a record three words for each id."""
+        fits = record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)
+        return fits and tokens <= PASS_TOKENS and 1 <= vocabulary <= 2**30
+
     def _rules(self, tokens: int) -> In:
-        require(tokens <= PASS_TOKENS, "A pass takes 1 to 64 tokens.")
         return In(u32, tokens, RULES_WORDS, align=16)
 
     def _state(self, tokens: int, vocabulary: int) -> InOut:
-        require(1 <= vocabulary <= 2**30, "The vocabulary is out of range.")
         words = self.fixed_words + ceil_div(vocabulary, CHUNK) * CHUNK_WORDS
         return InOut(u32, tokens, words, align=16)
 
-    def _records(self, tokens: int, record_words: int, vocabulary: int) -> InOut:
-        fits = record_words % 4 == 0 and record_words >= 3 * round_up(vocabulary, 32)
-        require(fits, "A record holds three words for each id.")
+    def _records(self, tokens: int, record_words: int) -> InOut:
         return InOut(u32, tokens, record_words, align=16)
 
     def _marks(self, tokens: int, vocabulary: int) -> In:

@@ -18,10 +18,11 @@ class BoundedSearch(Head, Draws):
 
     def _over(self, tokens: int, record_words: int, vocabulary: int, launch: Launch) -> Kernel:
         require(vocabulary == self.output_features, "The vocabulary is the weight's.")
+        require(self._is_pass(tokens, record_words, vocabulary), "These are not a pass's sizes.")
         return Kernel(
             input=self._input(tokens),
             exact_weight=self._exact_weight(),
-            records=self._records(tokens, record_words, vocabulary),
+            records=self._records(tokens, record_words),
             rules=self._rules(tokens),
             state=self._state(tokens, vocabulary),
             marks=self._marks(tokens, vocabulary),

@@ -85,8 +85,9 @@ class Draw(Draws):
 
         `row_facts` and `rounding` are those of the scan, if there was one.
         """
+        require(self._is_pass(tokens, record_words, vocabulary), "These are not a pass's sizes.")
         return Kernel(
-            records=self._records(tokens, record_words, vocabulary),
+            records=self._records(tokens, record_words),
             rules=self._rules(tokens),
             state=self._state(tokens, vocabulary),
             output=Out(i64 | i32, tokens),
@@ -103,8 +104,9 @@ class Draw(Draws):
     def rank(self, tokens: Dim, record_words: Dim, vocabulary: U32, k: U32) -> Kernel:
         """Write the k best candidates, descending, and how many rows the search computed."""
         require(1 <= k <= min(MAX_K, vocabulary), "k is out of range.")
+        require(self._is_pass(tokens, record_words, vocabulary), "These are not a pass's sizes.")
         return Kernel(
-            records=self._records(tokens, record_words, vocabulary),
+            records=self._records(tokens, record_words),
             state=self._state(tokens, vocabulary),
             values=Out(f32, tokens, k),
             ids=Out(i64 | i32 | u32, tokens, k),

@@ -2,7 +2,7 @@
 
 import attrs
 
-from mirgen.dsl import U32, Dim, Kernel, Launch, ceil_div, family, kernel
+from mirgen.dsl import U32, Dim, Kernel, Launch, ceil_div, family, kernel, require
 
 from ._draws import CHUNK, THREADS, Draws
 
@@ -13,8 +13,9 @@ class ExactSearch(Draws):
     """Runs `tally` and then `gather`. They do nothing in a pass that is not exact."""
 
     def _over(self, tokens: int, record_words: int, vocabulary: int, blocks: int) -> Kernel:
+        require(self._is_pass(tokens, record_words, vocabulary), "These are not a pass's sizes.")
         return Kernel(
-            records=self._records(tokens, record_words, vocabulary),
+            records=self._records(tokens, record_words),
             rules=self._rules(tokens),
             state=self._state(tokens, vocabulary),
             launch=Launch(grid=(blocks, tokens), block=THREADS, resident=4, overlap=True),

@@ -34,7 +34,6 @@ class ScoreSurvey(Draws):
 
     def _ids(self, tokens: int, count: int, words: int) -> In:
         """A list of ids for each token, of one word each or two."""
-        require(words in (1, 2) and count < 2**30, "A list has under 2**30 ids, of 1 or 2 words.")
         return In(u32, tokens, count * words, strided=1, when=count > 0)
 
     @kernel
@@ -58,9 +57,13 @@ class ScoreSurvey(Draws):
         `row_facts` and `rounding` are those of the scan, if there may have been one. A history or a
         bias then needs `marks`.
         """
+        require(max(width, biases, bans) < 2**30, "A list is too long.")
+        words = history_words in (1, 2) and bias_words in (1, 2) and ban_words in (1, 2)
+        require(words, "An id has one word or two.")
         tables = (1 if width + biases + bans > 0 else 0) + (1 if biases > 0 else 0)
+        require(self._is_pass(tokens, record_words, vocabulary), "These are not a pass's sizes.")
         return Kernel(
-            records=self._records(tokens, record_words, vocabulary),
+            records=self._records(tokens, record_words),
             rules=self._rules(tokens),
             state=self._state(tokens, vocabulary),
             marks=Out(u32, tokens, 2 * vocabulary, align=8, optional=True),

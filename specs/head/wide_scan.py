@@ -1,7 +1,5 @@
 """The scan of a bounded head, for up to 64 tokens."""
 
-from typing import Literal
-
 import attrs
 
 from mirgen.dsl import (
@@ -33,7 +31,7 @@ class WideScan(WideHead):
     `stage_steps` times 32 bytes of each row.
     """
 
-    bits: Literal[4, 8]
+    bits: Dim
     stage_steps: Dim
 
     @property
@@ -48,6 +46,11 @@ class WideScan(WideHead):
     @property
     def _stage_bytes(self) -> int:
         return self.stage_steps * (32 * self._tile_rows + 64 * self.tile_tokens + 64)
+
+    @rule
+    def known_bits(self) -> bool:
+        """A code has 4 bits or 8."""
+        return self.bits in (4, 8)
 
     @rule
     def whole_copies(self) -> bool:
@@ -73,7 +76,7 @@ class WideScan(WideHead):
         )
 
 
-def _example(columns: int, rows: int, bits: Literal[4, 8]) -> WideScan:
+def _example(columns: int, rows: int, bits: int) -> WideScan:
     return WideScan(
         input_features=columns,
         output_features=rows,

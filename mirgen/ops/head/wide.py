@@ -1,6 +1,6 @@
 """Which kernels take more than 16 tokens through a head's weights at once."""
 
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
@@ -38,7 +38,7 @@ class Wide:
         """Tell whether they are faster than the other kernels, where either would do."""
         return tokens > NARROW_TOKENS and self.rows >= LEAST_ROWS and self.columns % 8 == 0
 
-    def scan(self, bits: Literal[4, 8], tokens: int) -> WideScan:
+    def scan(self, bits: int, tokens: int) -> WideScan:
         return WideScan(bits=bits, **self._fields(SCAN_TILES, tokens, "stage_steps"))
 
     def vector(self, tokens: int) -> WideVector:
