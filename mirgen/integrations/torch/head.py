@@ -157,7 +157,8 @@ class Head(torch.nn.Linear):
             return super().forward(input)
         (rows, columns), seen = self.weight.shape, NARROWING.seen
         # Past one pass over the low-bit copy, PyTorch's product is as fast.
-        if input.dtype != torch.bfloat16 or input.numel() > Bounded.pass_tokens * columns:
+        most = Bounded.pass_tokens // (1 if seen is None else 2)
+        if input.dtype != torch.bfloat16 or input.numel() > most * columns:
             return super().forward(input)
         x, k = input.reshape(-1, columns), min(NARROWING.k, rows)
         logits = x.new_full((x.shape[0], rows), -math.inf)
