@@ -154,5 +154,8 @@ def test_an_array_that_the_driver_would_refuse(hopper, sandbox, emulator):
     spec = spec_with(entry='m=TensorMap("x", box=(1, 4)),')
     with pytest.raises(mirgen.ArgumentError, match=r"those of f32\[2, 5\] are \(20,\): pad its"):
         sandbox.scale(spec, WITH_TMA).load().Scale(width=5).run(np.ones((2, 5), np.float32))
+    x, y = np.ones((2, 4, 8), np.int32)[:, :, :5]
+    with pytest.raises(mirgen.ArgumentError, match=r"y_map of y can store only rows .* i32\[4, 5"):
+        hopper.Tiles().move(x, y, height=1, width=4, swizzle=0, row=0, column=0)
     with pytest.raises(mirgen.ArgumentError, match=r"x must be aligned to 16 bytes"):
         hopper.Tiles().doubled(np.ones(33, np.int32)[1:].reshape(1, 32))

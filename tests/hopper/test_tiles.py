@@ -23,17 +23,17 @@ MOVES = [
 
 
 def check_moves(tiles, card, x, moves, columns=None):
-    names, results, expected = [], [], []
+    names, results, expected, kept = [], [], [], columns and columns // 8 * 8
     for (height, width), swizzle, (row, column) in moves:
         whole = card.array(np.full_like(x, 7))
         place = {"height": height, "width": width, "swizzle": swizzle, "row": row, "column": column}
-        seen = tiles.move(card.array(x)[:, :columns], whole[:, :columns], **place)
+        seen = tiles.move(card.array(x)[:, :columns], whole[:, :kept], **place)
         tile = np.pad(x[:, :columns], 64)[64 + row :, 64 + column :][:height, :width]
         # A chunk's place in its row is XORed with the number of its 128 bytes.
         chunks = np.ascontiguousarray(tile).view(np.uint8).reshape(-1, 16)
         index = np.arange(len(chunks))
         y = np.full_like(x, 7)
-        stored = y[:, :columns][max(row, 0) :, max(column, 0) :][:height, :width]
+        stored = y[:, :kept][max(row, 0) :, max(column, 0) :][:height, :width]
         stored[:] = tile[: stored.shape[0], : stored.shape[1]]
         names += [f"the load of {place}", f"the store of {place}"]
         results += [card.numpy(seen), card.numpy(whole)]
@@ -52,7 +52,7 @@ def test_rows_with_gaps(hopper, card, random):
     check_moves(hopper.Tiles(), card, x, MOVES[3:5], columns=64)
 
 
-def test_rows_that_end_within_a_chunk(hopper, card, random):
+def test_a_load_of_rows_that_end_within_a_chunk(hopper, card, random):
     x = random.integers(0, 2**16, (20, 96), np.uint16)
     check_moves(hopper.Tiles(), card, x, MOVES[3:5], columns=67)
     check_moves(hopper.Tiles(), card, x[:1], MOVES[3:4], columns=67)

@@ -138,8 +138,10 @@ class Call:
         """Return the map of a checked buffer, if the call has it."""
         if not (view := self.checked.get(buffer)):
             return None
-        what, position = f"{self.owner}: the tensor map {name}", [*self.buffers].index(buffer)
-        return tensor_maps.checked(f"{what} of {buffer}", position, view, box, swizzle)
+        what = f"{self.owner}: the tensor map {name} of {buffer}"
+        position = [*self.buffers].index(buffer)
+        written = self.buffers[buffer].role != "in"
+        return tensor_maps.checked(what, position, view, box, swizzle, written=written)
 
     def _check_shape(self, buffer: Buffer, view: View, shape: tuple[int, ...]) -> None:
         if view.dtype != self.dtype_of(buffer.name):

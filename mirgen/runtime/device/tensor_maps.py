@@ -33,14 +33,16 @@ class TensorMap(NamedTuple):
     swizzle: int
 
 
-def checked(what: str, buffer: int, view: View, box: tuple[int, ...], swizzle: int) -> TensorMap:
+def checked(
+    what: str, buffer: int, view: View, box: tuple[int, ...], swizzle: int, *, written: bool
+) -> TensorMap:
     """Return the map of an array, or refuse it as the driver would."""
     # An axis of length 1 has no stride of its own.
     strides = tuple(
         round_up(stride, 16) if stride % 16 and extent == 1 else stride
         for stride, extent in zip(view.strides[:-1], view.shape, strict=False)
     )
-    if fault := _box_fault(view, box, swizzle) or _array_fault(view, strides):
+    if fault := _box_fault(view, box, swizzle) or _array_fault(view, strides, written):
         raise ArgumentError(f"{what} {fault}")
     return TensorMap(buffer, view.itemsize, view.shape[::-1], strides[::-1], box[::-1], swizzle)
 
@@ -59,7 +61,7 @@ def _box_fault(view: View, box: tuple[int, ...], swizzle: int) -> str:
     return ""
 
 
-def _array_fault(view: View, strides: tuple[int, ...]) -> str:
+def _array_fault(view: View, strides: tuple[int, ...], written: bool) -> str:
     if any(extent > _MAX_EXTENT for extent in view.shape):
         return f"takes extents up to 2**31, but the array is {view}"
     if any(stride % 16 or stride >= _STRIDE_LIMIT for stride in strides):
@@ -67,6 +69,9 @@ def _array_fault(view: View, strides: tuple[int, ...]) -> str:
             f"needs strides that are multiples of 16 bytes, below 2**40, but those of {view} are "
             f"{strides}: pad its rows"
         )
+    # The driver lets this pass, but a store need not stop within a row's last 16 bytes.
+    if written and view.shape[-1] * view.itemsize % 16:
+        return f"can store only rows that are a multiple of 16 bytes, but the array is {view}"
     return ""
 
 

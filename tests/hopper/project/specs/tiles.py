@@ -32,6 +32,7 @@ class Tiles:
         self,
         rows: Dim,
         columns: Dim,
+        y_columns: Dim,
         height: I32,
         width: I32,
         swizzle: I32,
@@ -42,7 +43,7 @@ class Tiles:
         """Loads a tile, shows its bytes as they lie, and stores it, at no negative index."""
         return Kernel(
             x=In(u16 | u8 | i32, rows, columns, strided=1),
-            y=InOut(SameAs("x"), rows, columns, strided=1),
+            y=InOut(SameAs("x"), rows, y_columns, strided=1),
             seen=Out(u8, height * width * each),
             x_map=TensorMap("x", box=(height, width), swizzle=swizzle),
             y_map=TensorMap("y", box=(height, width), swizzle=swizzle),
