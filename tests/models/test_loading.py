@@ -64,6 +64,9 @@ def test_each_architecture(device, torch, random, tmp_path, kind):
 def test_a_packed_model(device, torch, random, tmp_path, kind):
     pytest.importorskip("transformers")
     model = twin(CONFIGS[kind])
+    # Some versions of PyTorch draw many exact zeros in bf16, and each would be an exception.
+    for weight in model.parameters():
+        weight[weight == 0] = 0.01
     model.model.layers[1].self_attn.q_proj.weight.data[:, ::2] = 0
     model.save_pretrained(tmp_path)
     assert not load_parts(tmp_path, pack=False).packing.packed
