@@ -6,7 +6,8 @@
 #include <cuda_fp16.h>
 
 [[maybe_unused]] constexpr long long MAX_GROUPED = 4096;
-[[maybe_unused]] constexpr long long GROUP_THREADS = 512;
+[[maybe_unused]] constexpr long long GROUP_THREADS = 1024;
+[[maybe_unused]] constexpr long long GROUP_SLOTS = 1024;
 [[maybe_unused]] constexpr long long COMBINE_THREADS = 128;
 [[maybe_unused]] constexpr long long hidden = MIRGEN_hidden;
 [[maybe_unused]] constexpr long long expert_count = MIRGEN_expert_count;
@@ -586,9 +587,9 @@ __device__ __forceinline__ void allow_next_kernel() {
 }  // namespace mirgen
 
 #line 5 "templates/moe/expert_routes.cu.j2"
-// One block sorts by counting. The order within an expert varies from run to run, but a slot's
-// results do not depend on its place in a batch.
-#line 592 "_expert_routes.cu"
+// Sorts by counting. Each block counts all slots, and in the high halves of its counters those before its own, which
+// it then places. The order within an expert varies from run to run, but a slot's results do not depend on that.
+#line 593 "_expert_routes.cu"
 // Write the schedule: four words for each batch, and then the slots in order of expert.
 #if defined(MIRGEN_ENTRY_ExpertRoutes_group)
 #define MIRGEN_ENTRY ExpertRoutes_group
@@ -614,13 +615,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::allow_next_kernel();
     __syncthreads();
 
-    const auto for_each_slot = [&](auto visit) {
-        for (int first = threadIdx.x; first < slots; first += 8 * GROUP_THREADS) {
+    const int first_own = blockIdx.x * GROUP_SLOTS;
+    const auto for_each_slot = [&](int start, int end, auto visit) {
+        for (int first = start + threadIdx.x; first < end; first += 8 * GROUP_THREADS) {
             int experts[8];
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
                 const int slot = first + i * GROUP_THREADS;
-                experts[i] = slot < slots ? ids[slot] : -1;
+                experts[i] = slot < end ? ids[slot] : -1;
             }
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
@@ -628,14 +630,14 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             }
         }
     };
-    for_each_slot([&](int, int expert) { atomicAdd(&next[expert], 1u); });
+    for_each_slot(0, slots, [&](int slot, int expert) { atomicAdd(&next[expert], slot < first_own ? 0x10001u : 1u); });
     __syncthreads();
 
     // The first warp turns the counts into positions, 32 experts at a time.
     if (threadIdx.x < 32) {
         uint2 done = {0, 0};
         for (int first = 0; first < EXPERTS; first += 32) {
-            const unsigned expert = first + threadIdx.x, count = expert < EXPERTS ? next[expert] : 0;
+            const unsigned expert = first + threadIdx.x, counts = expert < EXPERTS ? next[expert] : 0, count = counts & 0xFFFF;
             const unsigned own = (count + batch_slots - 1) / batch_slots;
             uint2 end = {count, own};
 #pragma unroll
@@ -644,10 +646,10 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
                 if (threadIdx.x >= step) end = {end.x + earlier.x, end.y + earlier.y};
             }
             const unsigned start = done.x + end.x - count;
-            if (expert < EXPERTS) next[expert] = start;
+            if (expert < EXPERTS) next[expert] = start + (counts >> 16);
             // An expert's batches are of about the same size, in steps of 16.
             const unsigned size = own > 1 ? min(((count - 1) / own + 16) / 16 * 16, unsigned(batch_slots)) : count;
-            for (unsigned i = 0; i < own; ++i) {
+            for (unsigned i = 0; blockIdx.x == 0 && i < own; ++i) {
                 const uint4 entry = {expert, start + i * size, min(count - i * size, size), 0};
                 mirgen::store(schedule + 4 * (done.y + end.y - own + i), entry);
             }
@@ -657,18 +659,18 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     }
     __syncthreads();
 
-    for (unsigned i = totals.y + threadIdx.x; i < batches; i += GROUP_THREADS) {
+    for (unsigned i = totals.y + threadIdx.x; blockIdx.x == 0 && i < batches; i += GROUP_THREADS) {
         mirgen::store(schedule + 4 * i, uint4{0, 0, 0, 0});
     }
-    for_each_slot([&](int slot, int expert) { sorted[atomicAdd(&next[expert], 1u)] = slot; });
-#line 665 "_expert_routes.cu"
+    for_each_slot(first_own, min(first_own + int(GROUP_SLOTS), int(slots)), [&](int slot, int expert) { sorted[atomicAdd(&next[expert], 1u)] = slot; });
+#line 667 "_expert_routes.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 67 "templates/moe/expert_routes.cu.j2"
+#line 68 "templates/moe/expert_routes.cu.j2"
 // A thread owns eight hidden features of one token, and loads up to eight of its slots at a time.
-#line 672 "_expert_routes.cu"
+#line 674 "_expert_routes.cu"
 // Sum each token's projections with its routing weights.
 #if defined(MIRGEN_ENTRY_ExpertRoutes_combine_bf16_bf16)
 #define MIRGEN_ENTRY ExpertRoutes_combine_bf16_bf16
@@ -715,7 +717,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     output_type* output,
     const unsigned id_words,
     const long long tokens) {
-#line 69 "templates/moe/expert_routes.cu.j2"
+#line 70 "templates/moe/expert_routes.cu.j2"
     constexpr int HIDDEN = hidden, SELECTED = selected_count, TOGETHER = SELECTED < 8 ? SELECTED : 8, EIGHTS = (HIDDEN + 7) / 8;
     const ExpertIds ids = {selected, id_words > 1, expert_count};
     const unsigned index = blockIdx.x * COMBINE_THREADS + threadIdx.x, token = index / EIGHTS;
@@ -750,7 +752,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         }
     }
     if (token < tokens) store_some(output + 1ll * token * HIDDEN + feature, totals, HIDDEN - feature);
-#line 754 "_expert_routes.cu"
+#line 756 "_expert_routes.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

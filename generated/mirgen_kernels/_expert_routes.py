@@ -120,6 +120,12 @@ class _ExpertRoutes_group(rt.Kernel[ExpertRoutes]):
             expert_count=spec.expert_count,
         )
         call.require(
+            slots > 0 and slots < 2 ** 16,
+            "Slots are counted in 16 bits.",
+            "slots > 0 and slots < 2 ** 16",
+            slots=slots,
+        )
+        call.require(
             batch_slots > 0, "A batch has slots.", "batch_slots > 0", batch_slots=batch_slots
         )
         call.expect("selected", (slots * id_words,))
@@ -135,8 +141,8 @@ class _ExpertRoutes_group(rt.Kernel[ExpertRoutes]):
             ),
         )
         return rt.Launch(
-            grid=(1, 1, 1),
-            block=(512, 1, 1),
+            grid=(rt.ceil_div(slots, 1024), 1, 1),
+            block=(1024, 1, 1),
             overlap=True,
             values=(
                 (
@@ -149,7 +155,7 @@ class _ExpertRoutes_group(rt.Kernel[ExpertRoutes]):
         )
 
     def _launch_bounds(self, spec: ExpertRoutes) -> rt.Bounds:
-        return (512, 1, 1), 0
+        return (1024, 1, 1), 0
 
 
 class _ExpertRoutes_combine(rt.Kernel[ExpertRoutes]):

@@ -28,15 +28,11 @@ enum class Activation { silu, gelu_tanh, clamped_silu };
 //
 // The first brings stages of weights and inputs. The last two each decode half of a tile's rows into registers, as
 // wgmma's 64-row operand, and leave their rounded results in shared memory. The second runs the epilogue on those.
-#line 1 "mirgen/wgmma.cuh"
-// Products by a warpgroup: four warps, the first of which is a multiple of four. They need sm_90a.
+#line 1 "mirgen/tma.cuh"
+// Copies by the copy engine, which one thread starts for its whole block. They need sm_90.
 //
-// An operand in shared memory is made of panels. A panel's rows have Swizzle bytes, or 16 with no swizzle,
-// and follow each other. A TMA load writes just that, and so do stores at `swizzled` offsets.
-
-#line 7 "mirgen/wgmma.cuh"
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
+// A load's bytes count towards the present phase of `arrived`. A multicast goes to each block of the cluster
+// whose rank has its bit in `blocks`, and there to the same place and onto the same mbarrier.
 
 #line 1 "mirgen/barriers.cuh"
 // Barriers for warps that have different jobs. They need sm_90.
@@ -158,6 +154,158 @@ __device__ __forceinline__ constexpr unsigned swizzled(unsigned offset) {
 }
 
 }  // namespace mirgen
+
+#line 9 "mirgen/tma.cuh"
+namespace mirgen {
+
+// What a spec's TensorMap is to a kernel. Pass it on by reference: a copy is no map.
+struct alignas(64) TensorMap {
+    unsigned long long bits[16];
+};
+
+namespace detail {
+
+#ifdef MIRGEN_EMULATOR
+__forceinline__ unsigned long shared_address(const void* shared) { return reinterpret_cast<unsigned long>(shared); }
+#else
+#line 21 "mirgen/tma.cuh"
+__device__ __forceinline__ unsigned shared_address(const void* shared) { return __cvta_generic_to_shared(shared); }
+#endif
+
+#line 24 "mirgen/tma.cuh"
+// A tile's start as the instructions take it, with the contiguous axis first.
+struct Start {
+    int at[5] = {};
+
+    template <class... Indices>
+    __device__ __forceinline__ Start(Indices... indices) {
+        static_assert(sizeof...(Indices) >= 1 && sizeof...(Indices) <= 5, "a tile has 1 to 5 axes");
+        int axis = sizeof...(Indices);
+        ((at[--axis] = int(indices)), ...);
+    }
+};
+
+}  // namespace detail
+
+// Starts copying whole, aligned 16-byte chunks.
+__device__ __forceinline__ void copy_bulk(void* shared, const void* global, unsigned bytes, Mbarrier& arrived) {
+#ifdef MIRGEN_EMULATOR
+    mirgen_copy_bulk(detail::shared_address(shared), reinterpret_cast<unsigned long>(global), bytes, arrived.address(), -1);
+#else
+#line 43 "mirgen/tma.cuh"
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :: "r"(detail::shared_address(shared)), "l"(global), "r"(bytes), "r"(arrived.address()) : "memory");
+#endif
+#line 46 "mirgen/tma.cuh"
+}
+
+__device__ __forceinline__ void multicast_bulk(void* shared, const void* global, unsigned bytes, Mbarrier& arrived, unsigned short blocks) {
+#ifdef MIRGEN_EMULATOR
+    mirgen_copy_bulk(detail::shared_address(shared), reinterpret_cast<unsigned long>(global), bytes, arrived.address(), blocks);
+#else
+#line 52 "mirgen/tma.cuh"
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;"
+                 :: "r"(detail::shared_address(shared)), "l"(global), "r"(bytes), "r"(arrived.address()), "h"(blocks) : "memory");
+#endif
+#line 55 "mirgen/tma.cuh"
+}
+
+#ifndef MIRGEN_EMULATOR
+// `before` and `after` are the text around the coordinates. The map is %5, the tile %6, and the rest follow.
+#define MIRGEN_OF_RANK(rank, coordinates, before, after, ...)                                                           \
+    if constexpr (sizeof...(start) == rank)                                                                             \
+        asm volatile("cp.async.bulk.tensor." #rank "d." before "[%5, {" coordinates "}]" after                          \
+                     :: "r"(first.at[0]), "r"(first.at[1]), "r"(first.at[2]), "r"(first.at[3]), "r"(first.at[4]), "l"(&map), \
+                        __VA_ARGS__ : "memory")
+#define MIRGEN_COPY_TILE(...)                         \
+    MIRGEN_OF_RANK(1, "%0", __VA_ARGS__);             \
+    MIRGEN_OF_RANK(2, "%0, %1", __VA_ARGS__);         \
+    MIRGEN_OF_RANK(3, "%0, %1, %2", __VA_ARGS__);     \
+    MIRGEN_OF_RANK(4, "%0, %1, %2, %3", __VA_ARGS__); \
+    MIRGEN_OF_RANK(5, "%0, %1, %2, %3, %4", __VA_ARGS__)
+#endif
+
+#line 72 "mirgen/tma.cuh"
+// Starts loading the map's box from the element at `start`, which has an index for each of the buffer's axes.
+// The last is a multiple of 16 bytes. What lies outside the buffer becomes zeros, and its bytes count too.
+// `shared` is a multiple of 128 bytes, and of 8 rows if there is a swizzle.
+template <class... Indices>
+__device__ __forceinline__ void load_tile(void* shared, const TensorMap& map, Mbarrier& arrived, Indices... start) {
+    const detail::Start first(start...);
+#ifdef MIRGEN_EMULATOR
+    mirgen_load_tile(&map, sizeof...(start), first.at, detail::shared_address(shared), arrived.address(), -1);
+#else
+#line 81 "mirgen/tma.cuh"
+    MIRGEN_COPY_TILE("shared::cluster.global.mbarrier::complete_tx::bytes [%6], ", ", [%7];",
+                     "r"(detail::shared_address(shared)), "r"(arrived.address()));
+#endif
+#line 84 "mirgen/tma.cuh"
+}
+
+template <class... Indices>
+__device__ __forceinline__ void multicast_tile(void* shared, const TensorMap& map, Mbarrier& arrived, unsigned short blocks, Indices... start) {
+    const detail::Start first(start...);
+#ifdef MIRGEN_EMULATOR
+    mirgen_load_tile(&map, sizeof...(start), first.at, detail::shared_address(shared), arrived.address(), blocks);
+#else
+#line 92 "mirgen/tma.cuh"
+    MIRGEN_COPY_TILE("shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%6], ", ", [%7], %8;",
+                     "r"(detail::shared_address(shared)), "r"(arrived.address()), "h"(blocks));
+#endif
+#line 95 "mirgen/tma.cuh"
+}
+
+// Starts the opposite copy, of what `fence_async_proxy` has made ready. No index is negative, and what would lie
+// past the buffer is dropped.
+template <class... Indices>
+__device__ __forceinline__ void store_tile(const TensorMap& map, const void* shared, Indices... start) {
+    const detail::Start first(start...);
+#ifdef MIRGEN_EMULATOR
+    mirgen_store_tile(&map, sizeof...(start), first.at, detail::shared_address(shared));
+#else
+#line 105 "mirgen/tma.cuh"
+    MIRGEN_COPY_TILE("global.shared::cta.bulk_group ", ", [%6];", "r"(detail::shared_address(shared)));
+#endif
+#line 107 "mirgen/tma.cuh"
+}
+
+#undef MIRGEN_OF_RANK
+#undef MIRGEN_COPY_TILE
+
+// Makes a group of the stores that this thread has started since its last group.
+__device__ __forceinline__ void commit_stores() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_commit_stores();
+#else
+#line 117 "mirgen/tma.cuh"
+    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+#endif
+#line 119 "mirgen/tma.cuh"
+}
+
+// Waits until all but this thread's latest Pending groups have read their shared memory. Only later kernels
+// may count on what they write.
+template <int Pending = 0>
+__device__ __forceinline__ void wait_for_stores() {
+#ifdef MIRGEN_EMULATOR
+    mirgen_wait_for_stores(Pending);
+#else
+#line 128 "mirgen/tma.cuh"
+    asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(Pending) : "memory");
+#endif
+#line 130 "mirgen/tma.cuh"
+}
+
+}  // namespace mirgen
+#line 1 "mirgen/wgmma.cuh"
+// Products by a warpgroup: four warps, the first of which is a multiple of four. They need sm_90a.
+//
+// An operand in shared memory is made of panels. A panel's rows have Swizzle bytes, or 16 with no swizzle,
+// and follow each other. A TMA load writes just that, and so do stores at `swizzled` offsets.
+
+#line 7 "mirgen/wgmma.cuh"
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 #line 12 "mirgen/wgmma.cuh"
 namespace mirgen {
@@ -1187,18 +1335,18 @@ __device__ __forceinline__ void allow_next_kernel() {
 #line 5 "templates/linear/copies.cuh"
 extern __shared__ __align__(128) char staged[];
 
-// Copies 16 bytes to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
+// Copies 16 bytes to `staged + offset + more`. With Once, L2 fetches that many bytes, gives them up first, and so keeps
 // the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
 // split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
-template <bool Once>
+template <bool Once, int Fetched = 128>
 __device__ __forceinline__ void copy_streaming(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
 #ifndef MIRGEN_EMULATOR
     if (Once) {
         unsigned long long policy;
         asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
         const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
-                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::%4B [%0], [%1], 16, %2, %3;"
+                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy), "n"(Fetched) : "memory");
         return;
     }
 #endif
@@ -1213,7 +1361,7 @@ __device__ __forceinline__ void copy_streaming(unsigned offset, unsigned hidden,
 template <int Rows, int Slots, int WarpTiles, int SlotWarps, int Split, int Units, int Stages, bool Once>
 struct Tiling {
     static constexpr int ROWS = Rows, SLOTS = Slots, WARP_TILES = WarpTiles, SLOT_WARPS = SlotWarps;
-    static constexpr int SPLIT = Split, UNITS = Units, STAGES = Stages;
+    static constexpr int SPLIT = Split, UNITS = Units, STAGES = Stages, FETCHED = 128;
     static constexpr int ROW_WARPS = Rows / 16 / WarpTiles, THREADS = 32 * ROW_WARPS * SlotWarps * Split;
     static constexpr int DEPTH = 64 * Units * Split, GROUPS = (Slots + 7) / 8 / SlotWarps;
     // A warp takes this many groups of 8 slots together, and takes turns at such bundles with others.
@@ -1361,7 +1509,7 @@ struct RowMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) copy_streaming<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
+            if (!Ragged) copy_streaming<Tile::ONCE, Tile::FETCHED>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
             if (Ragged) move_elements(place, sources[i], left - 8 * Own::chunks_on(i));
         }
         sources.advance(2 * Tile::DEPTH);
@@ -1562,11 +1710,13 @@ struct Inputs {
     }
 };
 
-#line 10 "templates/linear/long_tile.cuh"
+#line 11 "templates/linear/long_tile.cuh"
 // What the kinds of staging ask of a `Tiling`. One warpgroup copies, and eight warps share the rows.
 template <int Rows, int Slots, int Stages, bool Once>
 struct LongTiling {
     static constexpr int ROWS = Rows, SLOTS = Slots, STAGES = Stages, WARP_TILES = Rows / 128, THREADS = 128, DEPTH = 64, UNITS = 1;
+    // L2 fetches the weights of two steps at a time.
+    static constexpr int FETCHED = 256;
     static constexpr bool ONCE = Once;
 
     static __device__ __forceinline__ unsigned first_unit() { return 0; }
@@ -1577,7 +1727,9 @@ struct LongTiling {
 // The swizzle of a stage's inputs goes by their addresses.
 extern __shared__ __align__(1024) char staged_in_panels[];
 
-template <class Weights, class Input, class Tile>
+// If Mapped, a batch is neighbouring rows of a tensor map. One copy then does the work of up to 16 in each
+// thread, which take some 60 cycles each.
+template <class Weights, class Input, class Tile, bool Mapped>
 struct LongProduct {
     static constexpr int ROWS = Tile::ROWS, SLOTS = Tile::SLOTS, STAGES = Tile::STAGES, TILES = Tile::WARP_TILES;
     static constexpr int INPUTS = Inputs<Tile>::BYTES, STAGE = (INPUTS + Weights::BYTES + 1023) / 1024 * 1024;
@@ -1604,15 +1756,19 @@ struct LongProduct {
     };
 
     template <class Batch, class Rows>
-    static __device__ __forceinline__ void bring(Turn& turn, const Batch& batch, const Rows& rows, int columns) {
+    static __device__ __forceinline__ void bring(Turn& turn, const Batch& batch, const Rows& rows, int columns, const mirgen::TensorMap* map) {
         Weights weights(rows, columns);
         Inputs<Tile> inputs(batch, columns);
-        const bool aligned = inputs.is_aligned(batch, columns);
+        const bool aligned = Mapped || inputs.is_aligned(batch, columns);
 #pragma unroll 1
         for (int column = 0; column < columns; column += Tile::DEPTH, turn.advance()) {
             shared().freed[turn.index].wait(turn.parity ^ 1);
+            if (Mapped && threadIdx.x == 0) {
+                shared().filled[turn.index].arrive_expecting(INPUTS);
+                mirgen::load_tile(shared().stages[turn.index], *map, shared().filled[turn.index], int(batch.first), column);
+            }
             weights.copy(turn.index * STAGE + INPUTS);
-            inputs.copy(turn.index * STAGE);
+            if (!Mapped) inputs.copy(turn.index * STAGE);
             if (aligned) {
                 shared().filled[turn.index].arrive_after_copies();
                 continue;
@@ -1638,50 +1794,97 @@ struct LongProduct {
         }
     }
 
-    // For a batch of at most Width slots. While one warpgroup decodes, the tensor cores have the other's products.
+    // The sums of 16 rows in each warp, for Width slots. One instruction's must fit the block's average thread.
     template <int Width>
-    static __device__ __forceinline__ void multiply(Turn& turn, unsigned parity, Weights& weights, int columns) {
-        // One instruction's registers must be few enough for the block's average thread.
-        constexpr int PIECES = Width > 144 ? 2 : 1, PIECE = Width / PIECES;
-        float sums[TILES][PIECES][PIECE / 2] = {};
+    using Sums = float[Width > 144 ? 2 : 1][Width > 144 ? Width / 4 : Width / 2];
+
+    static __device__ __forceinline__ void decode(Unit& unit, Weights& weights, unsigned stage, int tile) {
+        weights.load(unit, stage * STAGE + INPUTS, tile, 0);
+        apply_scales(unit);
+    }
+
+    template <int Pieces, int N>
+    static __device__ __forceinline__ void start_products(float (&sums)[Pieces][N], Unit& unit, unsigned stage) {
+        const auto inputs = mirgen::describe<128>(shared().stages[stage]);
+        mirgen::wgmma_fence(sums, unit.operands);
+#pragma unroll
+        for (int i = 0; i < 4 * Pieces; ++i) {
+            const int k = i / Pieces, piece = i % Pieces;
+            mirgen::wgmma<Input>(sums[piece], unit.operands[k], inputs + (32 * k + 256 * N * piece));
+        }
+    }
+
+    static __device__ __forceinline__ void release(int stage) {
+        __syncwarp();
+        if (stage >= 0 && threadIdx.x % 32 == 0) shared().freed[stage].arrive();
+    }
+
+    // While one warpgroup decodes, the tensor cores have the other's products.
+    template <int Pieces, int N>
+    static __device__ __forceinline__ void sum_in_turn(float (&sums)[TILES][Pieces][N], Turn& turn, Weights& weights, int columns) {
 #pragma unroll 1
         do {
             shared().filled[turn.index].wait(turn.parity);
-            const auto inputs = mirgen::describe<128>(shared().stages[turn.index]);
             Unit units[TILES];
 #pragma unroll
             for (int m = 0; m < TILES; ++m) {
-                weights.load(units[m], turn.index * STAGE + INPUTS, m, 0);
-                apply_scales(units[m]);
-                mirgen::wgmma_fence(sums[m], units[m].operands);
-#pragma unroll
-                for (int i = 0; i < 4 * PIECES; ++i) {
-                    const int k = i / PIECES, piece = i % PIECES;
-                    mirgen::wgmma<Input>(sums[m][piece], units[m].operands[k], inputs + (32 * k + 128 * PIECE * piece));
-                }
+                decode(units[m], weights, turn.index, m);
+                start_products(sums[m], units[m], turn.index);
             }
             mirgen::wgmma_commit();
             mirgen::wgmma_wait(sums);
-            __syncwarp();
-            if (threadIdx.x % 32 == 0) shared().freed[turn.index].arrive();
+            release(turn.index);
             turn.advance();
         } while ((columns -= Tile::DEPTH) > 0);
+    }
+
+    // A warp decodes a step while the tensor cores have its last one. That is up to a tenth faster, but ptxas
+    // serializes such a loop if the kernel has it for more than one width.
+    template <int Pieces, int N>
+    static __device__ __forceinline__ void sum_ahead(float (&sums)[1][Pieces][N], Turn& turn, Weights& weights, int columns) {
+        Unit units[2];
+        int used = -1;
+        const auto step = [&](Unit& unit) {
+            shared().filled[turn.index].wait(turn.parity);
+            decode(unit, weights, turn.index, 0);
+            mirgen::wgmma_wait();
+            release(used);
+            start_products(sums[0], unit, used = turn.index);
+            mirgen::wgmma_commit();
+            turn.advance();
+            return (columns -= Tile::DEPTH) > 0;
+        };
+#pragma unroll 1
+        while (step(units[0]) && step(units[1])) {}
+        mirgen::wgmma_wait(sums);
+        release(used);
+    }
+
+    // For a batch of at most Width slots.
+    template <int Width>
+    static __device__ __forceinline__ void multiply(Turn& turn, unsigned parity, Weights& weights, int columns) {
+        Sums<Width> sums[TILES] = {};
+        if constexpr (Mapped) {
+            sum_ahead(sums, turn, weights, columns);
+        } else {
+            sum_in_turn(sums, turn, weights, columns);
+        }
         shared().taken.wait(parity);
 #pragma unroll
-        for (int i = 0; i < TILES * PIECES; ++i) leave(sums[i / PIECES][i % PIECES], 16 * (Tile::first_tile() + i / PIECES), i % PIECES * PIECE);
+        for (int m = 0; m < TILES; ++m) leave(sums[m], 16 * (Tile::first_tile() + m));
         shared().summed.arrive();
     }
 
-    template <int N>
-    static __device__ __forceinline__ void leave(const float (&sums)[N], unsigned first_row, int first_slot) {
+    template <int Pieces, int N>
+    static __device__ __forceinline__ void leave(const float (&sums)[Pieces][N], unsigned first_row) {
         const unsigned lane = threadIdx.x % 32, row = first_row + lane_row();
         const float biases[2] = {shared().biases[row], shared().biases[row + 8]};
         const auto factor = [&](int half) { return Weights::ROW_FACTORS ? shared().factors[row + 8 * half] : Weights::FACTOR; };
         const float factors[2] = {factor(0), factor(1)};
-        Input* target = shared().result(first_slot + lane / 16 * 8 + lane % 8, first_row + lane / 8 % 2 * 8);
+        Input* target = shared().result(lane / 16 * 8 + lane % 8, first_row + lane / 8 % 2 * 8);
 #pragma unroll
-        for (int first = 0; first < N; first += 8) {
-            const auto value = [&](int i) { return fmaf(sums[first + i], factors[i / 2 % 2], biases[i / 2 % 2]); };
+        for (int first = 0; first < Pieces * N; first += 8) {
+            const auto value = [&](int i) { return fmaf(sums[first / N][first % N + i], factors[i / 2 % 2], biases[i / 2 % 2]); };
             const auto pair = [&](int i) { return pair_of<Input>(value(2 * i), value(2 * i + 1)); };
             asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
                          :: "r"(unsigned(__cvta_generic_to_shared(target + 2 * first * ROWS))), "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3)) : "memory");
@@ -1691,8 +1894,9 @@ struct LongProduct {
     // A short batch takes a narrower instruction.
     static __device__ __forceinline__ void multiply(Turn& turn, unsigned parity, Weights& weights, int columns, int count) {
         constexpr int THIRD = (SLOTS + 47) / 48 * 16, SECOND = SLOTS == 128 ? 96 : 2 * THIRD;
+        if (Mapped) return multiply<SLOTS>(turn, parity, weights, columns);
         if (count <= THIRD) return multiply<THIRD>(turn, parity, weights, columns);
-        if (count <= SECOND) return multiply<SECOND>(turn, parity, weights, columns);
+        if (SECOND < SLOTS && count <= SECOND) return multiply<SECOND>(turn, parity, weights, columns);
         if (SLOTS % 48 == 0 && count <= SLOTS - 16) return multiply<SLOTS - 16>(turn, parity, weights, columns);
         multiply<SLOTS>(turn, parity, weights, columns);
     }
@@ -1725,9 +1929,10 @@ struct LongProduct {
 
     // `batch_at(i)` is the batch of tile i, with a `count` of 0 from the last on. Then `rows_at` and `epilogue_at` get both.
     template <class BatchAt, class RowsAt, class EpilogueAt>
-    static __device__ __forceinline__ void run(int columns, int bias_kind, BatchAt batch_at, RowsAt rows_at, EpilogueAt epilogue_at) {
+    static __device__ __forceinline__ void run(int columns, int bias_kind, BatchAt batch_at, RowsAt rows_at, EpilogueAt epilogue_at,
+                                               const mirgen::TensorMap* map = nullptr) {
         if (threadIdx.x == 0) {
-            for (int i = 0; i < STAGES; ++i) shared().filled[i].init(128), shared().freed[i].init(8);
+            for (int i = 0; i < STAGES; ++i) shared().filled[i].init(128 + Mapped), shared().freed[i].init(8);
             shared().summed.init(256), shared().taken.init(128);
         }
         __syncthreads();
@@ -1745,8 +1950,8 @@ struct LongProduct {
         Turn turn;
         const unsigned job = __shfl_sync(~0u, threadIdx.x / 128, 0);
         if (job == 0) {
-            mirgen::shrink_registers<56>();
-            for_each_tile([&](unsigned tile, unsigned, const auto& batch, const auto&) { bring(turn, batch, rows_at(tile, batch), columns); });
+            mirgen::shrink_registers<Mapped ? 40 : 56>();
+            for_each_tile([&](unsigned tile, unsigned, const auto& batch, const auto&) { bring(turn, batch, rows_at(tile, batch), columns, map); });
             mirgen::commit_copies();
             mirgen::wait_for_copies();
         } else if (job == 1) {
@@ -1756,7 +1961,7 @@ struct LongProduct {
                 finish(parity, batch, epilogue_at(tile, batch), next.count <= 0);
             });
         } else {
-            mirgen::grow_registers<208>();
+            mirgen::grow_registers<Mapped ? 216 : 208>();
             for_each_tile([&](unsigned tile, unsigned parity, const auto& batch, const auto& next) {
                 Weights weights(rows_at(tile, batch), columns);
                 multiply(turn, parity, weights, columns, __shfl_sync(~0u, batch.count, 0));
@@ -2030,8 +2235,8 @@ struct StackedTile {
 #line 6 "templates/linear/own_long_tile.cuh"
 using OwnTiling = LongTiling<tile_rows, batch_slots, stage_count, reads_once>;
 
-template <class Input>
-struct OwnProduct : LongProduct<OwnWeights<Input, OwnTiling>, Input, OwnTiling> {
+template <class Input, bool Mapped = false>
+struct OwnProduct : LongProduct<OwnWeights<Input, OwnTiling>, Input, OwnTiling, Mapped> {
     static_assert(sizeof(typename OwnProduct::Shared) <= shared_bytes, "the spec and the tile agree");
 };
 
@@ -2050,7 +2255,7 @@ struct ListedBatch {
 };
 
 // The tiles of one expert are neighbours, so they share its inputs and weights in L2.
-#line 2054 "_long_experts.cu"
+#line 2259 "_long_experts.cu"
 // Each row of the input serves `sharers` slots. A slot with no expert is not written.
 #if defined(MIRGEN_ENTRY_LongExperts_multiply_bf16)
 #define MIRGEN_ENTRY LongExperts_multiply_bf16
@@ -2116,7 +2321,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     OwnProduct<input_type>::run(columns, bias_kind, batch_at, rows_at, [&](unsigned tile, const auto& batch) {
         return own_epilogue(output, features, rows_at(tile, batch), {alpha, limit, up_shift});
     });
-#line 2120 "_long_experts.cu"
+#line 2325 "_long_experts.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

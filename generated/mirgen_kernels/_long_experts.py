@@ -131,7 +131,8 @@ class LongExperts(rt.Family):
 
     @functools.cached_property
     def _tile_rows(self) -> int:
-        return 256
+        """Where memory is the limit, smaller tiles keep it busy to the end."""
+        return 128 if self.weight_bits > 4 and self.batch_slots < 144 else 256
 
     @functools.cached_property
     def _reads_once(self) -> bool:
@@ -180,7 +181,7 @@ class LongExperts(rt.Family):
         """With fewer slots for each expert, the weights' bytes are all that counts."""
         return (
             (self._slots > 128 and self.expert_count <= 4096)
-            and self._slots >= (64 if self._in_place else 32) * self.expert_count
+            and self._slots >= 32 * self.expert_count
         )
 
     @functools.cached_property
@@ -229,6 +230,14 @@ class LongExperts(rt.Family):
             alpha=self.alpha,
             up_shift=self.up_shift,
             limit=self.limit,
+        )
+        self._rule(
+            self.pairing != enums.Pairing.interleaved or self.output_features % 2 == 0,
+            "whole_pairs",
+            "Interleaved rows come in pairs.",
+            "pairing != interleaved or output_features % 2 == 0",
+            pairing=self.pairing,
+            output_features=self.output_features,
         )
         self._rule(
             self.token_bucket & self.token_bucket - 1 == 0

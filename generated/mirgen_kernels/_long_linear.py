@@ -16,7 +16,10 @@ rt.require_interface(2, __name__)
 
 
 class LongLinear(rt.Family):
-    """Multiplies tokens by up to three matrices, or by a pair."""
+    """Multiplies tokens by up to three matrices, or by a pair.
+
+    With `mapped`, the input's rows are aligned, and it is given again for the copy engine.
+    """
 
     _source = rt.Source.beside(__file__, "_long_linear.cu", architectures=("sm_90a",))
     _fields = (
@@ -36,6 +39,8 @@ class LongLinear(rt.Family):
         "up_shift",
         "second_features",
         "third_features",
+        "tile_tokens",
+        "mapped",
     )
     _kernel_names = ("multiply",)
 
@@ -62,6 +67,8 @@ class LongLinear(rt.Family):
         up_shift: float = 0.0,
         second_features: int = 0,
         third_features: int = 0,
+        tile_tokens: int = 256,
+        mapped: bool = False,
     ) -> None:
         self.input_features: Final = self._integer("input_features", input_features, "dim")
         self.weight_format: Final = self._choice("weight_format", weight_format, enums.WeightFormat)
@@ -79,6 +86,8 @@ class LongLinear(rt.Family):
         self.up_shift: Final = self._float("up_shift", up_shift, "f32")
         self.second_features: Final = self._integer("second_features", second_features, "u32")
         self.third_features: Final = self._integer("third_features", third_features, "u32")
+        self.tile_tokens: Final = self._integer("tile_tokens", tile_tokens, "dim")
+        self.mapped: Final = self._bool("mapped", mapped)
         self._seal()
 
     @functools.cached_property
@@ -115,25 +124,12 @@ class LongLinear(rt.Family):
         return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
-    def _small_tiles(self) -> int:
-        return rt.ceil_div(self._all_rows, 128) * rt.ceil_div(self.token_bucket, 128)
-
-    @functools.cached_property
-    def _is_large(self) -> bool:
-        return self._small_tiles > 132
-
-    @functools.cached_property
     def batch_slots(self) -> int:
-        """Wide weights are cheaper to bring and decode for 256 tokens at a time."""
-        return (
-            256
-            if self._is_large and (self._in_place or self._is_packed) and (self.token_bucket > 128)
-            else 128
-        )
+        return self.tile_tokens
 
     @functools.cached_property
     def _tile_rows(self) -> int:
-        return 256 if self._is_large and self.batch_slots == 128 else 128
+        return 128
 
     @functools.cached_property
     def _reads_once(self) -> bool:
@@ -178,11 +174,6 @@ class LongLinear(rt.Family):
         return self._all_rows // (1 if self.pairing == enums.Pairing.none else 2)
 
     @functools.cached_property
-    def pays(self) -> bool:
-        """It has tiles for most multiprocessors. Else `TiledLinear`'s smaller ones are faster."""
-        return self.token_bucket > 64 and self._small_tiles >= 132 * 2 // 3
-
-    @functools.cached_property
     def multiply(self) -> _LongLinear_multiply:
         """The kernel `multiply`."""
         return _LongLinear_multiply(self)
@@ -208,6 +199,8 @@ class LongLinear(rt.Family):
                 up_shift=0.0,
                 second_features=104,
                 third_features=0,
+                tile_tokens=256,
+                mapped=True,
             ),
         }
 
@@ -230,6 +223,14 @@ class LongLinear(rt.Family):
             limit=self.limit,
         )
         self._rule(
+            self.pairing != enums.Pairing.interleaved or self.output_features % 2 == 0,
+            "whole_pairs",
+            "Interleaved rows come in pairs.",
+            "pairing != interleaved or output_features % 2 == 0",
+            pairing=self.pairing,
+            output_features=self.output_features,
+        )
+        self._rule(
             self.token_bucket & self.token_bucket - 1 == 0
             and (self.token_bucket == 1 or self.token_bucket >= 8),
             "known_bucket",
@@ -246,6 +247,13 @@ class LongLinear(rt.Family):
             format_variant=self.format_variant,
             _stage_count=self._stage_count,
         )
+        self._rule(
+            self.tile_tokens == 64 or self.tile_tokens == 128 or self.tile_tokens == 256,
+            "known_tile",
+            "A tile has 64, 128 or 256 tokens.",
+            "tile_tokens == 64 or tile_tokens == 128 or tile_tokens == 256",
+            tile_tokens=self.tile_tokens,
+        )
 
     def _constants(self) -> rt.Constants:
         return {
@@ -255,6 +263,7 @@ class LongLinear(rt.Family):
             "record_columns": self.record_columns,
             "pairing": self.pairing,
             "activation": self.activation,
+            "mapped": self.mapped,
             "batch_slots": self.batch_slots,
             "tile_rows": self._tile_rows,
             "reads_once": self._reads_once,
@@ -276,6 +285,15 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
         rt.Buffer("second_bias", "in", ("u16",), ("",), optional=True, conditional=True),
         rt.Buffer("third", "in", ("u16",), ("", ""), strided=1, conditional=True),
         rt.Buffer("third_bias", "in", ("u16",), ("",), optional=True, conditional=True),
+        rt.Buffer(
+            "aligned",
+            "in",
+            "input",
+            ("tokens", "input_features"),
+            align=16,
+            strided=1,
+            conditional=True,
+        ),
     )
     _scalars = (
         rt.Scalar("bias_kind", "u32", planned=True),
@@ -291,6 +309,7 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
         second_bias: rt.ArrayT | None = None,
         third: rt.ArrayT | None = None,
         third_bias: rt.ArrayT | None = None,
+        aligned: rt.ArrayT | None = None,
         *,
         bias_kind: int = 0,
         stream: rt.Stream | None = None,
@@ -320,6 +339,8 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
                 third_features > 0.
             third_bias: u16[2 * third_features if bias_kind == 2 else third_features], only when
                 third_features > 0, optional.
+            aligned: [tokens, input_features], with the dtype of input, aligned to 16 bytes, any
+                stride on 1 leading axis, only when mapped.
             bias_kind: u32. Defaults to 0.
             stream: Defaults to the current stream of the arrays' library.
 
@@ -327,7 +348,7 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
             output
         """
         result: rt.ArrayT = self._run(
-            [input, output, weight, bias, second, second_bias, third, third_bias],
+            [input, output, weight, bias, second, second_bias, third, third_bias, aligned],
             (bias_kind,),
             stream,
         )
@@ -343,13 +364,14 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
         second_bias: rt.ArrayT | None = None,
         third: rt.ArrayT | None = None,
         third_bias: rt.ArrayT | None = None,
+        aligned: rt.ArrayT | None = None,
         *,
         bias_kind: int = 0,
         stream: rt.Stream | None = None,
     ) -> rt.Bound[rt.ArrayT]:
         """Check these arguments once, and return a cheap callable that launches on them."""
         return self._bind(
-            [input, output, weight, bias, second, second_bias, third, third_bias],
+            [input, output, weight, bias, second, second_bias, third, third_bias, aligned],
             (bias_kind,),
             stream,
         )
@@ -418,6 +440,8 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
             call.expect(
                 "third_bias", (2 * spec.third_features if bias_kind == 2 else spec.third_features,)
             )
+        if call.has("aligned", spec.mapped, "mapped"):
+            call.expect("aligned", (tokens, spec.input_features), needed="mapped")
         return rt.Launch(
             grid=(
                 min(
@@ -469,10 +493,12 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
                 ("weight_stride0", "i64", call.stride("weight", 0)),
                 ("second_stride0", "i64", call.stride("second", 0)),
                 ("third_stride0", "i64", call.stride("third", 0)),
+                ("aligned_stride0", "i64", call.stride("aligned", 0)),
                 ("alpha", "f32", spec.alpha),
                 ("limit", "f32", spec.limit),
                 ("up_shift", "f32", spec.up_shift),
             ),
+            maps=(call.tensor_map("input_map", "aligned", (spec.batch_slots, 64), 128),),
         )
 
     def _launch_bounds(self, spec: LongLinear) -> rt.Bounds:

@@ -465,6 +465,14 @@ class ResidualLinear(rt.Family):
             limit=self.limit,
         )
         self._rule(
+            self.pairing != enums.Pairing.interleaved or self.output_features % 2 == 0,
+            "whole_pairs",
+            "Interleaved rows come in pairs.",
+            "pairing != interleaved or output_features % 2 == 0",
+            pairing=self.pairing,
+            output_features=self.output_features,
+        )
+        self._rule(
             self.token_bucket & self.token_bucket - 1 == 0
             and (self.token_bucket == 1 or self.token_bucket >= 8),
             "known_bucket",

@@ -12,9 +12,10 @@
 [[maybe_unused]] constexpr long long page_size = MIRGEN_page_size;
 [[maybe_unused]] constexpr long long group = MIRGEN_group;
 [[maybe_unused]] constexpr bool split = MIRGEN_split;
-[[maybe_unused]] constexpr long long stages = MIRGEN_stages;
+[[maybe_unused]] constexpr bool streams = MIRGEN_streams;
 [[maybe_unused]] constexpr long long padded_dim = MIRGEN_padded_dim;
 [[maybe_unused]] constexpr long long warps = MIRGEN_warps;
+[[maybe_unused]] constexpr long long warp_bytes = MIRGEN_warp_bytes;
 
 #line 1 "templates/attention/key_tile.cuh"
 // A warp attends to 16 keys at a time, for up to eight heads. Keys and values go straight into registers.
@@ -669,18 +670,18 @@ __device__ __forceinline__ void allow_next_kernel() {
 #line 5 "templates/linear/copies.cuh"
 extern __shared__ __align__(128) char staged[];
 
-// Copies 16 bytes to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
+// Copies 16 bytes to `staged + offset + more`. With Once, L2 fetches that many bytes, gives them up first, and so keeps
 // the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
 // split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
-template <bool Once>
+template <bool Once, int Fetched = 128>
 __device__ __forceinline__ void copy_streaming(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
 #ifndef MIRGEN_EMULATOR
     if (Once) {
         unsigned long long policy;
         asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
         const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
-                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::%4B [%0], [%1], 16, %2, %3;"
+                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy), "n"(Fetched) : "memory");
         return;
     }
 #endif
@@ -827,7 +828,7 @@ struct Turn {
 
 #line 5 "templates/attention/step_attention.cu.j2"
 // A block's work. The tiles of keys are dealt out to the warps of all blocks that share the heads.
-template <class T, int Dim, int Padded, int Group, int KvHeads, int PageSize, int Warps, int Stages>
+template <class T, int Dim, int Padded, int Group, int KvHeads, int PageSize, int Warps, int WarpBytes, bool Streams>
 struct Step {
     using Tile = KeyTile<T, Dim, Padded>;
     static constexpr int HEADS = Group < TILE_HEADS ? Group : TILE_HEADS, HEAD_TILES = (Group + HEADS - 1) / HEADS, THREADS = 32 * Warps;
@@ -836,8 +837,9 @@ struct Step {
         // The pitch spreads the rows over the banks.
         alignas(16) T queries[TILE_HEADS][Padded + 32];
         alignas(16) T key[Dim], value[Dim];
-        alignas(16) float parts[Warps][HEADS][Dim + 4];
     };
+    using Parts = float[HEADS][Dim + 4];
+    static __device__ __forceinline__ Parts& parts_of(int warp) { return *reinterpret_cast<Parts*>(staged + warp * WarpBytes); }
 
     const long long sequence = blockIdx.x / (KvHeads * HEAD_TILES);
     const int kv_head = blockIdx.x / HEAD_TILES % KvHeads, in_group = blockIdx.x % HEAD_TILES * HEADS;
@@ -857,27 +859,26 @@ struct Step {
         };
     }
 
-    // Each warp has its own stages. In one, a row's runs are shuffled so that lanes meet no bank twice.
+    // With Streams, each warp has a stage for its next tile. A row's runs are shuffled so that lanes meet no bank twice.
     static constexpr int RUNS = Padded / 8, HALF = 2 * TILE_KEYS * Padded;
-    unsigned stage = 0;
-    static __device__ __forceinline__ unsigned own_stages() { return threadIdx.x / 32 * Stages * 2 * HALF; }
+    static __device__ __forceinline__ unsigned own_stage() { return threadIdx.x / 32 * WarpBytes; }
     static __device__ __forceinline__ unsigned place(unsigned row, unsigned run) { return 16 * (row * RUNS + (run ^ (row & 6) ^ row % 2 * 4)); }
 
-    __device__ __forceinline__ void copy(unsigned target, int start, int own_page) const {
+    __device__ __forceinline__ void copy(int start, int own_page) const {
         const int low = begin - start, high = table.exists(own_page) ? stored - start : 0, lane = threadIdx.x % 32;
         const T* rows[2] = {keys.row(high > 0 ? own_page : 0, start), values.row(high > 0 ? own_page : 0, start)};
 #pragma unroll
         for (int i = 0; start < end && i < RUNS / 2; ++i) {
             const int row = i * (32 / RUNS) + lane / RUNS, run = lane % RUNS;
             const bool valid = low <= row && row < high && Tile::exists(8 * run);
-            copy_streaming<true>(own_stages() + target + place(row, run), lane, 0, reinterpret_cast<const char*>(rows[0] + row * keys.stride + 8 * run), valid);
-            copy_streaming<true>(own_stages() + target + place(row, run), lane, HALF, reinterpret_cast<const char*>(rows[1] + row * values.stride + 8 * run), valid);
+            copy_streaming<true>(own_stage() + place(row, run), lane, 0, reinterpret_cast<const char*>(rows[0] + row * keys.stride + 8 * run), valid);
+            copy_streaming<true>(own_stage() + place(row, run), lane, HALF, reinterpret_cast<const char*>(rows[1] + row * values.stride + 8 * run), valid);
         }
         mirgen::commit_copies();
     }
 
     __device__ __forceinline__ auto from_stage(unsigned half) const {
-        return [=, start = own_stages() + stage + half](uint4& run, int row, int dim) { run = mirgen::load<uint4>(staged + start + place(row, dim / 8)); };
+        return [=, start = own_stage() + half](uint4& run, int row, int dim) { run = mirgen::load<uint4>(staged + start + place(row, dim / 8)); };
     }
 
     // Starts the first loads. With no window, the page is read without waiting for the length.
@@ -889,11 +890,7 @@ struct Step {
         begin = window_start(end - 1, window);
         first += begin / TILE_KEYS * TILE_KEYS;
         if (window) page = table.entry(first), next_page = table.entry(first + leap);
-        if (Stages) {
-            copy(0, first, page);
-            if (Stages > 1) copy(2 * HALF, first + leap, next_page), next_page = table.entry(first + 2 * leap);
-            return;
-        }
+        if (Streams) return copy(first, page);
         tile.fill_keys(from(keys, first, page));
         tile.fill_values(from(values, first, page));
     }
@@ -916,7 +913,7 @@ struct Step {
         const int start = TILE_KEYS * (blockIdx.y * Warps + threadIdx.x / 32 + window_start(likely - 1, window) / TILE_KEYS);
         if (start < likely) prefetch(start, __ldcv(table.entries + start / PageSize));
 #endif
-#line 95 "templates/attention/step_attention.cu.j2"
+#line 91 "templates/attention/step_attention.cu.j2"
     }
 
     __device__ __forceinline__ void clear(Shared& shared) const {
@@ -929,15 +926,14 @@ struct Step {
     // The next tile's keys are loaded while this one's values are used.
     __device__ __forceinline__ void attend(Shared& shared, float scale) {
         for (; first < end; first += leap) {
-            const int fresh_row = stored < end ? stored - first : TILE_KEYS, after_next = table.entry(first + (Stages > 1 ? 3 : 2) * leap);
-            if (Stages) {
-                mirgen::wait_for_copies<(Stages > 1)>();
+            const int fresh_row = stored < end ? stored - first : TILE_KEYS, after_next = table.entry(first + 2 * leap);
+            if (Streams) {
+                mirgen::wait_for_copies();
                 __syncwarp();
                 tile.fill_keys(from_stage(0));
                 tile.fill_values(from_stage(HALF));
                 __syncwarp();
-                copy(stage, first + Stages * leap, next_page);
-                stage ^= (Stages - 1) * 2 * HALF;
+                copy(first + leap, next_page);
             }
             const auto fresh = [=](const T* source) {
                 return [=](uint4& run, int row, int dim) {
@@ -947,13 +943,13 @@ struct Step {
             if (fresh_row < TILE_KEYS) tile.fill_keys(fresh(shared.key)), tile.fill_values(fresh(shared.value));
             float scores[4];
             tile.score(scores, shared.queries);
-            const bool more = !Stages && first + leap < end;
+            const bool more = !Streams && first + leap < end;
             if (more) tile.fill_keys(from(keys, first + leap, next_page));
             tile.add(scores, scale * LOG2_E, begin - first, end - first);
             if (more) tile.fill_values(from(values, first + leap, next_page));
             next_page = after_next;
         }
-        tile.leave(shared.parts[threadIdx.x / 32]);
+        tile.leave(parts_of(threadIdx.x / 32));
         __syncthreads();
     }
 
@@ -969,17 +965,17 @@ struct Step {
 
     // Joins the warps' parts, into the output or else into the block's own part.
     template <bool Split>
-    __device__ __forceinline__ void finish(const Shared& shared, T* output, float* parts) const {
+    __device__ __forceinline__ void finish(T* output, float* parts) const {
 #pragma unroll
         for (int i = 0; i < ENDS; ++i) {
             const int head = head_of(i), dim = (threadIdx.x + i * THREADS) % (Dim / 2) * 2;
             if (head >= heads) break;
             float top = NO_SCORE, total = 0.0f, sums[2] = {};
 #pragma unroll
-            for (int warp = 0; warp < Warps; ++warp) top = fmaxf(top, shared.parts[warp][head][Dim]);
+            for (int warp = 0; warp < Warps; ++warp) top = fmaxf(top, parts_of(warp)[head][Dim]);
 #pragma unroll
             for (int warp = 0; warp < Warps; ++warp) {
-                const float2 score = mirgen::load<float2>(&shared.parts[warp][head][Dim]), own = mirgen::load<float2>(&shared.parts[warp][head][dim]);
+                const float2 score = mirgen::load<float2>(&parts_of(warp)[head][Dim]), own = mirgen::load<float2>(&parts_of(warp)[head][dim]);
                 const float weight = power_of_two(score.x - top);
                 total += weight * score.y, sums[0] += weight * own.x, sums[1] += weight * own.y;
             }
@@ -997,9 +993,9 @@ struct Step {
 };
 
 template <class T>
-using OwnStep = Step<T, head_dim, padded_dim, group, kv_heads, page_size, warps, stages>;
+using OwnStep = Step<T, head_dim, padded_dim, group, kv_heads, page_size, warps, warp_bytes, streams>;
 
-#line 1003 "_step_attention.cu"
+#line 999 "_step_attention.cu"
 #if defined(MIRGEN_ENTRY_StepAttention_attend_bf16)
 #define MIRGEN_ENTRY StepAttention_attend_bf16
 using query_type = __nv_bfloat16;
@@ -1053,16 +1049,16 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const double kept_by_pair,
     const double kept_by_rate,
     const float magnitude) {
-#line 188 "templates/attention/step_attention.cu.j2"
+#line 183 "templates/attention/step_attention.cu.j2"
     using Own = OwnStep<query_type>;
-#line 179 "templates/attention/step_attention.cu.j2"
+#line 174 "templates/attention/step_attention.cu.j2"
     __shared__ typename Own::Shared shared;
     Own step;
     step.table = {page_table + step.sequence * page_table_stride0, width, pages};
     step.keys = {keys + step.kv_head * keys_stride1, keys_stride0, keys_stride2};
     step.values = {values + step.kv_head * values_stride1, values_stride0, values_stride2};
     step.clear(shared);
-#line 189 "templates/attention/step_attention.cu.j2"
+#line 184 "templates/attention/step_attention.cu.j2"
     step.prefetch_first(lengths + step.sequence, window);
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
@@ -1076,18 +1072,18 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     mirgen::commit_copies();
     step.start(length, window, 0);
     step.load_sinks(sinks, sink_kind);
-    mirgen::wait_for_copies<stages>();
+    mirgen::wait_for_copies<streams>();
     __syncthreads();
     step.attend(shared, scale);
-    step.template finish<split>(shared, output, parts);
-#line 1084 "_step_attention.cu"
+    step.template finish<split>(output, parts);
+#line 1080 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 208 "templates/attention/step_attention.cu.j2"
+#line 203 "templates/attention/step_attention.cu.j2"
 // All but the new token's own rows is loaded before the wait. The warps take turns at the query heads and the key.
-#line 1091 "_step_attention.cu"
+#line 1087 "_step_attention.cu"
 // Normalize and rotate the query and the key, append the key and the value, and attend.
 #if defined(MIRGEN_ENTRY_StepAttention_advance_bf16)
 #define MIRGEN_ENTRY StepAttention_advance_bf16
@@ -1149,16 +1145,16 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const double kept_by_pair,
     const double kept_by_rate,
     const float magnitude) {
-#line 210 "templates/attention/step_attention.cu.j2"
+#line 205 "templates/attention/step_attention.cu.j2"
     using Own = OwnStep<query_type>;
-#line 179 "templates/attention/step_attention.cu.j2"
+#line 174 "templates/attention/step_attention.cu.j2"
     __shared__ typename Own::Shared shared;
     Own step;
     step.table = {page_table + step.sequence * page_table_stride0, width, pages};
     step.keys = {keys + step.kv_head * keys_stride1, keys_stride0, keys_stride2};
     step.values = {values + step.kv_head * values_stride1, values_stride0, values_stride2};
     step.clear(shared);
-#line 211 "templates/attention/step_attention.cu.j2"
+#line 206 "templates/attention/step_attention.cu.j2"
     constexpr int ROUNDS = (Own::HEADS + warps) / warps;
     const int length = lengths[step.sequence], warp = threadIdx.x / 32;
     step.start(length, window, 1);
@@ -1199,15 +1195,15 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         mirgen::store(const_cast<query_type*>(step.values.row(last_page, step.stored)) + dim, new_value);
     }
     step.attend(shared, scale);
-    step.template finish<split>(shared, output, parts);
-#line 1204 "_step_attention.cu"
+    step.template finish<split>(output, parts);
+#line 1200 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif
 
-#line 254 "templates/attention/step_attention.cu.j2"
+#line 249 "templates/attention/step_attention.cu.j2"
 // A thread owns one dimension of one head, and has the loads of 32 parts in flight.
-#line 1211 "_step_attention.cu"
+#line 1207 "_step_attention.cu"
 #if defined(MIRGEN_ENTRY_StepAttention_merge_bf16)
 #define MIRGEN_ENTRY StepAttention_merge_bf16
 using parts_type = float;
@@ -1234,7 +1230,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     const double kept_by_pair,
     const double kept_by_rate,
     const float magnitude) {
-#line 256 "templates/attention/step_attention.cu.j2"
+#line 251 "templates/attention/step_attention.cu.j2"
     constexpr int PITCH = head_dim + 4;
     mirgen::wait_for_previous_kernel();
     mirgen::allow_next_kernel();
@@ -1257,7 +1253,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         for (int i = 0; i < 32; ++i) sum = fmaf(each[i], __shfl_sync(~0u, weight, i), sum);
     }
     if (threadIdx.x < head_dim) output[1ll * blockIdx.x * head_dim + dim] = output_type(sum * final_factor(top, total, sink * LOG2_E));
-#line 1261 "_step_attention.cu"
+#line 1257 "_step_attention.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -15,9 +15,9 @@ rt.require_interface(1, __name__)
 class StepAttention(rt.Family):
     """A block takes up to eight of the `group` heads that share a KV head.
 
-    With `split`, several blocks share the keys, and leave their parts for `merge`. A `window` of
-    0
-    is none.
+    With `split`, several blocks share the keys, and leave their parts for `merge`. With
+    `streams`,
+    the keys are many, and pass through shared memory. A `window` of 0 is none.
     """
 
     _source = rt.Source.beside(__file__, "_step_attention.cu")
@@ -33,8 +33,7 @@ class StepAttention(rt.Family):
         "page_size",
         "group",
         "split",
-        "stages",
-        "per_sm",
+        "streams",
     )
     _kernel_names = ("attend", "advance", "merge")
 
@@ -52,8 +51,7 @@ class StepAttention(rt.Family):
         page_size: int,
         group: int,
         split: bool = False,
-        stages: int = 0,
-        per_sm: int = 0,
+        streams: bool = False,
     ) -> None:
         self.head_dim: Final = self._integer("head_dim", head_dim, "dim")
         self.decay: Final = self._float("decay", decay, "f64")
@@ -66,8 +64,7 @@ class StepAttention(rt.Family):
         self.page_size: Final = self._integer("page_size", page_size, "dim")
         self.group: Final = self._integer("group", group, "dim")
         self.split: Final = self._bool("split", split)
-        self.stages: Final = self._integer("stages", stages, "u32")
-        self.per_sm: Final = self._integer("per_sm", per_sm, "u32")
+        self.streams: Final = self._bool("streams", streams)
         self._seal()
 
     @functools.cached_property
@@ -80,14 +77,15 @@ class StepAttention(rt.Family):
 
     @functools.cached_property
     def _resident(self) -> int:
+        return (4 if self._padded_dim == 64 else 2) if self.split else 1 if self._warps > 8 else 2
+
+    @functools.cached_property
+    def _warp_bytes(self) -> int:
+        """A tile of keys and values or, in the end, a part for each head."""
         return (
-            self.per_sm
-            if self.per_sm > 0
-            else (4 if self._padded_dim == 64 else 3 if self._padded_dim == 128 else 2)
-            if self.split
-            else 1
-            if self._warps > 8
-            else 2
+            4 * 16 * self._padded_dim
+            if self.streams
+            else 4 * min(self.group, 8) * (self.head_dim + 4)
         )
 
     @functools.cached_property
@@ -129,8 +127,7 @@ class StepAttention(rt.Family):
                 page_size=16,
                 group=3,
                 split=False,
-                stages=0,
-                per_sm=0,
+                streams=False,
             ),
             "split": cls(
                 head_dim=256,
@@ -144,8 +141,7 @@ class StepAttention(rt.Family):
                 page_size=32,
                 group=12,
                 split=True,
-                stages=0,
-                per_sm=0,
+                streams=True,
             ),
         }
 
@@ -172,9 +168,10 @@ class StepAttention(rt.Family):
             "page_size": self.page_size,
             "group": self.group,
             "split": self.split,
-            "stages": self.stages,
+            "streams": self.streams,
             "padded_dim": self._padded_dim,
             "warps": self._warps,
+            "warp_bytes": self._warp_bytes,
         }
 
 
@@ -361,7 +358,7 @@ class _StepAttention_attend(rt.Kernel[StepAttention]):
                 1,
             ),
             block=(32 * spec._warps, 1, 1),
-            shared=spec._warps * spec.stages * 4 * 16 * spec._padded_dim,
+            shared=spec._warps * spec._warp_bytes,
             overlap=True,
             values=(
                 ("sequences", "i64", sequences),
@@ -603,7 +600,7 @@ class _StepAttention_advance(rt.Kernel[StepAttention]):
                 1,
             ),
             block=(32 * spec._warps, 1, 1),
-            shared=spec._warps * spec.stages * 4 * 16 * spec._padded_dim,
+            shared=spec._warps * spec._warp_bytes,
             overlap=True,
             values=(
                 ("sequences", "i64", sequences),

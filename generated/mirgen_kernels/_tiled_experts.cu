@@ -873,18 +873,18 @@ __device__ __forceinline__ void allow_next_kernel() {
 #line 5 "templates/linear/copies.cuh"
 extern __shared__ __align__(128) char staged[];
 
-// Copies 16 bytes to `staged + offset + more`. With Once, L2 gives its line up first, and so keeps
+// Copies 16 bytes to `staged + offset + more`. With Once, L2 fetches that many bytes, gives them up first, and so keeps
 // the kernels' code and activations. NVIDIA's assembler makes an illegal instruction of such a copy if it can
 // split a uniform part off the address, which the idle minimum with the thread's own `hidden` prevents.
-template <bool Once>
+template <bool Once, int Fetched = 128>
 __device__ __forceinline__ void copy_streaming(unsigned offset, unsigned hidden, unsigned more, const char* source, bool valid) {
 #ifndef MIRGEN_EMULATOR
     if (Once) {
         unsigned long long policy;
         asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
         const unsigned address = min(unsigned(__cvta_generic_to_shared(staged)) + offset, ~hidden) + more;
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
-                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy) : "memory");
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::%4B [%0], [%1], 16, %2, %3;"
+                     :: "r"(address), "l"(source), "r"(valid ? 16 : 0), "l"(policy), "n"(Fetched) : "memory");
         return;
     }
 #endif
@@ -899,7 +899,7 @@ __device__ __forceinline__ void copy_streaming(unsigned offset, unsigned hidden,
 template <int Rows, int Slots, int WarpTiles, int SlotWarps, int Split, int Units, int Stages, bool Once>
 struct Tiling {
     static constexpr int ROWS = Rows, SLOTS = Slots, WARP_TILES = WarpTiles, SLOT_WARPS = SlotWarps;
-    static constexpr int SPLIT = Split, UNITS = Units, STAGES = Stages;
+    static constexpr int SPLIT = Split, UNITS = Units, STAGES = Stages, FETCHED = 128;
     static constexpr int ROW_WARPS = Rows / 16 / WarpTiles, THREADS = 32 * ROW_WARPS * SlotWarps * Split;
     static constexpr int DEPTH = 64 * Units * Split, GROUPS = (Slots + 7) / 8 / SlotWarps;
     // A warp takes this many groups of 8 slots together, and takes turns at such bundles with others.
@@ -1047,7 +1047,7 @@ struct RowMajor : InPlace {
 #pragma unroll
         for (int i = 0; i < Own::COUNT; ++i) {
             char* place = staged + Own::swizzled_on(stage + target, i);
-            if (!Ragged) copy_streaming<Tile::ONCE>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
+            if (!Ragged) copy_streaming<Tile::ONCE, Tile::FETCHED>(Own::swizzled_on(stage + target, i) - 16 * i * Tile::THREADS, target, 16 * i * Tile::THREADS, sources[i], left > 8 * Own::chunks_on(i));
             if (Ragged) move_elements(place, sources[i], left - 8 * Own::chunks_on(i));
         }
         sources.advance(2 * Tile::DEPTH);

@@ -450,6 +450,14 @@ class TiledExperts(rt.Family):
             limit=self.limit,
         )
         self._rule(
+            self.pairing != enums.Pairing.interleaved or self.output_features % 2 == 0,
+            "whole_pairs",
+            "Interleaved rows come in pairs.",
+            "pairing != interleaved or output_features % 2 == 0",
+            pairing=self.pairing,
+            output_features=self.output_features,
+        )
+        self._rule(
             self.token_bucket & self.token_bucket - 1 == 0
             and (self.token_bucket == 1 or self.token_bucket >= 8),
             "known_bucket",
@@ -575,7 +583,7 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
             second_bias: u16[expert_count, 2 * output_features if bias_kind == 2 else
                 output_features], any stride on 1 leading axis, only when pairing == separate,
                 optional.
-            factors: f32[inputs * sharers // selected_count], only when scaled_inputs.
+            factors: f32[ceil_div(inputs * sharers, selected_count)], only when scaled_inputs.
             sharers: u32.
             id_words: u32.
             bias_kind: u32. Defaults to 0.
@@ -696,7 +704,9 @@ class _TiledExperts_multiply(rt.Kernel[TiledExperts]):
             )
         if call.has("factors", spec.scaled_inputs, "scaled_inputs"):
             call.expect(
-                "factors", (inputs * sharers // spec.selected_count,), needed="scaled_inputs"
+                "factors",
+                (rt.ceil_div(inputs * sharers, spec.selected_count),),
+                needed="scaled_inputs",
             )
         return rt.Launch(
             grid=(

@@ -54,6 +54,9 @@ class Stage:
         self.units.append(unit)
         return _Unloaded(unit.kernel)
 
+    def encode(self, tensor_map: object, address: int) -> bytes:
+        return b""
+
     def chain(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 

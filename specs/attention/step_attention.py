@@ -33,14 +33,13 @@ TILE_HEADS = 8
 class StepAttention(Paged, Rotating):
     """A block takes up to eight of the `group` heads that share a KV head.
 
-    With `split`, several blocks share the keys, and leave their parts for `merge`. A `window` of 0
-    is none.
+    With `split`, several blocks share the keys, and leave their parts for `merge`. With `streams`,
+    the keys are many, and pass through shared memory. A `window` of 0 is none.
     """
 
     group: Dim
     split: bool = False
-    stages: U32 = 0
-    per_sm: U32 = 0
+    streams: bool = False
 
     @property
     def _warps(self) -> int:
@@ -48,11 +47,16 @@ class StepAttention(Paged, Rotating):
 
     @property
     def _resident(self) -> int:
-        if self.per_sm > 0:
-            return self.per_sm
         if self.split:
-            return 4 if self._padded_dim == 64 else 3 if self._padded_dim == 128 else 2
+            return 4 if self._padded_dim == 64 else 2
         return 1 if self._warps > 8 else 2
+
+    @property
+    def _warp_bytes(self) -> int:
+        """A tile of keys and values or, in the end, a part for each head."""
+        if self.streams:
+            return 4 * TILE_KEYS * self._padded_dim
+        return 4 * min(self.group, TILE_HEADS) * (self.head_dim + 4)
 
     @property
     def _blocks_each(self) -> int:
@@ -80,7 +84,7 @@ class StepAttention(Paged, Rotating):
             grid=(sequences * self._blocks_each, splits),
             block=32 * self._warps,
             resident=self._resident,
-            shared=self._warps * self.stages * 4 * TILE_KEYS * self._padded_dim,
+            shared=self._warps * self._warp_bytes,
             overlap=True,
         )
 
@@ -157,5 +161,7 @@ class StepAttention(Paged, Rotating):
 
 EXAMPLES = {
     "whole": StepAttention(head_dim=48, kv_heads=2, group=3, page_size=16),
-    "split": StepAttention(head_dim=256, kv_heads=1, group=12, page_size=32, split=True),
+    "split": StepAttention(
+        head_dim=256, kv_heads=1, group=12, page_size=32, split=True, streams=True
+    ),
 }

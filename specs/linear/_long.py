@@ -24,7 +24,7 @@ class Long(Product):
 
     @property
     def _tile_rows(self) -> int:
-        return 256
+        return 128
 
     @property
     def _reads_once(self) -> bool:

@@ -11,9 +11,6 @@ from ..moe._experts import Activation
 from ..norm._norm import words_of
 from ._formats import Stored, WeightFormat
 
-# The usual sizes suit an H100.
-MULTIPROCESSORS = 132
-
 
 class Pairing(enum.StrEnum):
     """Whether rows are gates and ups that meet: of two matrices, or neighbours in one."""
@@ -47,6 +44,11 @@ class Product(Stored):
     def sound_clamp(self) -> bool:
         """The clamped SiLU needs a finite alpha and shift, and a positive limit."""
         return math.isfinite(self.alpha) and math.isfinite(self.up_shift) and self.limit > 0
+
+    @rule
+    def whole_pairs(self) -> bool:
+        """Interleaved rows come in pairs."""
+        return self.pairing is not Pairing.interleaved or self.output_features % 2 == 0
 
     @rule
     def known_bucket(self) -> bool:

@@ -5,11 +5,12 @@ import attrs
 from mirgen.dsl import Launch, ceil_div, round_up, rule, tunable
 
 from ._formats import WeightFormat
-from ._product import MULTIPROCESSORS, Pairing, Product
+from ._product import Pairing, Product
 
 MAX_SHARED_BYTES = 99 * 1024
-# An H100's multiprocessors each hold three blocks of this size.
+# The usual sizes suit an H100, whose multiprocessors each hold three blocks of this size.
 THIRD_SHARED_BYTES = 75 * 1024
+MULTIPROCESSORS = 132
 
 
 def scaled(value: int, doublings: int) -> int:

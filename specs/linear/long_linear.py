@@ -11,48 +11,42 @@ from mirgen.dsl import (
     Out,
     SameAs,
     Scalar,
+    TensorMap,
     bf16,
     ceil_div,
     f16,
     family,
     i32,
     kernel,
+    rule,
     u16,
 )
 
 from ..norm._norm import optional_numbers
 from ._formats import WeightFormat
 from ._long import Long
-from ._product import MULTIPROCESSORS, Pairing, Stacked
+from ._product import Pairing, Stacked
 
 
 @family(template="linear/long_linear.cu.j2", internal=True, architectures=["sm_90a"])
 @attrs.frozen(kw_only=True, slots=False)
 class LongLinear(Stacked, Long):
-    """Multiplies tokens by up to three matrices, or by a pair."""
+    """Multiplies tokens by up to three matrices, or by a pair.
 
-    @property
-    def _small_tiles(self) -> int:
-        return ceil_div(self._all_rows, 128) * ceil_div(self.token_bucket, 128)
+    With `mapped`, the input's rows are aligned, and it is given again for the copy engine.
+    """
 
-    @property
-    def pays(self) -> bool:
-        """It has tiles for most multiprocessors. Else `TiledLinear`'s smaller ones are faster."""
-        return self.token_bucket > 64 and self._small_tiles >= MULTIPROCESSORS * 2 // 3
+    tile_tokens: Dim = 256
+    mapped: bool = False
 
-    @property
-    def _is_large(self) -> bool:
-        return self._small_tiles > MULTIPROCESSORS
+    @rule
+    def known_tile(self) -> bool:
+        """A tile has 64, 128 or 256 tokens."""
+        return self.tile_tokens in (64, 128, 256)
 
     @property
     def batch_slots(self) -> int:
-        """Wide weights are cheaper to bring and decode for 256 tokens at a time."""
-        is_wide = self._in_place or self._is_packed
-        return 256 if self._is_large and is_wide and self.token_bucket > 128 else 128
-
-    @property
-    def _tile_rows(self) -> int:
-        return 256 if self._is_large and self.batch_slots == 128 else 128
+        return self.tile_tokens
 
     @property
     def _reads_once(self) -> bool:
@@ -71,6 +65,8 @@ class LongLinear(Stacked, Long):
             second_bias=self._bias(self.second_features, bias_kind),
             third=self._matrix(self.third_features),
             third_bias=self._bias(self.third_features, bias_kind),
+            aligned=In(SameAs("input"), tokens, self.input_features, strided=1, when=self.mapped),
+            input_map=TensorMap("aligned", box=(self.batch_slots, 64), swizzle=128),
             columns=Scalar(i32, self.input_features),
             rows=Scalar(i32, self.output_features),
             second_rows=Scalar(i32, self.second_features),
@@ -92,5 +88,6 @@ EXAMPLES = {
         record_columns=128,
         record_bytes=32,
         token_bucket=256,
+        mapped=True,
     ),
 }

@@ -23,7 +23,8 @@ from mirgen.dsl import (
 
 from ._batches import MAX_GROUPED, batch_count, ids, schedule_words
 
-GROUP_THREADS = 512
+GROUP_THREADS = 1024
+GROUP_SLOTS = 1024
 COMBINE_THREADS = 128
 
 
@@ -43,13 +44,14 @@ class ExpertRoutes:
         The words are the batch's expert, where its slots start, how many it has, and padding.
         """
         require(self.expert_count <= MAX_GROUPED, "The experts are counted in shared memory.")
+        require(0 < slots < 2**16, "Slots are counted in 16 bits.")
         require(batch_slots > 0, "A batch has slots.")
         words = schedule_words(slots, self.expert_count, batch_slots)
         return Kernel(
             selected=ids(slots, id_words),
             schedule=Out(u32, words, align=16, at_least=True),
             batches=Scalar(u32, batch_count(slots, self.expert_count, batch_slots)),
-            launch=Launch(grid=1, block=GROUP_THREADS, overlap=True),
+            launch=Launch(grid=ceil_div(slots, GROUP_SLOTS), block=GROUP_THREADS, overlap=True),
         )
 
     @kernel

@@ -33,15 +33,19 @@ class LongExperts(Routed, Long):
     @property
     def pays(self) -> bool:
         """With fewer slots for each expert, the weights' bytes are all that counts."""
-        least = 64 if self._in_place else 32
         is_grouped = self._slots > MAX_FOUND and self.expert_count <= MAX_GROUPED
-        return is_grouped and self._slots >= least * self.expert_count
+        return is_grouped and self._slots >= 32 * self.expert_count
 
     @property
     def batch_slots(self) -> int:
         """A little more than a power of two, so that even routing leaves no stragglers."""
         each = self._slots // self.expert_count
         return 48 if each <= 32 else 96 if each <= 64 else 144
+
+    @property
+    def _tile_rows(self) -> int:
+        """Where memory is the limit, smaller tiles keep it busy to the end."""
+        return 128 if self.weight_bits > 4 and self.batch_slots < 144 else 256
 
     @property
     def _reads_once(self) -> bool:

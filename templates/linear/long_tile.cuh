@@ -4,6 +4,7 @@
 // The first brings stages of weights and inputs. The last two each decode half of a tile's rows into registers, as
 // wgmma's 64-row operand, and leave their rounded results in shared memory. The second runs the epilogue on those.
 #pragma once
+#include "mirgen/tma.cuh"
 #include "mirgen/wgmma.cuh"
 #include "staging.cuh"
 
@@ -11,6 +12,8 @@
 template <int Rows, int Slots, int Stages, bool Once>
 struct LongTiling {
     static constexpr int ROWS = Rows, SLOTS = Slots, STAGES = Stages, WARP_TILES = Rows / 128, THREADS = 128, DEPTH = 64, UNITS = 1;
+    // L2 fetches the weights of two steps at a time.
+    static constexpr int FETCHED = 256;
     static constexpr bool ONCE = Once;
 
     static __device__ __forceinline__ unsigned first_unit() { return 0; }
@@ -21,7 +24,9 @@ struct LongTiling {
 // The swizzle of a stage's inputs goes by their addresses.
 extern __shared__ __align__(1024) char staged_in_panels[];
 
-template <class Weights, class Input, class Tile>
+// If Mapped, a batch is neighbouring rows of a tensor map. One copy then does the work of up to 16 in each
+// thread, which take some 60 cycles each.
+template <class Weights, class Input, class Tile, bool Mapped>
 struct LongProduct {
     static constexpr int ROWS = Tile::ROWS, SLOTS = Tile::SLOTS, STAGES = Tile::STAGES, TILES = Tile::WARP_TILES;
     static constexpr int INPUTS = Inputs<Tile>::BYTES, STAGE = (INPUTS + Weights::BYTES + 1023) / 1024 * 1024;
@@ -48,15 +53,19 @@ struct LongProduct {
     };
 
     template <class Batch, class Rows>
-    static __device__ __forceinline__ void bring(Turn& turn, const Batch& batch, const Rows& rows, int columns) {
+    static __device__ __forceinline__ void bring(Turn& turn, const Batch& batch, const Rows& rows, int columns, const mirgen::TensorMap* map) {
         Weights weights(rows, columns);
         Inputs<Tile> inputs(batch, columns);
-        const bool aligned = inputs.is_aligned(batch, columns);
+        const bool aligned = Mapped || inputs.is_aligned(batch, columns);
 #pragma unroll 1
         for (int column = 0; column < columns; column += Tile::DEPTH, turn.advance()) {
             shared().freed[turn.index].wait(turn.parity ^ 1);
+            if (Mapped && threadIdx.x == 0) {
+                shared().filled[turn.index].arrive_expecting(INPUTS);
+                mirgen::load_tile(shared().stages[turn.index], *map, shared().filled[turn.index], int(batch.first), column);
+            }
             weights.copy(turn.index * STAGE + INPUTS);
-            inputs.copy(turn.index * STAGE);
+            if (!Mapped) inputs.copy(turn.index * STAGE);
             if (aligned) {
                 shared().filled[turn.index].arrive_after_copies();
                 continue;
@@ -82,50 +91,97 @@ struct LongProduct {
         }
     }
 
-    // For a batch of at most Width slots. While one warpgroup decodes, the tensor cores have the other's products.
+    // The sums of 16 rows in each warp, for Width slots. One instruction's must fit the block's average thread.
     template <int Width>
-    static __device__ __forceinline__ void multiply(Turn& turn, unsigned parity, Weights& weights, int columns) {
-        // One instruction's registers must be few enough for the block's average thread.
-        constexpr int PIECES = Width > 144 ? 2 : 1, PIECE = Width / PIECES;
-        float sums[TILES][PIECES][PIECE / 2] = {};
+    using Sums = float[Width > 144 ? 2 : 1][Width > 144 ? Width / 4 : Width / 2];
+
+    static __device__ __forceinline__ void decode(Unit& unit, Weights& weights, unsigned stage, int tile) {
+        weights.load(unit, stage * STAGE + INPUTS, tile, 0);
+        apply_scales(unit);
+    }
+
+    template <int Pieces, int N>
+    static __device__ __forceinline__ void start_products(float (&sums)[Pieces][N], Unit& unit, unsigned stage) {
+        const auto inputs = mirgen::describe<128>(shared().stages[stage]);
+        mirgen::wgmma_fence(sums, unit.operands);
+#pragma unroll
+        for (int i = 0; i < 4 * Pieces; ++i) {
+            const int k = i / Pieces, piece = i % Pieces;
+            mirgen::wgmma<Input>(sums[piece], unit.operands[k], inputs + (32 * k + 256 * N * piece));
+        }
+    }
+
+    static __device__ __forceinline__ void release(int stage) {
+        __syncwarp();
+        if (stage >= 0 && threadIdx.x % 32 == 0) shared().freed[stage].arrive();
+    }
+
+    // While one warpgroup decodes, the tensor cores have the other's products.
+    template <int Pieces, int N>
+    static __device__ __forceinline__ void sum_in_turn(float (&sums)[TILES][Pieces][N], Turn& turn, Weights& weights, int columns) {
 #pragma unroll 1
         do {
             shared().filled[turn.index].wait(turn.parity);
-            const auto inputs = mirgen::describe<128>(shared().stages[turn.index]);
             Unit units[TILES];
 #pragma unroll
             for (int m = 0; m < TILES; ++m) {
-                weights.load(units[m], turn.index * STAGE + INPUTS, m, 0);
-                apply_scales(units[m]);
-                mirgen::wgmma_fence(sums[m], units[m].operands);
-#pragma unroll
-                for (int i = 0; i < 4 * PIECES; ++i) {
-                    const int k = i / PIECES, piece = i % PIECES;
-                    mirgen::wgmma<Input>(sums[m][piece], units[m].operands[k], inputs + (32 * k + 128 * PIECE * piece));
-                }
+                decode(units[m], weights, turn.index, m);
+                start_products(sums[m], units[m], turn.index);
             }
             mirgen::wgmma_commit();
             mirgen::wgmma_wait(sums);
-            __syncwarp();
-            if (threadIdx.x % 32 == 0) shared().freed[turn.index].arrive();
+            release(turn.index);
             turn.advance();
         } while ((columns -= Tile::DEPTH) > 0);
+    }
+
+    // A warp decodes a step while the tensor cores have its last one. That is up to a tenth faster, but ptxas
+    // serializes such a loop if the kernel has it for more than one width.
+    template <int Pieces, int N>
+    static __device__ __forceinline__ void sum_ahead(float (&sums)[1][Pieces][N], Turn& turn, Weights& weights, int columns) {
+        Unit units[2];
+        int used = -1;
+        const auto step = [&](Unit& unit) {
+            shared().filled[turn.index].wait(turn.parity);
+            decode(unit, weights, turn.index, 0);
+            mirgen::wgmma_wait();
+            release(used);
+            start_products(sums[0], unit, used = turn.index);
+            mirgen::wgmma_commit();
+            turn.advance();
+            return (columns -= Tile::DEPTH) > 0;
+        };
+#pragma unroll 1
+        while (step(units[0]) && step(units[1])) {}
+        mirgen::wgmma_wait(sums);
+        release(used);
+    }
+
+    // For a batch of at most Width slots.
+    template <int Width>
+    static __device__ __forceinline__ void multiply(Turn& turn, unsigned parity, Weights& weights, int columns) {
+        Sums<Width> sums[TILES] = {};
+        if constexpr (Mapped) {
+            sum_ahead(sums, turn, weights, columns);
+        } else {
+            sum_in_turn(sums, turn, weights, columns);
+        }
         shared().taken.wait(parity);
 #pragma unroll
-        for (int i = 0; i < TILES * PIECES; ++i) leave(sums[i / PIECES][i % PIECES], 16 * (Tile::first_tile() + i / PIECES), i % PIECES * PIECE);
+        for (int m = 0; m < TILES; ++m) leave(sums[m], 16 * (Tile::first_tile() + m));
         shared().summed.arrive();
     }
 
-    template <int N>
-    static __device__ __forceinline__ void leave(const float (&sums)[N], unsigned first_row, int first_slot) {
+    template <int Pieces, int N>
+    static __device__ __forceinline__ void leave(const float (&sums)[Pieces][N], unsigned first_row) {
         const unsigned lane = threadIdx.x % 32, row = first_row + lane_row();
         const float biases[2] = {shared().biases[row], shared().biases[row + 8]};
         const auto factor = [&](int half) { return Weights::ROW_FACTORS ? shared().factors[row + 8 * half] : Weights::FACTOR; };
         const float factors[2] = {factor(0), factor(1)};
-        Input* target = shared().result(first_slot + lane / 16 * 8 + lane % 8, first_row + lane / 8 % 2 * 8);
+        Input* target = shared().result(lane / 16 * 8 + lane % 8, first_row + lane / 8 % 2 * 8);
 #pragma unroll
-        for (int first = 0; first < N; first += 8) {
-            const auto value = [&](int i) { return fmaf(sums[first + i], factors[i / 2 % 2], biases[i / 2 % 2]); };
+        for (int first = 0; first < Pieces * N; first += 8) {
+            const auto value = [&](int i) { return fmaf(sums[first / N][first % N + i], factors[i / 2 % 2], biases[i / 2 % 2]); };
             const auto pair = [&](int i) { return pair_of<Input>(value(2 * i), value(2 * i + 1)); };
             asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
                          :: "r"(unsigned(__cvta_generic_to_shared(target + 2 * first * ROWS))), "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3)) : "memory");
@@ -135,8 +191,9 @@ struct LongProduct {
     // A short batch takes a narrower instruction.
     static __device__ __forceinline__ void multiply(Turn& turn, unsigned parity, Weights& weights, int columns, int count) {
         constexpr int THIRD = (SLOTS + 47) / 48 * 16, SECOND = SLOTS == 128 ? 96 : 2 * THIRD;
+        if (Mapped) return multiply<SLOTS>(turn, parity, weights, columns);
         if (count <= THIRD) return multiply<THIRD>(turn, parity, weights, columns);
-        if (count <= SECOND) return multiply<SECOND>(turn, parity, weights, columns);
+        if (SECOND < SLOTS && count <= SECOND) return multiply<SECOND>(turn, parity, weights, columns);
         if (SLOTS % 48 == 0 && count <= SLOTS - 16) return multiply<SLOTS - 16>(turn, parity, weights, columns);
         multiply<SLOTS>(turn, parity, weights, columns);
     }
@@ -169,9 +226,10 @@ struct LongProduct {
 
     // `batch_at(i)` is the batch of tile i, with a `count` of 0 from the last on. Then `rows_at` and `epilogue_at` get both.
     template <class BatchAt, class RowsAt, class EpilogueAt>
-    static __device__ __forceinline__ void run(int columns, int bias_kind, BatchAt batch_at, RowsAt rows_at, EpilogueAt epilogue_at) {
+    static __device__ __forceinline__ void run(int columns, int bias_kind, BatchAt batch_at, RowsAt rows_at, EpilogueAt epilogue_at,
+                                               const mirgen::TensorMap* map = nullptr) {
         if (threadIdx.x == 0) {
-            for (int i = 0; i < STAGES; ++i) shared().filled[i].init(128), shared().freed[i].init(8);
+            for (int i = 0; i < STAGES; ++i) shared().filled[i].init(128 + Mapped), shared().freed[i].init(8);
             shared().summed.init(256), shared().taken.init(128);
         }
         __syncthreads();
@@ -189,8 +247,8 @@ struct LongProduct {
         Turn turn;
         const unsigned job = __shfl_sync(~0u, threadIdx.x / 128, 0);
         if (job == 0) {
-            mirgen::shrink_registers<56>();
-            for_each_tile([&](unsigned tile, unsigned, const auto& batch, const auto&) { bring(turn, batch, rows_at(tile, batch), columns); });
+            mirgen::shrink_registers<Mapped ? 40 : 56>();
+            for_each_tile([&](unsigned tile, unsigned, const auto& batch, const auto&) { bring(turn, batch, rows_at(tile, batch), columns, map); });
             mirgen::commit_copies();
             mirgen::wait_for_copies();
         } else if (job == 1) {
@@ -200,7 +258,7 @@ struct LongProduct {
                 finish(parity, batch, epilogue_at(tile, batch), next.count <= 0);
             });
         } else {
-            mirgen::grow_registers<208>();
+            mirgen::grow_registers<Mapped ? 216 : 208>();
             for_each_tile([&](unsigned tile, unsigned parity, const auto& batch, const auto& next) {
                 Weights weights(rows_at(tile, batch), columns);
                 multiply(turn, parity, weights, columns, __shfl_sync(~0u, batch.count, 0));

@@ -5,7 +5,7 @@
 
 using OwnTiling = LongTiling<tile_rows, batch_slots, stage_count, reads_once>;
 
-template <class Input>
-struct OwnProduct : LongProduct<OwnWeights<Input, OwnTiling>, Input, OwnTiling> {
+template <class Input, bool Mapped = false>
+struct OwnProduct : LongProduct<OwnWeights<Input, OwnTiling>, Input, OwnTiling, Mapped> {
     static_assert(sizeof(typename OwnProduct::Shared) <= shared_bytes, "the spec and the tile agree");
 };

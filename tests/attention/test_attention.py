@@ -119,7 +119,9 @@ def test_many_queries_go_to_hoppers_kernel(emulator):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("lengths", "queries"), [([40000], 1), ([2048, 9] * 20, 1), ([1500], 900)])
+@pytest.mark.parametrize(
+    ("lengths", "queries"), [([40000], 1), ([2048, 9] * 20, 1), ([700, 9] * 35, 1), ([1500], 900)]
+)
 def test_long_contexts(random, lengths, queries):
     with Device("gpu") as device:
         Case(device, random, lengths, 2, 128).check(queries, 8, sinks=True)

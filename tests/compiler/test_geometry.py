@@ -47,10 +47,13 @@ STRATEGIES = {
     **dict.fromkeys(("bias_kind", "format_variant", "first_row", "added"), st.integers(0, 2)),
     **dict.fromkeys(("sharers", "id_words", "rows_per_scale"), st.integers(1, 2)),
     **dict.fromkeys(("spread", "temperature", "top_p", "softcap"), st.sampled_from([0.0, 0.5])),
+    "multiprocessors": st.just(Emulator(check_races=True).multiprocessors),
     "logit_scale": st.just(1.0),
     "new_bits": st.sampled_from([4, 16, 32]),
     **dict.fromkeys(("ShippedWeights.values", "ShippedWeights.columns"), st.integers(0, 64)),
     "Sampler.k": sizes,
+    "LongLinear.input_features": st.integers(1, 2000).map(lambda n: 8 * n),
+    "LongLinear.tile_tokens": st.sampled_from([32, 64, 256]),
     "BoundedHead.bits": st.sampled_from([4, 8]),
     "BoundedHead.tokens": st.integers(1, 17),
 }

@@ -9,6 +9,7 @@ from mirgen.emulator.program import Emulator
 from mirgen.ops import ClampedSilu, Moe
 from mirgen.ops.moe import references as moe_references
 from mirgen.ops.moe import steps
+from mirgen.ops.moe.layer import layer_for
 from mirgen.ops.references import bf16
 from mirgen.runtime.call.shapes import Call
 from mirgen.runtime.device.arrays import HOST, View, dense_strides
@@ -129,8 +130,11 @@ def test_every_layout(device, random, layout, transposed, activation, hidden, in
 
 
 @pytest.mark.parametrize(("tokens", "batch_slots"), [(1, 1), (9, 32), (40, 128), (200, 128)])
-def test_every_batch_size(device, random, tokens, batch_slots):
+def test_every_batch_size_of_any_card(device, random, tokens, batch_slots, monkeypatch):
+    monkeypatch.setattr("mirgen.ops.moe.steps.suits_hopper", lambda *_: False)
+    layer_for.cache_clear()
     layer, moe = make(device, random)
+    layer_for.cache_clear()
     assert moe._layer.dry_run("", tokens, 2).families[-2 + (tokens > 64)].batch_slots == batch_slots
     run(device, random, layer, moe, tokens)
 

@@ -6,9 +6,11 @@ import pytest
 import mirgen
 from mirgen.ops import ClampedSilu, Moe, references
 from mirgen.ops.linear.references import activate
+from mirgen.runtime.device.libraries import short_name
 from mirgen.testing import Device, assert_close
 from tests.kernels.data import normal
 from tests.linear.shipped import MAIN, make
+from tests.linear.test_linear import as_multiplied
 
 EXPERTS, HIDDEN, INNER = 3, 136, 72
 slow = pytest.mark.slow
@@ -37,7 +39,12 @@ def layer(device, random, names, layout, sizes=(EXPERTS, HIDDEN, INNER), bias="b
         activation=ClampedSilu(1.702, 2, 1),
     )
 
-    def expected(x, ids, routing):
+    def expected(x, ids, routing, long=False):
+        firsts, downs = (
+            as_multiplied(device, name, each, short_name(x.dtype)) if long else each
+            for name, each in ((names[0], values), (names[-1], down_values))
+        )
+
         def rounded(array):
             return array.astype(x.dtype).astype(float)
 
@@ -45,13 +52,13 @@ def layer(device, random, names, layout, sizes=(EXPERTS, HIDDEN, INNER), bias="b
         for expert in range(experts):
             tokens, places = np.nonzero(ids == expert)
             both = rounded(
-                references.product(x[tokens], values[expert])[0] + biases[0][expert].astype(float)
+                references.product(x[tokens], firsts[expert])[0] + biases[0][expert].astype(float)
             )
             halves = (
                 (both[:, ::2], both[:, 1::2]) if "interleaved" in layout else np.split(both, 2, 1)
             )
             terms = references.product(
-                rounded(activate(*halves, "clamped_silu", 1.702, 2, 1)), down_values[expert]
+                rounded(activate(*halves, "clamped_silu", 1.702, 2, 1)), downs[expert]
             )[0]
             np.add.at(
                 total,
@@ -64,7 +71,9 @@ def layer(device, random, names, layout, sizes=(EXPERTS, HIDDEN, INNER), bias="b
     return moe, expected
 
 
-def check(device, random, moe, expected, tokens, dtype="bf16", sizes=(EXPERTS, HIDDEN, INNER)):
+def check(
+    device, random, moe, expected, tokens, dtype="bf16", sizes=(EXPERTS, HIDDEN, INNER), long=False
+):
     x, ids = (
         normal(random, (tokens, sizes[1]), dtype),
         random.integers(-1, sizes[0] + 1, (tokens, 2)),
@@ -74,7 +83,7 @@ def check(device, random, moe, expected, tokens, dtype="bf16", sizes=(EXPERTS, H
     workspace = device.poisoned(moe.workspace_elements(tokens, 2), "u32")
     output, wanted = (
         moe(*map(device.array, (x, ids, routing)), workspace=workspace),
-        expected(x, ids, routing),
+        expected(x, ids, routing, long),
     )
     # A value that rounds the other way in an early step moves every later one a little.
     assert_close(output, wanted, atol=(2**-6 if dtype == "bf16" else 2**-9) * wanted[0].std())
@@ -96,7 +105,14 @@ def check(device, random, moe, expected, tokens, dtype="bf16", sizes=(EXPERTS, H
     ],
 )
 def test_formats_layouts_and_batches(device, random, names, layout, tokens, dtype):
-    check(device, random, *layer(device, random, names, layout, bias=dtype), tokens, dtype)
+    check(
+        device,
+        random,
+        *layer(device, random, names, layout, bias=dtype),
+        tokens,
+        dtype,
+        long=tokens > 64,
+    )
 
 
 @pytest.mark.gpu
@@ -106,7 +122,7 @@ def test_real_sizes_at_full_size(random, name):
     with Device("gpu") as device:
         moe, expected = layer(device, random, [name], "fused_contiguous", sizes)
         for tokens in (1, 8, 60, 600):
-            check(device, random, moe, expected, tokens, sizes=sizes)
+            check(device, random, moe, expected, tokens, sizes=sizes, long=tokens > 64)
 
 
 def test_refusals(emulator, random):

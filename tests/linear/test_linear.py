@@ -9,6 +9,7 @@ import pytest
 import mirgen
 from mirgen.ops import Fp8, Integers, Linear, Mxfp4, Nvfp4, references
 from mirgen.testing import Device, assert_close, assert_same_bits
+from mirgen_kernels._long_linear import LongLinear
 from tests.kernels.data import BF16, normal
 from tests.linear import shipped
 from tests.linear.shipped import FORMATS, MAIN, make
@@ -23,6 +24,14 @@ def check(device, random, linear, values, tokens, dtype="bf16", bias=0, offset=0
     sums, terms = references.product(x, values)
     # A product with offsets is the difference of two larger sums.
     assert_close(output, sums + bias, terms=4 * (terms + abs(bias)), atol=2.0**-25)
+
+
+def as_multiplied(device, name, values, dtype="bf16"):
+    """In a long batch on Hopper, a weight with a scale for each group is rounded."""
+    is_exact = name in ("bf16", "f16", "nvfp4", "fp8 rows")
+    if is_exact or not mirgen.runs_on(LongLinear, device.array(np.ones(1, "f4"))):
+        return values
+    return values.astype(BF16 if dtype == "bf16" else "f2")
 
 
 def cases():
@@ -77,15 +86,16 @@ def test_real_sizes_at_full_size(random, name):
     with Device("gpu") as device:
         weight, values = make(name, device, random, (1500, 2880))
         linear = Linear(weight)
-        for tokens in (1, 16, 64, 700):
+        for tokens in (1, 16, 64):
             check(device, random, linear, values, tokens)
+        check(device, random, linear, as_multiplied(device, name, values), 700)
 
 
 @pytest.mark.gpu
 def test_70000_tokens(random):
     with Device("gpu") as device:
         weight, values = make("act-order", device, random, (24, 136))
-        check(device, random, Linear(weight), values, 70_000)
+        check(device, random, Linear(weight), as_multiplied(device, "act-order", values), 70_000)
 
 
 def test_mxfp4_s_edge_scales(device):

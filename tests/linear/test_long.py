@@ -6,14 +6,13 @@ import pytest
 import mirgen
 from mirgen.ops import Linear, Moe, Packed
 from mirgen.ops.linear import steps
-from mirgen.runtime.device.libraries import numpy_dtype
 from mirgen.testing import Device, assert_same_bits
 from mirgen_kernels._long_experts import LongExperts
 from mirgen_kernels._long_linear import LongLinear
 from tests.kernels.data import normal
 from tests.linear import test_experts as experts
 from tests.linear.shipped import FORMATS, MAIN, make
-from tests.linear.test_linear import check
+from tests.linear.test_linear import as_multiplied, check
 
 slow = pytest.mark.slow
 
@@ -23,16 +22,11 @@ def hopper(device, monkeypatch):
     """Small matrices take the tiles of large ones."""
     if not mirgen.runs_on(LongLinear, device.array(np.ones(1, "f4"))):
         pytest.skip("needs compute capability 9.0")
-    monkeypatch.setattr(LongLinear, "_small_tiles", 1000)
+    monkeypatch.setattr(steps, "_long_tile", lambda _, tokens: (256, 128, 64)[tokens % 3])
     chosen, choose = [], steps._kernels
     monkeypatch.setattr(steps, "_kernels", lambda *a, **k: chosen.append(a[0]) or choose(*a, **k))
     yield
     assert set(chosen) <= {LongLinear}
-
-
-def as_multiplied(name, values, dtype="bf16"):
-    """A weight with a scale for each group is rounded to the input's dtype."""
-    return values if name in ("nvfp4", "fp8 rows") else values.astype(numpy_dtype(dtype))
 
 
 def cases():
@@ -44,17 +38,18 @@ def cases():
 @pytest.mark.parametrize(("name", "dtype"), list(cases()))
 def test_every_format(device, hopper, random, name, dtype):
     weight, values = make(name if name in FORMATS else "bf16", device, random, (280, 200))
-    values = as_multiplied(name, values, dtype)
+    values = as_multiplied(device, name, values, dtype)
     bias = normal(random, 280, "f32")
     linear = Linear(Packed(weight) if name == "packed" else weight, device.array(bias))
     check(device, random, linear, values, 150, dtype, bias)
-    check(device, random, linear, values, 200, dtype, bias, offset=1)
+    check(device, random, linear, values, 201, dtype, bias, offset=1)
 
 
 @slow
-def test_tokens_of_several_bands_and_a_ragged_width(device, hopper, random):
-    weight, values = make("int4", device, random, (19, 37))
-    check(device, random, Linear(weight), as_multiplied("int4", values), 2400)
+@pytest.mark.parametrize(("tokens", "columns"), [(2400, 37), (2401, 72), (302, 40)])
+def test_each_tile_in_several_bands(device, hopper, random, tokens, columns):
+    weight, values = make("int4", device, random, (19, columns))
+    check(device, random, Linear(weight), as_multiplied(device, "int4", values), tokens)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +63,7 @@ def test_tokens_of_several_bands_and_a_ragged_width(device, hopper, random):
 def test_experts(device, hopper, random, names, layout, tokens, dtype):
     moe, expected = experts.layer(device, random, names, layout)
     assert LongExperts in map(type, moe._layer.families(2, [tokens]))
-    experts.check(device, random, moe, expected, tokens, dtype)
+    experts.check(device, random, moe, expected, tokens, dtype, long=True)
 
 
 @slow
@@ -87,10 +82,8 @@ def test_real_sizes(random, name):
     with Device("gpu") as device:
         weight, values = make(name, device, random, (3000, 1088))
         linear = Linear(weight)
-        if not mirgen.runs_on(LongLinear, device.array(np.ones(1, "f4"))):
-            pytest.skip("needs compute capability 9.0")
         for tokens in (500, 2500):
-            check(device, random, linear, as_multiplied(name, values), tokens)
+            check(device, random, linear, as_multiplied(device, name, values), tokens)
 
 
 def test_other_cards_get_other_kernels(emulator, random):

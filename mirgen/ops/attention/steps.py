@@ -17,7 +17,7 @@ from mirgen_kernels._step_attention import StepAttention
 # launch could merge parts, if the first is loaded before the wait, and else one.
 _PASS_ELEMENTS = 2**14
 # This many blocks fill a card with no splitting.
-_ENOUGH_BLOCKS = 256
+_ENOUGH_BLOCKS = 120
 # From this many queries on, Hopper's larger tiles are mostly filled.
 _MANY_QUERIES = 64
 
@@ -81,8 +81,8 @@ def attend(query: Any, pages: Pages, looking: Looking, output: Any) -> None:
         )
         kernels.attend(query, *pages, output=output, **arguments)
         return
-    split = _needs_splitting(pages, looking, 1)
-    kernels = _kernels(StepAttention, pages.fields, group=group, split=split)
+    kernels = _kernels(StepAttention, pages.fields, group=group, **_way(pages, looking, 1))
+    split = kernels.split
     _, parts = kernels.attend(
         query[:, 0], *pages, output=None if split else output[:, 0], **arguments
     )
@@ -101,20 +101,20 @@ def advance(
     """
     sequences, rows, head_dim = fused.shape
     group = rows // pages.keys.shape[1] - 2
-    split = _needs_splitting(pages, looking, 2)
-    kernels = _kernels(StepAttention, pages.fields + rates, group=group, split=split)
+    kernels = _kernels(StepAttention, pages.fields + rates, group=group, **_way(pages, looking, 2))
     arguments = looking.arguments(head_dim) | (norms[0].scalars() if norms else NO_NORM)
     if norms:
         arguments |= {"query_norm": norms[0].words, "key_norm": norms[1].words}
     output, parts = kernels.advance(fused, *pages, **arguments)
-    if split:
+    if kernels.split:
         output = empty((parts.shape[0], head_dim), fused.dtype)
         kernels.merge(parts, output, **looking.sink_arguments())
     return output.reshape(sequences, -1)
 
 
-def _needs_splitting(pages: Pages, looking: Looking, passes: int) -> bool:
+def _way(pages: Pages, looking: Looking, passes: int) -> dict[str, bool]:
     (sequences, width), (_, kv_heads, page_size, dim) = pages.page_table.shape, pages.keys.shape
     most_keys = passes * _PASS_ELEMENTS // max(64, dim)
     few_keys = width * page_size <= most_keys or 0 < looking.window <= most_keys
-    return not few_keys and sequences * kv_heads < _ENOUGH_BLOCKS
+    few_blocks = sequences * kv_heads < _ENOUGH_BLOCKS
+    return {"streams": not few_keys, "split": few_blocks and not few_keys}

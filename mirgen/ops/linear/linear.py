@@ -1,15 +1,17 @@
 """A linear layer."""
 
 import functools
+import math
 from typing import Any, Generic
 
-from mirgen import Program, expect, program
+from mirgen import expect, program
 from mirgen.errors import ArgumentError
 from mirgen.ops.common import on_rows
 from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of, in_place, own_dtype
 from mirgen.ops.linear import steps
 from mirgen.runtime import ArrayT, Stream
+from mirgen.runtime.device.libraries import inspect, library_of
 
 
 class Linear(Generic[ArrayT]):
@@ -30,7 +32,7 @@ class Linear(Generic[ArrayT]):
             raise ArgumentError(f"Linear: weight must have two axes, got {weight!r}")
         _check_bias(matrix.storage.rows, matrix.words, bias)
         self._matrix = matrix._replace(bias=bias)
-        self._run = _program_for(matrix.storage)
+        self._run = _programs_for(matrix.storage)
 
     @property
     def input_features(self) -> int:
@@ -84,15 +86,38 @@ _check_weight, _check_bias = (
 )
 
 
-def _run(storage: Storage, x: Any, output: Any, weight: Any, order: Any, bias: Any) -> Any:
+def _run(
+    storage: Storage, aligned: bool, x: Any, output: Any, weight: Any, order: Any, bias: Any
+) -> Any:
     if storage.in_place:
         storage = in_place(*_declare_weight(weight))
     inputs, outputs = {"input_features": storage.columns}, {"output_features": storage.rows}
     matrices = [Matrix(storage, weight, order, bias)]
-    return on_rows(x, inputs, output, outputs, lambda x, y: steps.multiply(x, y, matrices))
+    return on_rows(
+        x, inputs, output, outputs, lambda x, y: steps.multiply(x, y, matrices, aligned=aligned)
+    )
+
+
+class _Programs:
+    """Runs the program for inputs that may lie anywhere, or the one for long and aligned ones."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._any, self._aligned = (
+            program(functools.partial(_run, storage, flag), name="Linear", varying=("x", "output"))
+            for flag in (False, True)
+        )
+
+    def __call__(self, x: Any, *arrays: Any, stream: Stream | None = None) -> Any:
+        is_long = library_of(x) is not None and math.prod(x.shape[:-1]) > steps.SHORT_BATCH
+        is_aligned = is_long and inspect("Linear", "x", x)[0].address(x) % 16 == 0
+        return (self._aligned if is_aligned else self._any)(x, *arrays, stream=stream)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _programs_for, (self._storage,)
 
 
 @functools.lru_cache(256)
-def _program_for(storage: Storage) -> Program[..., Any]:
+def _programs_for(storage: Storage) -> _Programs:
     """Layers that are stored alike share their traces."""
-    return program(functools.partial(_run, storage), name="Linear", varying=("x", "output"))
+    return _Programs(storage)

@@ -4,18 +4,21 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mirgen_kernels._long_linear import LongLinear
-
 from mirgen import empty, runs_on
+from mirgen.arithmetic import ceil_div
 from mirgen.ops.common import bits_of
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of
 from mirgen.ops.linear.gates import Fields, Gate
 from mirgen.ops.norm.steps import Norm, kind_of
 from mirgen_kernels._elementwise import Elementwise
+from mirgen_kernels._long_linear import LongLinear
 from mirgen_kernels._residual_linear import ResidualLinear
 from mirgen_kernels._tiled_linear import TiledLinear
 
+SHORT_BATCH = 64
 _LARGEST_BUCKET = 4096
+# How long an H100 takes for a tile of that many tokens, relatively, and how many it has at a time.
+_TILE_TIMES, _WAVE = {256: 8, 128: 5, 64: 4}, 132
 
 
 class Deferred(NamedTuple):
@@ -64,6 +67,7 @@ def multiply(
     gate: Gate | None = None,
     *,
     steady: bool = False,
+    aligned: bool = False,
 ) -> None:
     """Write the products by up to three matrices side by side or, with a gate, those of a pair.
 
@@ -71,27 +75,29 @@ def multiply(
         x: An array, or a `Deferred`.
         output: In the dtype of `x` or, with no gate, in f32.
         steady: No launch nearby writes the weights, even those that are in place.
+        aligned: `x` is known to start at a multiple of 16 bytes.
     """
     if len(matrices) > 1 and not share_a_launch(matrices):
         if gate:
             both = [empty(output.shape, output.dtype) for _ in matrices]
             for matrix, own in zip(matrices, both, strict=True):
-                multiply(x, own, [matrix], steady=steady)
+                multiply(x, own, [matrix], steady=steady, aligned=aligned)
             elementwise(gate.fields).gate(both[0], both[1], output)
             return
         for matrix in matrices:
-            multiply(x, output[:, : matrix.storage.rows], [matrix], steady=steady)
+            multiply(x, output[:, : matrix.storage.rows], [matrix], steady=steady, aligned=aligned)
             output = output[:, matrix.storage.rows :]
         return
     first, (x, squares, eps) = matrices[0], x if isinstance(x, Deferred) else (x, None, 0.0)
     storages, keeps_sums = tuple([matrix.storage for matrix in matrices]), dtype_of(output) == "f32"
     (weight, *others), kind = words_and_biases(matrices)
     x, bucket = in_order_of(first, x), bucket_of(x.shape[0])
-    if squares is None and not keeps_sums and suits_hopper(first.storage, x):
-        long = _kernels(LongLinear, storages, gate, bucket)
-        if long.pays:
-            long.multiply(x, weight, output, *others, bias_kind=kind)
-            return
+    is_plain = squares is None and not keeps_sums and suits_hopper(first.storage, x)
+    if tile := is_plain and _long_tile(sum(each.rows for each in storages), x.shape[0]):
+        mapped = _has_aligned_rows(x, aligned)
+        long = _kernels(LongLinear, storages, gate, bucket, tile_tokens=tile, mapped=mapped)
+        long.multiply(x, weight, output, *others, aligned=x if mapped else None, bias_kind=kind)
+        return
     kernels = _kernels(
         TiledLinear,
         storages,
@@ -110,10 +116,34 @@ def suits_hopper(storage: Storage, x: Any) -> bool:
     return storage.is_operand_of(dtype_of(x)) and runs_on(LongLinear, x)
 
 
+def _long_tile(rows: int, tokens: int) -> int:
+    """Return the tokens of Hopper's fastest tile, or 0 if the usual kernel's smaller ones win."""
+
+    def tiles(size: int) -> int:
+        return ceil_div(rows, 128) * ceil_div(tokens, size)
+
+    if tokens <= SHORT_BATCH or tiles(128) < 32:
+        return 0
+    return min(_TILE_TIMES, key=lambda size: ceil_div(tiles(size), _WAVE) * _TILE_TIMES[size])
+
+
+def _has_aligned_rows(x: Any, starts_aligned: bool) -> bool:
+    """A program aligns its own arrays as its kernels ask."""
+    pitch, is_own = x.layout.strides[0], x.root.kind == "fresh" and x.offset % 16 == 0
+    return bool((starts_aligned or is_own) and pitch % 16 == 0 and pitch >= 2 * x.shape[1])
+
+
 def product(x: Any, features: int, matrices: Sequence[Matrix], gate: Gate | None = None) -> Any:
-    """Return what `multiply` writes, for weights that are steady."""
+    """Return what `multiply` writes, for weights that are steady and an aligned input."""
     rows = x.rows if isinstance(x, Deferred) else x
-    multiply(x, output := empty((rows.shape[0], features), rows.dtype), matrices, gate, steady=True)
+    multiply(
+        x,
+        output := empty((rows.shape[0], features), rows.dtype),
+        matrices,
+        gate,
+        steady=True,
+        aligned=True,
+    )
     return output
 
 
