@@ -213,6 +213,7 @@ def test_the_demo_on_a_checkpoint(checkpoint):
     assert result.stdout.endswith("Every result matches NumPy.\n"), result.stderr
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_explained(checkpoint):
     shard = checkpoint / "two.safetensors"
     shard.write_bytes(shard.read_bytes()[:-10])
@@ -238,6 +239,7 @@ def test_bench_prints_and_saves_a_head_s_results(tmp_path):
     assert all(name in result.stdout for name in names)
 
 
+@pytest.mark.slow
 def test_plan_needs_no_gpu():
     shape = "2880x201088"
     result = command("plan", shape, "--arch", "sm_90", CUDA_VISIBLE_DEVICES="")

@@ -19,6 +19,7 @@ def scripts():
 
 
 @pytest.mark.parametrize("code", list(scripts()))
+@pytest.mark.slow
 def test_a_script_runs(code):
     for optional in ("torch", "transformers"):
         if f"import {optional}" in code or f", {optional}" in code:
@@ -32,6 +33,7 @@ def files_of(page):
     return {note.removeprefix("file="): code for _, note, code in blocks if "file=" in note}
 
 
+@pytest.mark.slow
 def test_a_new_project_takes_the_manual_s_files_and_passes_their_tests(tmp_path):
     root = tmp_path / "Own Kernels"
     assert command("init", root).returncode == 0

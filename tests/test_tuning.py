@@ -193,6 +193,7 @@ def test_bad_specs_are_explained(sandbox, old, new, message):
         sandbox.scale(SPEC.replace(old, new), TEMPLATE).build()
 
 
+@pytest.mark.slow
 def test_the_command_refuses_before_it_measures(project, user_profile):
     assert "give the shape of an output head" in refusal("tune")
     assert "its fields (width, block), got 'w=1'" in refusal(

@@ -172,6 +172,9 @@ EXAMPLES = {
         record_bytes=32,
         scaled_inputs=True,
     ),
+    "found": TiledExperts(
+        input_features=72, output_features=24, expert_count=5, selected_count=2, token_bucket=8
+    ),
     "scheduled": TiledExperts(
         input_features=200,
         output_features=176,

@@ -80,6 +80,7 @@ def test_more_static_shared_memory_than_cuda_allows(sandbox, emulator):
 
 
 @pytest.mark.parametrize("compiler", ["g++ -DMIRGEN_PORTABLE_FIBERS", "clang++"])
+@pytest.mark.slow
 def test_other_toolchains_run_and_find_bugs(trial, emulator, monkeypatch, compiler):
     """The portable fibers are the ones that Arm uses."""
     if not shutil.which(compiler.split()[0]):

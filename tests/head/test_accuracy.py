@@ -12,6 +12,7 @@ from tests.head.common import COLUMNS, ROWS, both_bounded
 from tests.kernels.data import normal
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_each_execution_s_model(device, random):
     weight, x = normal(random, (ROWS, COLUMNS)), normal(random, (12, COLUMNS))
     rows = measure_accuracy(device.array(weight), device.array(x), k=20)

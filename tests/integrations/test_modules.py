@@ -126,6 +126,7 @@ def test_the_low_bit_copy_is_never_stale(torch, head, normal, change):
     assert_current(head)
 
 
+@pytest.mark.slow
 def test_importing_leaves_optimizers_alone(torch):
     hooks = "from torch.optim.optimizer import _global_optimizer_post_hooks as hooks"
     result = python("-c", f"{hooks}; import mirgen.integrations.torch; print(len(hooks))")

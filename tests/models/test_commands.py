@@ -99,6 +99,7 @@ def test_ctrl_c_a_broken_pipe_and_no_stdin(folder):
     assert finish(start("chat", folder, "--emulate", preexec_fn=lambda: os.close(0)))[0] == 0
 
 
+@pytest.mark.slow
 def test_refusals(folder):
     message = refusal("generate", "./absent", "a", "--top-p", 2)
     assert "top_p must be from 0 to 1" in message

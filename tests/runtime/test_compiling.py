@@ -99,6 +99,7 @@ def test_a_folder_that_cannot_be_written_warns_once(sandbox, tmp_path, compiles)
     assert len(compiles) == 2
 
 
+@pytest.mark.slow
 def test_eight_processes_on_a_cold_cache_while_others_are_killed(folder):
     def start(script):
         variables = environment(MIRGEN_CACHE_DIR=folder)
@@ -185,6 +186,7 @@ def test_configure_refuses_what_would_be_misread(tmp_path):
         "__shfl_xor_sync(~0u, float2{}, 1).x",
     ],
 )
+@pytest.mark.slow
 def test_both_compilers_refuse_types_that_cuda_lacks_a_function_for(sandbox, emulator, call):
     kernel = sandbox.scale(template=SCALE_TEMPLATE.replace("2 *", f"{call} *")).load().Scale().run
     expected = rf"scale\.cu\.j2:3.*{call.partition('(')[0]}"

@@ -140,6 +140,7 @@ def test_a_head_and_a_layer_start_with_no_compile(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_pruning_removes_only_what_is_ours_and_useless(sandbox, load, tmp_path):
     folder, long_ago = tmp_path / "cache", (time.time() - 40 * 86_400,) * 2
     fill(sandbox, folder, *(f"--geometry=width={width}" for width in (1, 2, 3)))
