@@ -160,7 +160,7 @@ class RoutingLinear(rt.Family):
         return (
             (128 if self._all_rows * self.token_bucket >= 128 * 64 * 200 else 64)
             if self.token_bucket > 64
-            else 16
+            else 32
             if self._takes_whole_rows
             else 64
             if self.token_bucket > 16 or self._all_rows >= 12000
@@ -239,40 +239,39 @@ class RoutingLinear(rt.Family):
     @functools.cached_property
     def _usual_units(self) -> int:
         return (
-            4
+            2
             if self._takes_whole_rows
-            or (
-                8
-                * self._tile_rows
-                * (12 if self._is_packed else self.weight_bits)
-                * 4
-                * self._split_warps
-                <= 16384
-                and (4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3)
-                * (
-                    rt.round_up(
-                        self._tile_rows
-                        // 16
-                        * (
-                            2 * (64 * 4 * self._split_warps) * self.weight_bits
-                            + 64
-                            * 4
-                            * self._split_warps
-                            // (
-                                64
-                                if self.record_columns % 64 == 0
-                                else 32
-                                if self.record_columns % 32 == 0
-                                else 16
-                            )
-                            * self.record_bytes
-                        ),
-                        128,
-                    )
-                    + 2 * self.batch_slots * (64 * 4 * self._split_warps)
+            else 4
+            if 8
+            * self._tile_rows
+            * (12 if self._is_packed else self.weight_bits)
+            * 4
+            * self._split_warps
+            <= 16384
+            and (4 if self.weight_bits == 4 and self.token_bucket <= 16 else 3)
+            * (
+                rt.round_up(
+                    self._tile_rows
+                    // 16
+                    * (
+                        2 * (64 * 4 * self._split_warps) * self.weight_bits
+                        + 64
+                        * 4
+                        * self._split_warps
+                        // (
+                            64
+                            if self.record_columns % 64 == 0
+                            else 32
+                            if self.record_columns % 32 == 0
+                            else 16
+                        )
+                        * self.record_bytes
+                    ),
+                    128,
                 )
-                <= self._room
+                + 2 * self.batch_slots * (64 * 4 * self._split_warps)
             )
+            <= self._room
             else 2
             if 8
             * self._tile_rows

@@ -871,8 +871,8 @@ struct Step {
         for (int i = 0; start < end && i < RUNS / 2; ++i) {
             const int row = i * (32 / RUNS) + lane / RUNS, run = lane % RUNS;
             const bool valid = low <= row && row < high && Tile::exists(8 * run);
-            copy_streaming<true>(own_stage() + place(row, run), lane, 0, reinterpret_cast<const char*>(rows[0] + row * keys.stride + 8 * run), valid);
-            copy_streaming<true>(own_stage() + place(row, run), lane, HALF, reinterpret_cast<const char*>(rows[1] + row * values.stride + 8 * run), valid);
+            copy_streaming<true, 256>(own_stage() + place(row, run), lane, 0, reinterpret_cast<const char*>(rows[0] + row * keys.stride + 8 * run), valid);
+            copy_streaming<true, 256>(own_stage() + place(row, run), lane, HALF, reinterpret_cast<const char*>(rows[1] + row * values.stride + 8 * run), valid);
         }
         mirgen::commit_copies();
     }
@@ -911,7 +911,7 @@ struct Step {
 #ifndef MIRGEN_EMULATOR
         const int likely = table.clamped(__ldcv(length));
         const int start = TILE_KEYS * (blockIdx.y * Warps + threadIdx.x / 32 + window_start(likely - 1, window) / TILE_KEYS);
-        if (start < likely) prefetch(start, __ldcv(table.entries + start / PageSize));
+        for (int i = 0, own = start; i <= Streams && own < likely; ++i, own += leap) prefetch(own, __ldcv(table.entries + own / PageSize));
 #endif
 #line 91 "templates/attention/step_attention.cu.j2"
     }

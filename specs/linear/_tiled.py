@@ -55,7 +55,7 @@ class Tiled(Product):
         if bucket > 64:
             return 128 if rows * bucket >= 128 * 64 * 200 else 64
         if self._takes_whole_rows:
-            return 16
+            return 32
         if bucket > 16 or rows >= 12000:
             return 64
         return 32 if self.weight_bits == 4 and (rows > 4096 or bucket > 8) else 16
@@ -107,7 +107,9 @@ class Tiled(Product):
 
     @property
     def _usual_units(self) -> int:
-        return 4 if self._takes_whole_rows or self._fits(4) else 2 if self._fits(2) else 1
+        if self._takes_whole_rows:
+            return 2
+        return 4 if self._fits(4) else 2 if self._fits(2) else 1
 
     @property
     def _step_units(self) -> int:

@@ -47,7 +47,7 @@ class TiledLinear(Stacked, Tiled):
         is_alone = self.weight_format is WeightFormat.row_major and not self.steady_weights
         return (
             is_alone
-            and self.token_bucket == 1
+            and self.token_bucket <= 16
             and self._all_rows >= 12000
             and self._least_rows == 16
         )

@@ -131,7 +131,7 @@ def test_every_layout(device, random, layout, transposed, activation, hidden, in
 
 @pytest.mark.parametrize(("tokens", "batch_slots"), [(1, 1), (9, 32), (40, 128), (200, 128)])
 def test_every_batch_size_of_any_card(device, random, tokens, batch_slots, monkeypatch):
-    monkeypatch.setattr("mirgen.ops.moe.steps.suits_hopper", lambda *_: False)
+    monkeypatch.setattr("mirgen.ops.moe.steps.runs_on", lambda *_: False)
     layer_for.cache_clear()
     layer, moe = make(device, random)
     layer_for.cache_clear()

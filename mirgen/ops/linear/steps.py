@@ -92,8 +92,9 @@ def multiply(
     storages, keeps_sums = tuple([matrix.storage for matrix in matrices]), dtype_of(output) == "f32"
     (weight, *others), kind = words_and_biases(matrices)
     x, bucket = in_order_of(first, x), bucket_of(x.shape[0])
-    is_plain = squares is None and not keeps_sums and suits_hopper(first.storage, x)
-    if tile := is_plain and _long_tile(sum(each.rows for each in storages), x.shape[0]):
+    is_plain = squares is None and not keeps_sums and first.storage.is_operand_of(dtype_of(x))
+    tile = _long_tile(sum(each.rows for each in storages), x.shape[0]) if is_plain else 0
+    if tile and runs_on(LongLinear, x):
         mapped = _has_aligned_rows(x, aligned)
         long = _kernels(LongLinear, storages, gate, bucket, tile_tokens=tile, mapped=mapped)
         long.multiply(x, weight, output, *others, aligned=x if mapped else None, bias_kind=kind)
@@ -109,11 +110,6 @@ def multiply(
     )
     outputs = (None, output) if keeps_sums else (output, None)
     kernels.multiply(x, weight, *outputs, *others, squares=squares, bias_kind=kind, eps=eps)
-
-
-def suits_hopper(storage: Storage, x: Any) -> bool:
-    """Tell whether the kernels for long batches can multiply an input by such a matrix."""
-    return storage.is_operand_of(dtype_of(x)) and runs_on(LongLinear, x)
 
 
 def _long_tile(rows: int, tokens: int) -> int:

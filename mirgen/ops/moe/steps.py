@@ -4,8 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from mirgen_kernels._long_experts import LongExperts
-
+from mirgen import runs_on
 from mirgen.arithmetic import ceil_div
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of
 from mirgen.ops.linear.gates import Gate
@@ -14,10 +13,10 @@ from mirgen.ops.linear.steps import (
     elementwise,
     pairing_fields,
     share_a_launch,
-    suits_hopper,
     words_and_biases,
 )
 from mirgen_kernels._expert_routes import ExpertRoutes
+from mirgen_kernels._long_experts import LongExperts
 from mirgen_kernels._tiled_experts import TiledExperts
 
 # One block groups the slots, and batches lie along the grid's y.
@@ -61,11 +60,8 @@ def project(
     """
     slots, dtype = x.shape[0] * routes.selected, dtype_of(x)
     words, id_words = ids.view("u32"), ids.itemsize // 4
-    is_long = (
-        factors is None
-        and all(suits_hopper(matrix.storage, x) for matrix in (*first, down))
-        and _kernels(LongExperts, down.storage, None, routes).pays
-    )
+    storages = first[0].storage, first[-1].storage, down.storage
+    is_long = factors is None and _are_long(storages, dtype, routes) and runs_on(LongExperts, x)
 
     def kernels_for(storage: Storage, gate: Gate | None, is_first: bool) -> Any:
         if is_long:
@@ -107,6 +103,12 @@ def project(
             both[0], both[1], scratch("inner", both[0].shape, dtype)
         )
     return multiply("terms", inner, [down], second)
+
+
+@functools.lru_cache(1024)
+def _are_long(storages: tuple[Storage, ...], dtype: str, routes: Routes) -> bool:
+    suit = all(storage.is_operand_of(dtype) for storage in storages)
+    return suit and bool(_kernels(LongExperts, storages[-1], None, routes).pays)
 
 
 @functools.lru_cache(256)
