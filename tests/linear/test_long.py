@@ -52,6 +52,20 @@ def test_each_tile_in_several_bands(device, hopper, random, tokens, columns):
     check(device, random, Linear(weight), as_multiplied(device, "int4", values), tokens)
 
 
+@slow
+def test_an_input_may_lie_anywhere(device, hopper, random):
+    """The copy engine takes only aligned rows, and a program knows those of its own arrays only."""
+    linear = Linear(device.array(normal(random, (72, 72), "bf16", 0.1)))
+    host = normal(random, (150, 72), "bf16")
+    once = device.numpy(linear(device.array(host)))
+    for before, after in (8, 8), (1, 7), (0, 3):
+        wide = device.array(np.pad(host, ((0, 0), (before, after))))
+        assert_same_bits(linear(wide[:, before : before + 72]), once)
+    assert_same_bits(linear(device.array(host.reshape(2, 75, 72))), once.reshape(2, 75, 72))
+    twice = mirgen.program(lambda x: linear(linear(x)))
+    assert_same_bits(twice(device.array(host, offset=1)), linear(device.array(once)))
+
+
 @pytest.mark.parametrize(
     ("names", "layout", "tokens", "dtype"),
     [
