@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,12 @@ def user_folders(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ.setdefault("MIRGEN_CACHE_DIR", str(shared / "cache"))
     os.environ["MIRGEN_PROFILE"] = str(base / "profile.json")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A run in the background starts with Ctrl-C ignored, and would hand that down."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

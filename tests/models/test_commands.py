@@ -39,8 +39,6 @@ def folder(tmp_path_factory):
 def start(*arguments, **options):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [sys.executable, "-m", "mirgen", *map(str, arguments)]
-    # A test that runs in the background would hand down a Ctrl-C that is ignored.
-    options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     return subprocess.Popen(command, env=environment(), **pipes | options)
 
 
