@@ -1,12 +1,19 @@
 """What the ops share."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mirgen import empty, expect
 from mirgen.errors import ArgumentError
 from mirgen.runtime.device.libraries import library_of, short_name
+
+
+@functools.lru_cache(256, typed=True)
+def family_of(family: Any, **fields: Any) -> Any:
+    """Return one instance for each geometry. A new one's first call takes milliseconds."""
+    return family(**fields)
 
 
 @contextlib.contextmanager

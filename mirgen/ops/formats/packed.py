@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mirgen.errors import ArgumentError
-from mirgen.ops.common import bits_of
+from mirgen.ops.common import bits_of, family_of
 from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.formats.storage import Matrix, Storage, in_place
 from mirgen.ops.references import Array
@@ -37,24 +37,23 @@ class Packed(Encoded):
         if place.backend.capturing(place.stream):
             raise ArgumentError("Packed: this waits for the device, so do it before the capture")
         self.shape, self.codes, self.is_packed, self.exceptions = view.shape, weight, False, 0
-        if self._kernels().fits:
+        if (kernels := family_of(Pack, **packed_fields(self.shape[-1]))).fits:
             self._pack(
-                bits_of(weight.detach() if libraries.is_tensor(weight) else weight, "u16"), place
+                kernels,
+                bits_of(weight.detach() if libraries.is_tensor(weight) else weight, "u16"),
+                place,
             )
 
-    def _pack(self, bits: Any, place: Place) -> None:
+    def _pack(self, kernels: Pack, bits: Any, place: Place) -> None:
         place.upload(counts := place.empty((2,), "u32"), np.zeros(2, np.uint32))
         has_experts = len(self.shape) == 3
-        lines = self._kernels().execute(
+        lines: Any = kernels.execute(
             bits if has_experts else bits[None], counts, stream=place.stream
         )
         exceptions, overfull = place.download(counts).tolist()
         if not overfull:
             self.codes = lines if has_experts else lines[0]
             self.is_packed, self.exceptions = True, exceptions
-
-    def _kernels(self) -> Pack:
-        return Pack(**packed_fields(self.shape[-1]))
 
     @property
     def nbytes(self) -> int:

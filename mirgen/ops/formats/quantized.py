@@ -9,6 +9,7 @@ import numpy as np
 
 from mirgen.arithmetic import ceil_div, round_up
 from mirgen.errors import ArgumentError
+from mirgen.ops.common import family_of
 from mirgen.ops.formats.storage import Matrix, Storage
 from mirgen.ops.references import Array
 from mirgen.runtime.call.site import common_device
@@ -144,7 +145,7 @@ class Quantized(Encoded):
         )
         findings = _uploaded(place, np.zeros(1, np.uint32))
         arranged: list[Any] = [
-            Arrange(**fields).execute(
+            family_of(Arrange, **fields).execute(
                 self.codes.reshape(count, all_rows, -1),
                 scales,
                 findings,

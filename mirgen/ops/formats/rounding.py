@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from mirgen import empty, expect, program
 from mirgen.errors import ArgumentError
+from mirgen.ops.common import family_of
 from mirgen_kernels._quantize import Quantize
 
 _SCALES = {"fp8": "f32", "integers": "bf16"}
@@ -27,7 +28,7 @@ def round_weight(
         multiple: What the columns must be a multiple of.
         fields: Those of `Quantize`.
     """
-    kernels = Quantize(**fields)
+    kernels = family_of(Quantize, **fields)
 
     def steps(weight: Any) -> Rounded:
         names = ("experts", "rows", "columns")[getattr(weight, "ndim", 2) != 3 :]
