@@ -1,6 +1,7 @@
 """Linear layers in each format, beside cuBLAS."""
 
 import functools
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from mirgen.bench.harness import ZERO_SHARE, Bench, Result, Section, as_tensor, checking, torch
 from mirgen.ops import Fp8, Integers, Linear, Mxfp4, Nvfp4, Packed, references
+from mirgen.ops.linear.steps import SHORT_BATCH
 from mirgen.runtime.cuda import cupy
 from mirgen.testing import assert_close
 
@@ -31,6 +33,16 @@ def values_of(weight: Any) -> Any:
     return weight.decode() if hasattr(weight, "decode") else weight.get().astype(np.float32)
 
 
+def with_either_rounding(judge: Callable[..., None], values: list[Any], tokens: int) -> None:
+    """Judge a result by exact weights or, as a long batch may use those, by weights in bf16."""
+    try:
+        judge(*values)
+    except AssertionError:
+        if tokens <= SHORT_BATCH:
+            raise
+        judge(*map(references.bf16, values))
+
+
 def run(bench: Bench) -> Iterator[Section]:
     """Time each shape. Calls rotate among copies of the weight, so that none is in L2."""
     for columns, rows in SHAPES:
@@ -45,12 +57,13 @@ def run(bench: Bench) -> Iterator[Section]:
 
 
 def _packing_facts(weight: Any) -> dict[str, float]:
-    start = time.perf_counter()
-    packed = Packed(weight)
+    packed, times = Packed(weight), []
+    for _ in range(5):
+        start = time.perf_counter()
+        packed = Packed(weight)
+        times.append(time.perf_counter() - start)
     return {
-        "GB/s of packing, by the wall clock": round(
-            weight.nbytes / (time.perf_counter() - start) / 1e9
-        ),
+        "GB/s of packing, by the wall clock": round(weight.nbytes / statistics.median(times) / 1e9),
         "percent of the memory that it takes packed": round(100 * packed.nbytes / weight.nbytes, 2),
         "percent of weights that are exceptions": round(100 * packed.exceptions / weight.size, 3),
     }
@@ -67,15 +80,18 @@ def _time(
     layers += [layer() for _ in range(bench.copies(size) - 1)]
     for tokens, x in inputs.items():
         output = layers[0](x)
-        sums, terms = references.product(x[-1:].get(), values)
-        # A long batch may round its weights, each by up to 2^-8.
-        slack = 2**-6 * sums.std() * (tokens > 64)
         with checking(f"the linear layer in {name}"):
-            assert_close(output[-1:, :_JUDGED_ROWS], sums, terms=4 * terms, atol=slack)
+            judge = functools.partial(_judge, output[-1:, :_JUDGED_ROWS], x[-1:].get())
+            with_either_rounding(judge, [values], tokens)
         ours = bench.time(functools.partial(_call, layers, x, output))
         peer = "_scaled_mm" if "FP8" in name and ("_scaled_mm", tokens) in peers else "cuBLAS bf16"
         label = f"{name}, {tokens} token{'s' * (tokens > 1)}"
         yield Result(label, ours, size + x.nbytes + output.nbytes, peer, peers.get((peer, tokens)))
+
+
+def _judge(output: Any, x: Any, values: Any) -> None:
+    sums, terms = references.product(x, values)
+    assert_close(output, sums, terms=4 * terms)
 
 
 def _call(layers: list[Any], x: Any, output: Any, index: int) -> None:
