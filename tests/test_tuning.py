@@ -16,6 +16,7 @@ from mirgen.runtime import profile
 from mirgen.testing import Device, Trial
 from mirgen.tuning.search import Tuner
 from mirgen_kernels import DenseVector
+from mirgen_kernels._tiled_experts import TiledExperts
 from tests.projects import Sandbox, command, refusal
 
 SPEC = """\
@@ -238,8 +239,9 @@ def test_mirgen_s_own_trials_accept_the_default(family, monkeypatch):
 
 
 def test_the_shipped_profile_is_of_today_s_kernels():
-    """After a change to a head's kernels, make it again as docs/tuning.md says."""
+    """After a change to a head's or the experts' kernels, make it again as docs/tuning.md says."""
     sources = {family._name: family._source.digest for family in heads.families(64, 301)}
+    sources["TiledExperts"] = TiledExperts._source.digest
     entries = profile.read(DenseVector._source.folder / profile.SHIPPED)
     assert entries
     for entry in entries:
