@@ -93,7 +93,9 @@ def _cached(unit: Unit, translated: bool, make: Callable[[], _Built]) -> Path:
         find_host_headers().identity,
         standard_headers.digest(),
     )
-    key = cache.digest(unit.source.text, symbols, options, translated, tools)
+    # Reports find a header's lines by the path that it was compiled from.
+    folders = [*map(str, given.folders)]
+    key = cache.digest(unit.source.text, symbols, options, translated, tools, folders)
     code = cache.fetch_compiled(name_of, key, given.folders, make, unit.kernel).code
     return toolchain.library(name_of(hashlib.sha256(code).hexdigest()[:40]), code)
 

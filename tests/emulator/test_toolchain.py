@@ -31,12 +31,15 @@ def test_a_mistake_in_a_header_has_the_header_s_own_line(sandbox, emulator, text
         scale.run(X)
 
 
-def test_a_fault_in_a_header_has_the_header_s_own_line(sandbox, emulator):
+@pytest.mark.parametrize("_", range(2))
+def test_a_fault_in_a_header_has_the_header_s_own_line(sandbox, emulator, _):
+    """The second time, the cache has the code of the same header, from a folder that is gone."""
     sandbox.write("headers/v.h", "\n__device__ float last(const float* x) { return x[4]; }\n")
     spec = SCALE_SPEC.replace('.j2"', f'.j2", options=["-I{sandbox.root}/headers"]')
     template = "#include <v.h>\n" + SCALE_TEMPLATE.replace("x[i]", "last(x)")
     with pytest.raises(mirgen.EmulationError, match=r"(?s)v\.h:2: __device__ float last.*j2:4: y"):
         sandbox.scale(spec, template).load().Scale().run(X)
+    (sandbox.root / "headers/v.h").unlink()
 
 
 def test_ptx_with_a_twin_runs(sandbox, device):
