@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import mirgen
 from mirgen.testing import Device
 from tests.emulator.cases import FROM_PTX, Cases, assert_rows
 
@@ -35,6 +36,8 @@ HABITS = {
 }
 BODIES = {name: body for name, (body, _, _) in HABITS.items()}
 BODIES["skipped barrier"] = "if (t < x[15]) __syncthreads(); y[t] = 1;"
+BODIES["fill and leave"] = "s[t] = x[t]; if (t >= x[31]) return; __syncthreads(); y[t] = s[t + 32];"
+BODIES["stale"] = "y[t] = x[t]; __syncthreads(); s[t] = __ldg(y + (t ^ 1)); y[64 + t] = s[t];"
 BODIES["split warp"] = "if (t < x[15]) { here(); y[t] = 1; } else { y[t] = 2; there(); }"
 TOP = """\
 __shared__ int s[64];
@@ -57,6 +60,19 @@ def test_a_thread_that_works_on_past_a_barrier_is_still_reported(adopted):
     report = adopted.report("skipped barrier", X, np.zeros(64), threads=64)
     assert "divergent barrier" in report
     assert adopted.place("skipped barrier") in report
+
+
+def test_threads_that_fill_a_tile_and_leave_pass_only_on_request(adopted):
+    report = adopted.report("fill and leave", X, np.zeros(64), threads=64)
+    assert "after a write to memory. If that is meant, use emulate(check_races=False)" in report
+    with mirgen.emulate(check_races=False):
+        which, y = adopted.names.index("fill and leave"), np.zeros(32, "i4")
+        adopted.kernel(X.astype("i4"), y, which=which, blocks=1, threads=64)
+    assert y.tolist() == X[32:].tolist()
+
+
+def test_the_report_of_a_stale_load_names_restricted_pointers(adopted):
+    assert "not const __restrict__" in adopted.report("stale", X, np.zeros(128), threads=64)
 
 
 def test_a_warp_that_splits_between_two_barriers_is_still_reported(adopted):

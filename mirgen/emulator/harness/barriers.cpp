@@ -20,8 +20,11 @@ void check_divergence(Thread& first) {
     for (int i = 0; i < thread_count; ++i) {
         const Thread& other = block->threads[i];
         if (!(other.warp->live & other.bit)) {
-            if (request.hand_written && other.wrote < block->barrier_time) continue;
-            fail_in(first, party_of(other), "divergent barrier: another thread exited without reaching it");
+            if (request.hand_written && (other.wrote < block->barrier_time || !request.check_races)) continue;
+            fail_in(first, party_of(other),
+                    request.hand_written ? "divergent barrier: another thread exited without reaching it, after a write to "
+                                           "memory. If that is meant, use emulate(check_races=False)"
+                                         : "divergent barrier: another thread exited without reaching it");
         }
         Thread& peer = request.hand_written ? other.warp->lanes[__builtin_ctz(other.warp->live)] : first;
         if (other.file && peer.file && (other.line != peer.line || (other.file != peer.file && strcmp(other.file, peer.file)))) {

@@ -111,17 +111,18 @@ struct Comparison {
 
     __attribute__((noinline)) void judge(const Stamp& earlier) const {
         const MirgenAccess other = MirgenAccess(earlier.kind);
+        const char* cure = request.hand_written ? "use a plain load, through a pointer that is not const __restrict__"
+                                                : "use load_streaming or a plain load";
         if (kind == MIRGEN_READ_ONLY) {
             return race(false, false, at, party_of(earlier),
-                        "a read-only load (load_once, __ldg) of bytes of %s that this kernel writes: use load_streaming or a "
-                        "plain load", buffer.name);
+                        "a read-only load (load_once, __ldg) of bytes of %s that this kernel writes: %s", buffer.name, cure);
         }
         if (other == MIRGEN_READ_ONLY) {
             // An update in place needs the value before it can write, so on the card it works.
             if (request.hand_written && global->eras[earlier.era].block == block->index && earlier.thread == current->index) return;
             return race(false, false, at, party_of(earlier),
-                        "%s of bytes of %s that this kernel reads with a read-only load (load_once, __ldg): use "
-                        "load_streaming or a plain load", verb(kind), buffer.name);
+                        "%s of bytes of %s that this kernel reads with a read-only load (load_once, __ldg): %s",
+                        verb(kind), buffer.name, cure);
         }
         if (!request.check_races || (!writes(kind) && may_mix(kind, other)) || (!writes(other) && may_mix(other, kind))) return;
         const bool harmless = kind == MIRGEN_WRITE || kind == MIRGEN_SIGNAL || (writes(kind) && !writes(other));
