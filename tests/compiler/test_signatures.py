@@ -390,6 +390,42 @@ def test_pytorch_s_layouts_and_seeds(sandbox, device):
     assert device.numpy(y).tolist() == (x.T * 10 + 1).tolist()
 
 
+HELPERS = """\
+#include <ATen/cuda/DeviceUtils.cuh>
+#include <ATen/cuda/NumericLimits.cuh>
+#include <ATen/native/cuda/KernelUtils.cuh>
+using at::native::memory::aligned_vector;
+
+__global__ void helpers(const float* x, float* y) {
+    const auto pair = reinterpret_cast<const aligned_vector<float, 2>*>(x)[threadIdx.x];
+    const unsigned larger = WARP_BALLOT(pair.val[0] > pair.val[1], 7);
+    WARP_SYNC(ACTIVE_MASK());
+    at::native::fastAtomicAdd(y, 0, 6, doLdg(x + threadIdx.x), true);
+    if (threadIdx.x) return;
+    y[1] = larger;
+    y[2] = at::numeric_limits<at::Half>::max();
+    y[3] = at::numeric_limits<at::BFloat16>::lower_bound();
+    y[4] = at::numeric_limits<float>::upper_bound();
+    y[5] = at::numeric_limits<int8_t>::lower_bound();
+}
+"""
+HELPERS_SPEC = """\
+@family(source="all.cu")
+@attrs.frozen(kw_only=True)
+class All:
+    @kernel
+    def helpers(self) -> Kernel:
+        return Kernel(x=In(f32, 6, align=8), y=InOut(f32, 6), launch=Launch(grid=1, block=3))
+"""
+
+
+def test_pytorch_s_limits_and_helpers(sandbox, device):
+    helpers = project(sandbox, HELPERS_SPEC, HELPERS).load().All().helpers
+    assert nvrtc.compile_unit(next(helpers._units()), "sm_90").image
+    helpers(device.array([2, 1, 4, 8, 6, 5], "f32"), y := device.array([0] * 6, "f32"))
+    assert device.numpy(y).tolist() == [7, 0b101, 65504, -np.inf, np.inf, -128]
+
+
 GRID = """\
 #include <cooperative_groups.h>
 {% kernel run %}

@@ -246,8 +246,28 @@ MIRGEN_TORCH_LIMITS(c10::Float8_e4m3fn, 0x08, 0x7E, 0x20, 0)
 MIRGEN_TORCH_LIMITS(c10::Float8_e5m2, 0x04, 0x7B, 0x34, 0x7C)
 }  // namespace std
 
+namespace at {
+template <class T> struct numeric_limits {
+    using Standard = std::numeric_limits<T>;
+    static __device__ T max() { return Standard::max(); }
+    static __device__ T lowest() { return Standard::lowest(); }
+    static __device__ T upper_bound() { return Standard::has_infinity ? Standard::infinity() : max(); }
+    static __device__ T lower_bound() { return Standard::has_infinity ? T(-Standard::infinity()) : lowest(); }
+};
+}
+namespace at::native {
+template <class T, class Index> __device__ void fastAtomicAdd(T* base, Index index, Index, T value, bool) { atomicAdd(base + index, value); }
+}
+namespace at::native::memory {
+template <class T, int N> struct alignas(N * sizeof(T)) aligned_vector { T val[N]; };
+}
+
 template <class T, class Value> __device__ T gpuAtomicAdd(T* p, Value value) { return atomicAdd(p, T(value)); }
 template <class T, class Value> __device__ void gpuAtomicAddNoReturn(T* p, Value value) { atomicAdd(p, T(value)); }
+template <class T> __device__ T doLdg(const T* p) { return __ldg(p); }
+inline __device__ unsigned ACTIVE_MASK() { return __activemask(); }
+inline __device__ void WARP_SYNC(unsigned mask = ~0u) { __syncwarp(mask); }
+inline __device__ unsigned WARP_BALLOT(int predicate, unsigned mask = ~0u) { return __ballot_sync(mask, predicate); }
 template <class T> __device__ T WARP_SHFL(T value, int lane, int width = 32, unsigned mask = ~0u) { return __shfl_sync(mask, value, lane, width); }
 template <class T> __device__ T WARP_SHFL_XOR(T value, int bits, int width = 32, unsigned mask = ~0u) { return __shfl_xor_sync(mask, value, bits, width); }
 template <class T> __device__ T WARP_SHFL_UP(T value, unsigned by, int width = 32, unsigned mask = ~0u) { return __shfl_up_sync(mask, value, by, width); }
