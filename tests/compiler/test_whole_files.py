@@ -380,6 +380,34 @@ def test_adopt_takes_the_file_that_a_header_relies_on(sandbox):
         assert f'source="{source}"' in spec and re.findall(r"def (\w+)", spec) == [name]
 
 
+HINTED = """\
+#if FOR_HIP
+__device__ float __saturatef(float v) { return v; }
+#endif
+#ifdef WIDE
+constexpr int WIDTH = 2;
+#endif
+template <class T, template <class> class Op, template <class> class Spare = Op>
+__global__ void run(T* y) { y[0] = Op<T>()(__saturatef(WIDTH)); }
+"""
+
+
+def test_adopt_names_template_parameters_and_only_the_switches_that_a_kernel_needs(sandbox):
+    said = command("adopt", "k.cu", cwd=sandbox.write("k.cu", HINTED).root).stdout
+    assert "run<T, Op, Spare>(T* y)" in said
+    spec = (sandbox.root / "specs/k.py").read_text()
+    assert "run<y_type, {todo('class Op')}>" in spec
+    assert re.findall(r"-D(\w+)", spec) == ["WIDE"]
+
+
+def test_a_header_that_only_the_compile_finds_is_not_called_missing(sandbox):
+    sandbox.write("elsewhere/nowhere/logging.h", "__device__ int broken() { return oops; }")
+    spec = SPEC.replace('"-DGAIN=3"', f'"-DGAIN=3", {f"-I{sandbox.root}/elsewhere"!r}')
+    with pytest.raises(mirgen.CompileError, match="oops") as error:
+        compiled(project(sandbox, spec=spec))
+    assert "did not find" not in str(error.value)
+
+
 def test_a_variable_that_a_local_hides_needs_no_filling(sandbox):
     assert project(sandbox, "__constant__ int c;" + KERNEL.format("int c = 1; y[0] = c;")).build()
 

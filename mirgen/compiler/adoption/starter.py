@@ -206,7 +206,8 @@ def _launches(file: SourceFile, name: str) -> Iterator[str]:
 def _switches(file: SourceFile, selection: Selection) -> list[str]:
     """Name the macros that the file's own build seems to set."""
     notes = {}
-    for name in sorted(selection.certain - {OPERATOR}):
+    # A name like `__shfl_sync` is CUDA's own, which a file defines only for other compilers.
+    for name in sorted(n for n in selection.certain - {OPERATOR} if not n.startswith("__")):
         own = file.by_name.get(name, [])
         seen = {declaration.namespaces for declaration in own if declaration.likely}
         for hidden in (declaration for declaration in own if declaration.namespaces not in seen):

@@ -122,6 +122,8 @@ class _Tree:
         name = _name_in(declarator)
         if node.type in _TYPE_PARAMETERS:
             name = next((c for c in node.children if c.type == "type_identifier"), None)
+        elif node.type == "template_template_parameter_declaration":
+            return self.variable(node.named_children[-1], None)
         left_out = [name, value, *(d for d in _declarators(node) if d != declarator)]
         left_out += [child for child in node.children if child.type == ","]
         skipped = {index for each in left_out if each for index in self.indices(each)}

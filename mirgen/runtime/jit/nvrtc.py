@@ -227,14 +227,15 @@ def _run(unit: Unit, arch: str, options: list[str]) -> Cubin:
         # CuPy drops the cubin's last byte, taking it for the end of a string.
         return Cubin(image + b"\0", own, symbol, tuple(filled))
     except nvrtc.NVRTCError as error:
-        log = _explained(nvrtc.getProgramLog(program), unit.source.text) or str(error)
+        log = _explained(nvrtc.getProgramLog(program), unit) or str(error)
         raise CompileError(f"{unit.kernel} does not compile for {arch}:\n{log}") from None
     finally:
         nvrtc.destroyProgram(program)
 
 
-def _explained(log: str, text: str) -> str:
+def _explained(log: str, unit: Unit) -> str:
     """Print places as `file:line`, and add what to do where that is known."""
+    text, folders = unit.source.text, unit.options().folders
 
     def suggest(match: re.Match[str]) -> str:
         if header := standard_headers.header_of(match[1]):
@@ -250,6 +251,7 @@ def _explained(log: str, text: str) -> str:
     )
     log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
     missing = _NOT_FOUND.findall(text) if " error" in log and "static assert" not in log else []
+    missing = [n for n in missing if not any(os.access(Path(f, n), os.R_OK) for f in folders)]
     if 'cannot open source file "curand' in log:
         return (
             f"{log}\ncuRAND needs its headers: pip install 'cuda-toolkit[curand]=={version()[0]}.*'"
