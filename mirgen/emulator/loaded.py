@@ -88,9 +88,8 @@ class Library:
             for name, offset, size in [dynamic, *self.facts.shared]
         ]
 
-    def run(self, request: Request) -> Outcome:
+    def run(self, request: Request, outcome: Outcome) -> None:
         """Run a launch. The harness comes back many times a second, so that Ctrl-C can end it."""
-        outcome = Outcome()
         with _TURNS.take():
             try:
                 self._harness.mirgen_begin(ctypes.byref(request), ctypes.byref(outcome))
@@ -98,4 +97,3 @@ class Library:
                     pass
             finally:
                 self._harness.mirgen_end()
-        return outcome

@@ -169,4 +169,10 @@ class _Function:
             translated=library.translated,
             hand_written=bool(self.unit.adopted),
         )
-        return library.run(request)
+        outcome = Outcome()
+        try:
+            library.run(request, outcome)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(reports.describe_interrupt(self.unit, library, launch, outcome))
+            raise
+        return outcome

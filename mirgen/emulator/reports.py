@@ -35,6 +35,14 @@ def describe(unit: Unit, library: Library, launch: Launch, fault: Outcome) -> st
     return text
 
 
+def describe_interrupt(unit: Unit, library: Library, launch: Launch, outcome: Outcome) -> str:
+    """Say what Ctrl-C ended, and where the harness last saw it in the kernel's own code."""
+    if not outcome.frames[0]:
+        return f"{unit.kernel}: interrupted"
+    outcome.text = outcome.text or b"interrupted"
+    return describe(unit, library, launch, outcome)
+
+
 def _coordinates(index: int, extents: tuple[int, int, int]) -> tuple[int, int, int]:
     x, y, _ = extents
     return index % x, index // x % y, index // x // y

@@ -136,6 +136,28 @@ def test_ctrl_c_ends_any_loop(cases, name):
     assert_still_works(cases)
 
 
+def test_ctrl_c_says_where_the_kernel_was(cases):
+    pauses = []
+
+    def interrupt_at_the_third_pause(_, frame):
+        pauses.append(frame.f_code.co_qualname == "Library.run")
+        if pauses[-1] and sum(pauses) == 3:
+            raise KeyboardInterrupt
+
+    assert_still_works(cases)
+    before = signal.signal(signal.SIGALRM, interrupt_at_the_third_pause)
+    with Device("emulator") as device, pytest.raises(KeyboardInterrupt) as interrupt:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+            cases.run(device, "long", [0, 2**31 - 1], threads=64)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, before)
+    (note,) = interrupt.value.__notes__
+    assert note.startswith("Cases.run: interrupted\n  in block (0, 0, 0), thread")
+    assert cases.place("long") in note
+
+
 @pytest.mark.parametrize("name", ENDS)
 def test_a_crash_is_a_report(cases, name):
     report = cases.report(name, [0], [0, 0])

@@ -119,7 +119,8 @@ void forget_launch() {
 
 }  // namespace
 
-void let_host_run() {
+void let_host_run(void* at) {
+    if (at) blame(*outcome, "", *current, at, NOBODY);
     resume_at = &interrupted;
     interrupted.switch_to(host);
 }

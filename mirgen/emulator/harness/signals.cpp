@@ -66,7 +66,7 @@ void on_tick(int, siginfo_t* info, void* context) {
         fail_in(*current, NOBODY,
                 "a loop never ends. It is an endless wait that reads no memory: a flag that another thread sets must be volatile");
     }
-    let_host_run();
+    let_host_run(reinterpret_cast<void*>(instruction + 1));
 }
 
 void on_crash(int number, siginfo_t* info, void* context) {

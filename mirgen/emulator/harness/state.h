@@ -254,7 +254,8 @@ __attribute__((noinline)) auto below_registers(Wait wait) {
 // Reports a fault at the end of the launch, unless another comes first. A block that runs past its own row races
 // with the next, but the last block's overrun says more.
 void suspect(void* at, Party other, const char* text);
-void let_host_run();
+// `at` is where the current thread is, if that is known. It is kept for a launch that the host then ends.
+void let_host_run(void* at = nullptr);
 [[noreturn]] void fail_in(Thread& thread, Party other, const char* text);
 
 // For the start of whatever may take long outside the kernel's own code, where a tick cannot stop it.
