@@ -396,7 +396,7 @@ HELPERS = """\
 #include <ATen/native/cuda/KernelUtils.cuh>
 using at::native::memory::aligned_vector;
 
-__global__ void helpers(const float* x, float* y) {
+__global__ void helpers(const float* x, std::true_type, float* y) {
     const auto pair = reinterpret_cast<const aligned_vector<float, 2>*>(x)[threadIdx.x];
     const unsigned larger = WARP_BALLOT(pair.val[0] > pair.val[1], 7);
     WARP_SYNC(ACTIVE_MASK());
@@ -415,7 +415,9 @@ HELPERS_SPEC = """\
 class All:
     @kernel
     def helpers(self) -> Kernel:
-        return Kernel(x=In(f32, 6, align=8), y=InOut(f32, 6), launch=Launch(grid=1, block=3))
+        return Kernel(
+            x=In(f32, 6, align=8), tag=Struct(), y=InOut(f32, 6), launch=Launch(grid=1, block=3)
+        )
 """
 
 

@@ -389,6 +389,7 @@ constexpr int WIDTH = 2;
 #endif
 template <class T, template <class> class Op, template <class> class Spare = Op>
 __global__ void run(T* y) { y[0] = Op<T>()(__saturatef(WIDTH)); }
+void launch(Card card, Plan* plan) { run<float, Twice><<<card.count, (plan->threads)>>>(nullptr); }
 """
 
 
@@ -398,6 +399,7 @@ def test_adopt_names_template_parameters_and_only_the_switches_that_a_kernel_nee
     spec = (sandbox.root / "specs/k.py").read_text()
     assert "run<y_type, {todo('class Op')}>" in spec
     assert re.findall(r"-D(\w+)", spec) == ["WIDE"]
+    assert "launches run<float, Twice><<<card.count, (plan->threads)>>>" in spec
 
 
 def test_a_header_that_only_the_compile_finds_is_not_called_missing(sandbox):

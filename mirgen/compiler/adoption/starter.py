@@ -197,7 +197,8 @@ def _launches(file: SourceFile, name: str) -> Iterator[str]:
         text = " ".join(token.text for token in tokens[index : index + 80])
         if launch := re.match(r"\w+ (< [^;]*?)?<<< [^;]*? >> >", text):
             where = file.location_of(tokens[index])
-            shown = re.sub(r" ?<<< ?", "<<<", joined(launch[0].split()[:-2])) + ">>>"
+            shown = re.sub(r" ?(<<<|\.|->) ?", r"\1", joined(launch[0].split()[:-2]))
+            shown = re.sub(r",(?=\S)", ", ", shown) + ">>>"
             if shown not in seen:
                 seen.add(shown)
                 yield comment(f"{where.path.name}:{where.line} launches {shown}")[:110]
