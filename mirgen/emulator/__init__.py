@@ -14,8 +14,8 @@ def emulate(*, check_races: bool = True) -> Iterator[None]:
     """Run kernels on NumPy arrays and CPU tensors inside a `with` block, in this thread.
 
     Args:
-        check_races: Report shared-memory accesses that no barrier orders. Turn it off for a kernel
-            that orders them some other way, such as by a lock.
+        check_races: Report shared-memory accesses that no barrier orders, races between blocks, and
+            an adopted kernel's threads that write and then leave before a barrier.
     """
     token = EMULATOR.set(Emulator(check_races))
     try:
