@@ -20,7 +20,7 @@ from mirgen.errors import CompileError, os_errors
 from mirgen.runtime.cuda import INSTALL_HINT, cupy
 from mirgen.runtime.jit import cache, forks, standard_headers
 from mirgen.runtime.jit.headers import find_headers
-from mirgen.runtime.jit.reads import Reads, reads_of
+from mirgen.runtime.jit.reads import Reads, located, reads_of
 from mirgen.runtime.jit.source import Unit
 from mirgen.runtime.settings import allow_compile, cache_dir
 
@@ -251,7 +251,7 @@ def _explained(log: str, unit: Unit) -> str:
     )
     log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
     missing = _NOT_FOUND.findall(text) if " error" in log and "static assert" not in log else []
-    missing = [n for n in missing if not any(os.access(Path(f, n), os.R_OK) for f in folders)]
+    missing = [name for name in missing if not located(name.removeprefix("./"), folders)]
     if 'cannot open source file "curand' in log:
         return (
             f"{log}\ncuRAND needs its headers: pip install 'cuda-toolkit[curand]=={version()[0]}.*'"

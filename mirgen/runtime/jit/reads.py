@@ -36,20 +36,21 @@ class Reads(NamedTuple):
         """Hash what the names now lead to. The folders' own paths do not count."""
         state = hashlib.sha256()
         for name in self.read:
-            for path in _files(name, folders):
+            for path in located(name, folders):
                 with contextlib.suppress(OSError):
                     state.update(os.fsencode(name) + hashlib.sha256(path.read_bytes()).digest())
         for name in self.sought:
-            state.update(os.fsencode(f"{name}\0") * len(_files(name, folders)))
+            state.update(os.fsencode(f"{name}\0") * len(located(name, folders)))
         return state.hexdigest()
 
     def changed_since(self, moment: int, folders: Sequence[str]) -> bool:
         """Tell whether a header was saved after a moment, which is in nanoseconds."""
-        times = [path.stat().st_ctime_ns for name in self.read for path in _files(name, folders)]
+        times = [path.stat().st_ctime_ns for name in self.read for path in located(name, folders)]
         return any(moment < saved <= time.time_ns() for saved in times)
 
 
-def _files(name: str, folders: Sequence[str]) -> list[Path]:
+def located(name: str, folders: Sequence[str]) -> list[Path]:
+    """Return the files that a header's name leads to, on an include path."""
     # With pathlib, the thousand headers of CUB would make a warm start slow.
     paths = [name] if name.startswith(("./", "/")) else [f"{folder}/{name}" for folder in folders]
     return [Path(path) for path in paths if os.path.isfile(path)]  # noqa: PTH113

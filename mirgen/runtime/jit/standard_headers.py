@@ -4,10 +4,10 @@ import functools
 import math
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from mirgen import standard_library as standard
 from mirgen.runtime.jit import cache
+from mirgen.runtime.jit.reads import located
 
 # `int64_t` is `long`, as it is to nvcc. But under NVRTC some of NVIDIA's headers declare it too, as
 # `long long`, and beside those it must be theirs.
@@ -191,7 +191,7 @@ def headers(folders: Sequence[str] = ()) -> dict[str, str]:
     """Return each header's text, less the C++ headers that the user's folders have."""
     texts = {n: _once(f"c{s}", text) for s, text in _OF_C.items() for n in (f"{s}.h", f"c{s}")}
     for name, text in _OF_CPP.items():
-        if not any(Path(folder, name).is_file() for folder in folders):
+        if not located(name, folders):
             texts[name] = _once(name, text)
     return texts
 
