@@ -155,7 +155,7 @@ class _Function:
         barrier = Region(b"", b"the grid's barrier", ctypes.addressof(workspace), 8, True)
         request = Request(
             kernel=library.kernel,
-            arguments=ctypes.cast(arguments.table, ctypes.c_void_p),
+            arguments=arguments.table,
             buffers=Regions.of(regions + library.variables + [barrier] * launch.cooperative),
             shared=Regions.of(library.shared(launch.shared)),
             in_flight=Regions.of(earlier),

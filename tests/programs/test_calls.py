@@ -201,6 +201,23 @@ def test_threads_share_a_program(k):
         list(pool.map(work, range(8)))
 
 
+def test_another_thread_launches_during_a_trace(emulator, k):
+    bound, done = k.scale.bind(X), []
+
+    def work():
+        with mirgen.emulate():
+            done.extend([bound(), k.scale(X)])
+
+    @mirgen.program
+    def step(x):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work).result()
+        return k.scale(x, alpha=3.0)
+
+    assert_same_bits(step(X), 3 * X)
+    assert_same_bits(np.stack(done), np.stack([2 * X] * 2))
+
+
 class Layer:
     def __init__(self, k, bias):
         self.k, self.bias = k, bias

@@ -11,6 +11,7 @@ import mirgen
 from mirgen.runtime import cuda
 from mirgen.runtime.device import driver as own_driver
 from mirgen.runtime.device import place
+from mirgen.runtime.device.gpu import GpuFunction
 from mirgen.runtime.jit import nvrtc
 from mirgen_kernels import DenseCast
 from tests.kernels.data import BF16
@@ -48,10 +49,16 @@ def driver(monkeypatch):
         ),
     )
 
-    def launch(config, function, *_):
-        state.launches.append((function.value, state.context, struct.unpack_from("7IP", config)[7]))
+    def launch(function, *rest):
+        state.launches.append((function, state.context, rest[7]))
 
-    library = SimpleNamespace(cuLaunchKernelEx=launch, cuStreamIsCapturing=lambda *_: 0)
+    def launch_with_attributes(config, function, *_):
+        launch(function.value, *struct.unpack_from("7IP", config))
+
+    fake.driver.launchKernel = launch
+    library = SimpleNamespace(
+        cuLaunchKernelEx=launch_with_attributes, cuStreamIsCapturing=lambda *_: 0
+    )
     monkeypatch.setattr(own_driver, "driver", lambda: library)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Array, cuda=fake))
     monkeypatch.setattr(nvrtc, "compile_unit", lambda unit, arch: nvrtc.Cubin(b"", "", ""))
@@ -63,7 +70,11 @@ def driver(monkeypatch):
         cached.cache_clear()
 
 
-def test_a_call_runs_on_its_arrays_device_and_restores_the_current_one(driver):
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_a_call_runs_on_its_arrays_device_and_restores_the_current_one(
+    driver, monkeypatch, overlaps
+):
+    monkeypatch.setattr(GpuFunction, "overlaps", lambda *_: overlaps)
     cast = DenseCast().f32_to_bf16
     for device in (1, 0, 1):
         cast(Array("f4", device, 1024), Array(BF16, device, 2048))

@@ -7,11 +7,9 @@ from mirgen.runtime.call.site import Site
 from mirgen.runtime.device.libraries import is_tensor, storage_of, version_raiser
 from mirgen.runtime.device.lifetimes import CAPTURES
 from mirgen.runtime.device.streams import Stream
-from mirgen.runtime.device.tracing import TRACE, refuse_in_program
+from mirgen.runtime.device.tracing import TRACES, refuse_in_program
 
 ResultT_co = TypeVar("ResultT_co", covariant=True)
-
-_tracing = TRACE.get
 
 
 class Bound(Generic[ResultT_co]):
@@ -48,7 +46,7 @@ class Bound(Generic[ResultT_co]):
 
     def __call__(self, *, stream: Stream | None = None) -> ResultT_co:
         """Launch on `stream`, else on the one given to `bind`, else on the current one."""
-        if _tracing():
+        if TRACES:
             refuse_in_program("a bound call", "Call the kernel or the program itself")
         if stream is None:
             stream = self._stream

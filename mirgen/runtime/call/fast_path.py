@@ -16,7 +16,7 @@ from mirgen.runtime.device.backend import EMULATOR
 from mirgen.runtime.device.libraries import TORCH, Library, version_raiser
 from mirgen.runtime.device.lifetimes import CAPTURES
 from mirgen.runtime.device.signature import Buffer, Scalar
-from mirgen.runtime.device.tracing import TRACE
+from mirgen.runtime.device.tracing import TRACE, TRACES
 
 FastPath: TypeAlias = Callable[..., Any]
 """Takes the list of arrays, the scalars and the stream. It fills in the arrays that are omitted."""
@@ -26,7 +26,7 @@ _MAX_PLANS = 1024
 _CHECKS = """
 def fast_path(arrays, numbers, stream, views=None):
     {arrays} = views or arrays
-    if {other_types} or tracing():
+    if {other_types} or traces and tracing():
         return dispatch(arrays, numbers, stream)
     {numbers} = numbers
     {conversions}
@@ -123,6 +123,7 @@ def write_fast_path(
         "emulator": EMULATOR.get,
         "plans": {},
         "Checked": Checked,
+        "traces": TRACES,
         "tracing": TRACE.get,
         "captures": CAPTURES,
         "raise_versions": written and version_raiser(),

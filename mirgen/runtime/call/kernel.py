@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, Generic, Self, TypeAlias
 
 from mirgen.architectures import name_of, needs
 from mirgen.arithmetic import round_up
@@ -27,14 +27,8 @@ from mirgen.runtime.device.tracing import Tracer, refuse_in_program
 from mirgen.runtime.jit.source import Adopted, Unit
 
 Bounds: TypeAlias = tuple[tuple[int, int, int], int]
-
-
-class _Work(NamedTuple):
-    """How to launch once the addresses are known."""
-
-    packing: Packing
-    values: list[float]
-    launch: Launcher
+_Work: TypeAlias = tuple[Packing, list[float], Launcher]
+"""How to launch once the addresses are known. A named tuple would be slower to unpack."""
 
 
 class Kernel(Generic[FamilyT]):
@@ -110,7 +104,7 @@ class Kernel(Generic[FamilyT]):
             function = kernel._function(call.backend, kernel._dtypes(call))
             buffers = [(buffer, call.checked.get(buffer.name)) for buffer in self._buffers]
             launcher = kernel._launcher(function, call.backend, launch, buffers)
-            return _Work(kernel._packing_of(launch), values, launcher)
+            return kernel._packing_of(launch), values, launcher
 
         *tuned, default = self._variants(call.backend.card)
         for kernel in tuned:
@@ -158,7 +152,7 @@ class Kernel(Generic[FamilyT]):
             self._owner, function.static_shared, backend.max_shared, function.max_threads
         )
         launcher = function.launcher(launch, buffers)
-        if launch.maps:
+        if any(launch.maps):
             packing = self._packing_of(launch)
             launcher = tensor_maps.after_encoding(launcher, launch.maps, packing, backend.encode)
         if self._is_assembled and (adopted := self._adopted):

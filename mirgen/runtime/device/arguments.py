@@ -77,7 +77,10 @@ def packing_of(kinds: tuple[Kind, ...], order: tuple[int, ...] = ()) -> Packing:
 
 
 class Arguments:
-    """Room for one launch's arguments. `values[i]` is the address of array i."""
+    """Room for one launch's arguments. `values[i]` is the address of array i.
+
+    `table` is the address of a pointer to each parameter's bytes.
+    """
 
     __slots__ = ("_pointers", "table", "values")
 
@@ -88,11 +91,7 @@ class Arguments:
         first = ctypes.addressof(self.values)
         pointers = [first + packing.offsets[index] for index in packing.order]
         self._pointers = (ctypes.c_void_p * len(pointers))(*pointers)
-        self.table = ctypes.byref(self._pointers)
-
-    @property
-    def table_address(self) -> int:
-        return ctypes.addressof(self._pointers)
+        self.table = ctypes.addressof(self._pointers)
 
 
 class _PerThread(threading.local):

@@ -191,7 +191,7 @@ class ChainGraph:
         self, function: Any, launch: Launch, arguments: Arguments
     ) -> tuple[ctypes.c_void_p, bytes]:
         geometry = (*launch.grid, *launch.block, launch.shared)
-        parameters = _NODE.pack(function.handle, *geometry, arguments.table_address, 0, 0, 0)
+        parameters = _NODE.pack(function.handle, *geometry, arguments.table, 0, 0, 0)
         node, none = ctypes.c_void_p(), ctypes.c_size_t()
         self._call(
             "cuGraphAddKernelNode_v2", ctypes.byref(node), self._graph, None, none, parameters

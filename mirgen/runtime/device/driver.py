@@ -10,7 +10,7 @@ import ctypes
 import functools
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from mirgen.arithmetic import round_up
@@ -23,6 +23,7 @@ CLUSTER_DIMENSION = 4
 PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 _RELAXED_CAPTURE = 2
+_MAX_STREAMS = 64
 _CONFIG = struct.Struct("7I2PI")
 _ATTRIBUTE = struct.Struct("i4x3I52x")
 # A copy needs no more of a type than its size. These are the unsigned ones.
@@ -58,17 +59,35 @@ def beside_captures() -> Iterator[None]:
         driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
-def launch_attributes(*attributes: tuple[int, int, int, int]) -> "ctypes.Array[ctypes.c_char]":
-    """Return the `CUlaunchAttribute` of each identifier and three words of value."""
-    return ctypes.create_string_buffer(b"".join(_ATTRIBUTE.pack(*each) for each in attributes))
+def starter(
+    function: int, geometry: tuple[int, ...], attributes: tuple[tuple[int, int, int, int], ...]
+) -> Callable[..., None]:
+    """Return CuPy's `launchKernel` or, as that takes no attributes, a slower stand-in for it.
 
+    Call it with this function and geometry, and then the stream, the table and 0.
 
-def launch_config(
-    geometry: tuple[int, ...], stream: int, attributes: "ctypes.Array[ctypes.c_char]"
-) -> bytes:
-    """Return the `CUlaunchConfig` of a grid, a block and shared bytes. Keep `attributes` alive."""
-    count = len(attributes) // _ATTRIBUTE.size
-    return _CONFIG.pack(*geometry, stream, ctypes.addressof(attributes), count)
+    Args:
+        geometry: The grid, the block and the shared bytes.
+        attributes: Each is an identifier and three words of value.
+    """
+    api = cupy().cuda.driver
+    if not attributes:
+        plain: Callable[..., None] = api.launchKernel
+        return plain
+    launch, pointer, handle = driver().cuLaunchKernelEx, ctypes.c_void_p, ctypes.c_void_p(function)
+    listed = ctypes.create_string_buffer(b"".join(_ATTRIBUTE.pack(*each) for each in attributes))
+    configs: dict[int, bytes] = {}
+
+    def start(*given: int) -> None:
+        if (config := configs.get(stream := given[8])) is None:
+            if len(configs) >= _MAX_STREAMS:
+                configs.clear()
+            config = _CONFIG.pack(*geometry, stream, ctypes.addressof(listed), len(attributes))
+            configs[stream] = config
+        if status := launch(config, handle, pointer(given[9]), None):
+            raise api.CUDADriverError(status)
+
+    return start
 
 
 def variable(module: int, name: str) -> tuple[int, int]:

@@ -5,11 +5,10 @@ import ctypes
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 
-from mirgen.errors import ArgumentError
+from mirgen.errors import ArgumentError, DeviceError
 from mirgen.runtime.cuda import DeviceInfo, cupy, device_info, driver_errors, on_device
 from mirgen.runtime.device import driver
 from mirgen.runtime.device.arguments import Arguments
@@ -21,20 +20,17 @@ from mirgen.runtime.device.tensor_maps import TensorMap
 from mirgen.runtime.jit import nvrtc
 from mirgen.runtime.jit.source import Unit
 
-_MAX_STREAMS = 64
 _MAPS_KEPT = 4096
 
 
 @functools.cache
-def _launching(
+def _attributes(
     overlaps: bool, cooperative: bool, cluster: tuple[int, int, int]
-) -> tuple[Any, Any, Any]:
-    """Return the functions that launch and that give the context, and a launch's attributes."""
+) -> tuple[tuple[int, int, int, int], ...]:
     wanted = {driver.PROGRAMMATIC_STREAM_SERIALIZATION: overlaps, driver.COOPERATIVE: cooperative}
     flags = [(name, 1, 0, 0) for name, is_on in wanted.items() if is_on]
     clusters = [(driver.CLUSTER_DIMENSION, *cluster)] * (cluster != NO_CLUSTER)
-    attributes = driver.launch_attributes(*flags, *clusters)
-    return driver.driver().cuLaunchKernelEx, cupy().cuda.driver.ctxGetCurrent, attributes
+    return *flags, *clusters
 
 
 @functools.lru_cache(_MAPS_KEPT)
@@ -136,25 +132,21 @@ class GpuFunction:
             self._allow_all_shared_memory()
         if launch.cooperative:
             self._check_resident(launch)
-        start, current_context, attributes = _launching(
-            self.overlaps(launch), launch.cooperative, launch.cluster
-        )
-        handle, context = ctypes.c_void_p(self.handle), self.context
-        geometry = (*launch.grid, *launch.block, launch.shared)
-        configs: dict[int, bytes] = {}
+        attributes = _attributes(self.overlaps(launch), launch.cooperative, launch.cluster)
+        gx, gy, gz, bx, by, bz, shared = geometry = (*launch.grid, *launch.block, launch.shared)
+        handle, api = self.handle, cupy().cuda.driver
+        start = driver.starter(handle, geometry, attributes)
+        context, current_context = self.context, api.ctxGetCurrent
 
         def launcher(arguments: Arguments, stream: int) -> None:
-            if (config := configs.get(stream)) is None:
-                if len(configs) >= _MAX_STREAMS:
-                    configs.clear()
-                config = configs[stream] = driver.launch_config(geometry, stream, attributes)
-            if current_context() == context:
-                status = start(config, handle, arguments.table, None)
-            else:
-                with on_device(self.device.index):
-                    status = start(config, handle, arguments.table, None)
-            if status:
-                driver.fail(status, f"{self.name}: the launch failed")
+            try:
+                if current_context() == context:
+                    start(handle, gx, gy, gz, bx, by, bz, shared, stream, arguments.table, 0)
+                else:
+                    with on_device(self.device.index):
+                        start(handle, gx, gy, gz, bx, by, bz, shared, stream, arguments.table, 0)
+            except api.CUDADriverError as error:
+                raise DeviceError(f"{self.name}: the launch failed: {error}") from error
 
         return launcher
 

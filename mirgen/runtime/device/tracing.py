@@ -1,7 +1,8 @@
 """Lets a program's trace take a kernel's call in place of a device."""
 
+import contextlib
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, Protocol
 
 
@@ -27,6 +28,21 @@ class Symbol:
 
 TRACE: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("trace", default=None)
 """Set while a program's function runs."""
+
+TRACES: set[object] = set()
+"""Empty unless some thread is tracing. A launch can tell that sooner than it can read `TRACE`."""
+
+
+@contextlib.contextmanager
+def recording(trace: Tracer) -> Iterator[None]:
+    """Give this thread's calls of kernels to a trace."""
+    TRACES.add(mark := object())
+    token = TRACE.set(trace)
+    try:
+        yield
+    finally:
+        TRACE.reset(token)
+        TRACES.discard(mark)
 
 
 def refuse_in_program(what: str, advice: str = "") -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from mirgen.runtime.call.family import Family
 from mirgen.runtime.device.arrays import HOST
 from mirgen.runtime.device.libraries import NUMPY
-from mirgen.runtime.device.tracing import TRACE
+from mirgen.runtime.device.tracing import recording
 from mirgen.runtime.program import scratch
 from mirgen.runtime.program.results import Result
 from mirgen.runtime.program.trace import Trace
@@ -22,11 +22,8 @@ class DryRun:
         # All that a spec or an op can ask of a device.
         device: Any = SimpleNamespace(card="", multiprocessors=1, compute_capability=capability)
         self._trace = Trace(owner, "", NUMPY, HOST, device)
-        token = TRACE.set(self._trace)
-        try:
+        with recording(self._trace):
             self._result = Result(self._trace, function())
-        finally:
-            TRACE.reset(token)
 
     @property
     def workspace_elements(self) -> int:

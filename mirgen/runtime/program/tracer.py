@@ -10,7 +10,7 @@ from mirgen.errors import ArgumentError, MirgenError
 from mirgen.runtime.call.site import Site, common_device
 from mirgen.runtime.device import libraries
 from mirgen.runtime.device.place import backend_for
-from mirgen.runtime.device.tracing import TRACE
+from mirgen.runtime.device.tracing import recording
 from mirgen.runtime.program import results, side_effects
 from mirgen.runtime.program.held import Held, base_of
 from mirgen.runtime.program.numbers import Number, Tape
@@ -113,12 +113,8 @@ def run(
         values = [results.put_together(structure, each) for structure in arguments.structures]
     count = len(values) - len(arguments.keywords)
     keywords = dict(zip(arguments.keywords, values[count:], strict=True))
-    token = TRACE.set(trace)
     try:
-        if watch.exposed.libraries:
-            with side_effects.forbidden(trace, watch.exposed):
-                result = Result(trace, function.call(*values[:count], **keywords))
-        else:
+        with recording(trace), side_effects.forbidden(trace, watch.exposed):
             result = Result(trace, function.call(*values[:count], **keywords))
         if name := trace.held.made_inside():
             trace.refuse(f"making the array {name}", side_effects.ADVICE)
@@ -135,6 +131,5 @@ def run(
             f"{error}"
         ) from error
     finally:
-        TRACE.reset(token)
         watch.after_trace(lambda array: id(base_of(array)) in trace.held.storage)
     return result
