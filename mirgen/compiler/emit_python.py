@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from mirgen.compiler import python_text
-from mirgen.compiler.expressions import FALSE, ONE, ZERO, EnumType, Expr
+from mirgen.compiler.expressions import FALSE, ONE, TRUE, ZERO, EnumType, Expr
 from mirgen.compiler.layout import placed
 from mirgen.compiler.model import (
     Argument,
@@ -239,7 +239,8 @@ def _launch(family: Family, kernel: Kernel) -> str:
 
 def _tensor_map(each: TensorMap) -> str:
     box, swizzle = _tuple(code(extent, "spec") for extent in each.box), code(each.swizzle, "spec")
-    return f"call.tensor_map({string(each.name)}, {string(each.buffer)}, {box}, {swizzle})"
+    made = f"call.tensor_map({string(each.name)}, {string(each.buffer)}, {box}, {swizzle})"
+    return made if each.when == TRUE else f"{made} if {_grouped(each.when)} else None"
 
 
 def _value(argument: Argument) -> str:

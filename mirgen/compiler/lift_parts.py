@@ -182,6 +182,7 @@ def _tensor_map(name: str, record: Record) -> model.TensorMap:
             buffer=fixed(given["buffer"], str, "`buffer`"),
             box=extents(given["box"], "the box"),
             swizzle=typed(given["swizzle"], "int", "`swizzle`"),
+            when=typed(given["when"], "bool", "`when`"),
             location=record.location,
         )
     except Unsupported as error:

@@ -135,6 +135,7 @@ class TensorMap:
     buffer: str
     box: tuple[Expr, ...]
     swizzle: Expr
+    when: Expr
     location: Location
 
 
@@ -260,7 +261,7 @@ class Kernel:
         uses = [*launch.grid, *launch.block, launch.shared, *(rule.holds for rule in self.rules)]
         for buffer in self.buffers:
             uses += [*buffer.shape, buffer.when, buffer.read]
-        uses += [number for each in self.maps for number in (*each.box, each.swizzle)]
+        uses += [number for each in self.maps for number in (*each.box, each.swizzle, each.when)]
         uses += [p.default for p in self.parameters if p.default]
         uses += [rule.holds for p in self.parameters for rule in p.default_rules]
         uses += [n.value for n in self.packed_numbers() if isinstance(n.value, Expr)]

@@ -104,6 +104,7 @@ def test_compile_leaves_out_what_an_architecture_lacks(sandbox):
         ({"entry": 'm=TensorMap("xx", box=(1, 4)),'}, "there is no buffer `xx`"),
         ({"entry": 'm=TensorMap("x", box=(4,)),'}, "an extent for each of the 2 axes"),
         ({"entry": 'm=TensorMap("x", box=4),'}, "`box` must be a tuple"),
+        ({"entry": 'm=TensorMap("x", box=(1, 4), when=rows),'}, "`when` must be bool"),
         ({"entry": 'rows=TensorMap("x", box=(1, 4)),'}, "`rows` would mean two things"),
         ({"entry": 'm=TensorMap("x", box=(1, 4)),', "x": "rows, 4, strided=2"}, "be contiguous"),
         ({"entry": 'm=TensorMap("x", box=(4,) * 6),', "x": "rows, *(4,) * 5"}, "1 to 5 axes"),
@@ -148,6 +149,16 @@ def test_a_box_that_the_driver_would_refuse(hopper, emulator, box, swizzle, mess
     x, y = np.ones((2, 4, 8), np.int32)
     with pytest.raises(mirgen.ArgumentError, match=f"move: the tensor map x_map of x .*{message}"):
         hopper.Tiles().move(x, y, height=box[0], width=box[1], swizzle=swizzle, row=0, column=0)
+
+
+def test_a_map_that_is_not_wanted_is_not_checked(sandbox, device):
+    spec = spec_with(entry='m=TensorMap("x", box=(1, 4), when=rows > 2),')
+    run, x = sandbox.scale(spec, WITH_TMA).load().Scale(width=5).run, np.ones((3, 5), np.float32)
+    if not mirgen.runs_on(run._family, device.array(x)):
+        pytest.skip("needs compute capability 9.0")
+    assert (device.numpy(run(device.array(x[:2]))) == 2).all()
+    with pytest.raises(mirgen.ArgumentError, match="pad its rows"):
+        run(device.array(x))
 
 
 def test_an_array_that_the_driver_would_refuse(hopper, sandbox, emulator):

@@ -102,7 +102,7 @@ def for_steps(
 def _is_plain(step: Step) -> bool:
     """Tell whether a node of a graph needs nothing but the packed arguments."""
     launch = step.launch
-    is_special = step.kernel._is_assembled or launch.maps or launch.cooperative
+    is_special = step.kernel._is_assembled or any(launch.maps) or launch.cooperative
     return not is_special and launch.cluster == NO_CLUSTER
 
 
