@@ -139,6 +139,23 @@ class LongExperts(rt.Family):
         return self._slots <= self.batch_slots * self.expert_count
 
     @functools.cached_property
+    def _uses_engine(self) -> bool:
+        """Where memory is the limit, the threads' own copies are 3% faster."""
+        return self.batch_slots == 144
+
+    @functools.cached_property
+    def _maps_weights(self) -> bool:
+        return self._uses_engine and self.weight_format == enums.WeightFormat.row_major
+
+    @functools.cached_property
+    def _copies_units(self) -> bool:
+        """The copy engine would gain nothing on small records."""
+        return (
+            self._uses_engine
+            and (self._is_packed or (not self._in_place and self.record_bytes == 0))
+        )
+
+    @functools.cached_property
     def _stage_bytes(self) -> int:
         return rt.round_up(
             128 * self.batch_slots
@@ -248,12 +265,33 @@ class LongExperts(rt.Family):
             token_bucket=self.token_bucket,
         )
         self._rule(
-            not (self._in_place and self.format_variant >= 4) and self._stage_count >= 3,
+            not (
+                self._in_place
+                and (
+                    self.format_variant >= 4
+                    or (
+                        self.input_features
+                        if self.weight_format == enums.WeightFormat.row_major
+                        else self.output_features
+                        if self.weight_format == enums.WeightFormat.column_major
+                        else self.line_words
+                    )
+                    % 8
+                    > 0
+                )
+            )
+            and self._stage_count >= 3,
             "aligned_lines",
             "The lines of a matrix in place must be aligned, and three stages must fit.",
-            "not (_in_place and format_variant >= 4) and _stage_count >= 3",
+            "not (_in_place and (format_variant >= 4 or (input_features if weight_format == "
+            "row_major else output_features if weight_format == column_major else line_words) % 8 "
+            "> 0)) and _stage_count >= 3",
             _in_place=self._in_place,
             format_variant=self.format_variant,
+            weight_format=self.weight_format,
+            input_features=self.input_features,
+            output_features=self.output_features,
+            line_words=self.line_words,
             _stage_count=self._stage_count,
         )
 
@@ -268,6 +306,8 @@ class LongExperts(rt.Family):
             "batch_slots": self.batch_slots,
             "tile_rows": self._tile_rows,
             "reads_once": self._reads_once,
+            "maps_weights": self._maps_weights,
+            "copies_units": self._copies_units,
             "stage_count": self._stage_count,
             "shared_bytes": self._shared_bytes,
         }
@@ -281,9 +321,17 @@ class _LongExperts_multiply(rt.Kernel[LongExperts]):
         rt.Buffer("input", "in", ("bf16", "f16"), ("inputs", "input_features"), strided=1),
         rt.Buffer("output", "out", "input", ("", "result_features")),
         rt.Buffer("schedule", "in", ("u32",), ("",), align=16, at_least=True),
-        rt.Buffer("weight", "in", ("u16",), ("expert_count", "", ""), strided=2),
+        rt.Buffer("weight", "in", ("u16",), ("expert_count", "", ""), align=16, strided=2),
         rt.Buffer("bias", "in", ("u16",), ("expert_count", ""), strided=1, optional=True),
-        rt.Buffer("second", "in", ("u16",), ("expert_count", "", ""), strided=2, conditional=True),
+        rt.Buffer(
+            "second",
+            "in",
+            ("u16",),
+            ("expert_count", "", ""),
+            align=16,
+            strided=2,
+            conditional=True,
+        ),
         rt.Buffer(
             "second_bias",
             "in",
@@ -323,7 +371,8 @@ class _LongExperts_multiply(rt.Kernel[LongExperts]):
             weight: u16[expert_count, output_features if weight_format == row_major else
                 input_features if weight_format == column_major else ceil_div(output_features,
                 16), input_features if weight_format == row_major else output_features if
-                weight_format == column_major else line_words], any stride on 2 leading axes.
+                weight_format == column_major else line_words], aligned to 16 bytes, any stride
+                on 2 leading axes.
             output: [inputs * sharers, result_features], with the dtype of input, allocated when
                 omitted.
             bias: u16[expert_count, 2 * output_features if bias_kind == 2 else output_features],
@@ -331,8 +380,8 @@ class _LongExperts_multiply(rt.Kernel[LongExperts]):
             second: u16[expert_count, output_features if weight_format == row_major else
                 input_features if weight_format == column_major else ceil_div(output_features,
                 16), input_features if weight_format == row_major else output_features if
-                weight_format == column_major else line_words], any stride on 2 leading axes,
-                only when pairing == separate.
+                weight_format == column_major else line_words], aligned to 16 bytes, any stride
+                on 2 leading axes, only when pairing == separate.
             second_bias: u16[expert_count, 2 * output_features if bias_kind == 2 else
                 output_features], any stride on 1 leading axis, only when pairing == separate,
                 optional.
@@ -488,6 +537,32 @@ class _LongExperts_multiply(rt.Kernel[LongExperts]):
                 ("alpha", "f32", spec.alpha),
                 ("limit", "f32", spec.limit),
                 ("up_shift", "f32", spec.up_shift),
+            ),
+            maps=(
+                call.tensor_map(
+                    "weight_map",
+                    "weight",
+                    (
+                        1,
+                        spec._tile_rows // (2 if spec.pairing == enums.Pairing.separate else 1),
+                        64,
+                    ),
+                    128,
+                )
+                if spec._maps_weights
+                else None,
+                call.tensor_map(
+                    "second_map",
+                    "second",
+                    (
+                        1,
+                        spec._tile_rows // (2 if spec.pairing == enums.Pairing.separate else 1),
+                        64,
+                    ),
+                    128,
+                )
+                if spec._maps_weights
+                else None,
             ),
         )
 

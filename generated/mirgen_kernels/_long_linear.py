@@ -136,6 +136,23 @@ class LongLinear(rt.Family):
         return self.token_bucket <= self.batch_slots
 
     @functools.cached_property
+    def _uses_engine(self) -> bool:
+        """The copy engine brings the weights, if their format lets it."""
+        return True
+
+    @functools.cached_property
+    def _maps_weights(self) -> bool:
+        return self._uses_engine and self.weight_format == enums.WeightFormat.row_major
+
+    @functools.cached_property
+    def _copies_units(self) -> bool:
+        """The copy engine would gain nothing on small records."""
+        return (
+            self._uses_engine
+            and (self._is_packed or (not self._in_place and self.record_bytes == 0))
+        )
+
+    @functools.cached_property
     def _stage_bytes(self) -> int:
         return rt.round_up(
             128 * self.batch_slots
@@ -239,12 +256,33 @@ class LongLinear(rt.Family):
             token_bucket=self.token_bucket,
         )
         self._rule(
-            not (self._in_place and self.format_variant >= 4) and self._stage_count >= 3,
+            not (
+                self._in_place
+                and (
+                    self.format_variant >= 4
+                    or (
+                        self.input_features
+                        if self.weight_format == enums.WeightFormat.row_major
+                        else self.output_features
+                        if self.weight_format == enums.WeightFormat.column_major
+                        else self.line_words
+                    )
+                    % 8
+                    > 0
+                )
+            )
+            and self._stage_count >= 3,
             "aligned_lines",
             "The lines of a matrix in place must be aligned, and three stages must fit.",
-            "not (_in_place and format_variant >= 4) and _stage_count >= 3",
+            "not (_in_place and (format_variant >= 4 or (input_features if weight_format == "
+            "row_major else output_features if weight_format == column_major else line_words) % 8 "
+            "> 0)) and _stage_count >= 3",
             _in_place=self._in_place,
             format_variant=self.format_variant,
+            weight_format=self.weight_format,
+            input_features=self.input_features,
+            output_features=self.output_features,
+            line_words=self.line_words,
             _stage_count=self._stage_count,
         )
         self._rule(
@@ -267,6 +305,8 @@ class LongLinear(rt.Family):
             "batch_slots": self.batch_slots,
             "tile_rows": self._tile_rows,
             "reads_once": self._reads_once,
+            "maps_weights": self._maps_weights,
+            "copies_units": self._copies_units,
             "stage_count": self._stage_count,
             "shared_bytes": self._shared_bytes,
         }
@@ -279,11 +319,11 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
     _buffers = (
         rt.Buffer("input", "in", ("bf16", "f16"), ("tokens", "input_features"), strided=1),
         rt.Buffer("output", "out", "input", ("tokens", "result_features"), strided=1),
-        rt.Buffer("weight", "in", ("u16",), ("", ""), strided=1),
+        rt.Buffer("weight", "in", ("u16",), ("", ""), align=16, strided=1),
         rt.Buffer("bias", "in", ("u16",), ("",), optional=True),
-        rt.Buffer("second", "in", ("u16",), ("", ""), strided=1, conditional=True),
+        rt.Buffer("second", "in", ("u16",), ("", ""), align=16, strided=1, conditional=True),
         rt.Buffer("second_bias", "in", ("u16",), ("",), optional=True, conditional=True),
-        rt.Buffer("third", "in", ("u16",), ("", ""), strided=1, conditional=True),
+        rt.Buffer("third", "in", ("u16",), ("", ""), align=16, strided=1, conditional=True),
         rt.Buffer("third_bias", "in", ("u16",), ("",), optional=True, conditional=True),
         rt.Buffer(
             "aligned",
@@ -321,22 +361,22 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
             weight: u16[output_features if weight_format == row_major else input_features if
                 weight_format == column_major else ceil_div(output_features, 16), input_features
                 if weight_format == row_major else output_features if weight_format ==
-                column_major else line_words], any stride on 1 leading axis.
+                column_major else line_words], aligned to 16 bytes, any stride on 1 leading axis.
             output: [tokens, result_features], with the dtype of input, any stride on 1 leading
                 axis, allocated when omitted.
             bias: u16[2 * output_features if bias_kind == 2 else output_features], optional.
             second: u16[second_features if weight_format == row_major else input_features if
                 weight_format == column_major else ceil_div(second_features, 16), input_features
                 if weight_format == row_major else second_features if weight_format ==
-                column_major else line_words], any stride on 1 leading axis, only when
-                second_features > 0.
+                column_major else line_words], aligned to 16 bytes, any stride on 1 leading axis,
+                only when second_features > 0.
             second_bias: u16[2 * second_features if bias_kind == 2 else second_features], only
                 when second_features > 0, optional.
             third: u16[third_features if weight_format == row_major else input_features if
                 weight_format == column_major else ceil_div(third_features, 16), input_features
                 if weight_format == row_major else third_features if weight_format ==
-                column_major else line_words], any stride on 1 leading axis, only when
-                third_features > 0.
+                column_major else line_words], aligned to 16 bytes, any stride on 1 leading axis,
+                only when third_features > 0.
             third_bias: u16[2 * third_features if bias_kind == 2 else third_features], only when
                 third_features > 0, optional.
             aligned: [tokens, input_features], with the dtype of input, aligned to 16 bytes, any
@@ -498,7 +538,33 @@ class _LongLinear_multiply(rt.Kernel[LongLinear]):
                 ("limit", "f32", spec.limit),
                 ("up_shift", "f32", spec.up_shift),
             ),
-            maps=(call.tensor_map("input_map", "aligned", (spec.batch_slots, 64), 128),),
+            maps=(
+                call.tensor_map("input_map", "aligned", (spec.batch_slots, 64), 128),
+                call.tensor_map(
+                    "weight_map",
+                    "weight",
+                    (spec._tile_rows // (2 if spec.pairing == enums.Pairing.separate else 1), 64),
+                    128,
+                )
+                if spec._maps_weights
+                else None,
+                call.tensor_map(
+                    "second_map",
+                    "second",
+                    (spec._tile_rows // (2 if spec.pairing == enums.Pairing.separate else 1), 64),
+                    128,
+                )
+                if spec._maps_weights
+                else None,
+                call.tensor_map(
+                    "third_map",
+                    "third",
+                    (spec._tile_rows // (2 if spec.pairing == enums.Pairing.separate else 1), 64),
+                    128,
+                )
+                if spec._maps_weights
+                else None,
+            ),
         )
 
     def _launch_bounds(self, spec: LongLinear) -> rt.Bounds:

@@ -2,8 +2,9 @@
 
 import attrs
 
-from mirgen.dsl import Launch, round_up, rule
+from mirgen.dsl import Launch, TensorMap, round_up, rule
 
+from ._formats import WeightFormat
 from ._product import Product
 
 LONG_THREADS = 512
@@ -32,6 +33,25 @@ class Long(Product):
         return False
 
     @property
+    def _uses_engine(self) -> bool:
+        """The copy engine brings the weights, if their format lets it."""
+        return True
+
+    @property
+    def _maps_weights(self) -> bool:
+        return self._uses_engine and self.weight_format is WeightFormat.row_major
+
+    @property
+    def _copies_units(self) -> bool:
+        """The copy engine would gain nothing on small records."""
+        has_no_records = not self._in_place and self.record_bytes == 0
+        return self._uses_engine and (self._is_packed or has_no_records)
+
+    def _weight_map(self, buffer: str, *leading: int) -> TensorMap:
+        rows = self._rows_each(self._tile_rows)
+        return TensorMap(buffer, box=(*leading, rows, 64), swizzle=128, when=self._maps_weights)
+
+    @property
     def _stage_bytes(self) -> int:
         return round_up(128 * self.batch_slots + self._weight_bytes(self._tile_rows, 64), 1024)
 
@@ -51,7 +71,8 @@ class Long(Product):
     @rule
     def aligned_lines(self) -> bool:
         """The lines of a matrix in place must be aligned, and three stages must fit."""
-        return not (self._in_place and self.format_variant >= 4) and self._stage_count >= 3
+        is_ragged = self.format_variant >= 4 or self._lines(self.output_features)[1] % 8 > 0
+        return not (self._in_place and is_ragged) and self._stage_count >= 3
 
     def _long_launch(self, tiles: int, multiprocessors: int) -> Launch:
         return Launch(

@@ -56,8 +56,12 @@ class Product(Stored):
         bucket = self.token_bucket
         return bucket & (bucket - 1) == 0 and (bucket == 1 or bucket >= 8)
 
+    def _rows_each(self, tile_rows: int) -> int:
+        """What a tile has of one matrix."""
+        return tile_rows // (2 if self.pairing is Pairing.separate else 1)
+
     def _tiles(self, rows: int, tile_rows: int) -> int:
-        return ceil_div(rows, tile_rows // (2 if self.pairing is Pairing.separate else 1))
+        return ceil_div(rows, self._rows_each(tile_rows))
 
     def _weight_bytes(self, rows: int, depth: int) -> int:
         """What a stage of shared memory has of the weights."""

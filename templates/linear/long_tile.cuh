@@ -4,9 +4,8 @@
 // The first brings stages of weights and inputs. The last two each decode half of a tile's rows into registers, as
 // wgmma's 64-row operand, and leave their rounded results in shared memory. The second runs the epilogue on those.
 #pragma once
-#include "mirgen/tma.cuh"
+#include "long_feeds.cuh"
 #include "mirgen/wgmma.cuh"
-#include "staging.cuh"
 
 // What the kinds of staging ask of a `Tiling`. One warpgroup copies, and eight warps share the rows.
 template <int Rows, int Slots, int Stages, bool Once>
@@ -24,8 +23,7 @@ struct LongTiling {
 // The swizzle of a stage's inputs goes by their addresses.
 extern __shared__ __align__(1024) char staged_in_panels[];
 
-// If Mapped, a batch is neighbouring rows of a tensor map. One copy then does the work of up to 16 in each
-// thread, which take some 60 cycles each.
+// If Mapped, a batch is neighbouring rows of a tensor map.
 template <class Weights, class Input, class Tile, bool Mapped>
 struct LongProduct {
     static constexpr int ROWS = Tile::ROWS, SLOTS = Tile::SLOTS, STAGES = Tile::STAGES, TILES = Tile::WARP_TILES;
@@ -52,19 +50,19 @@ struct LongProduct {
         }
     };
 
-    template <class Batch, class Rows>
-    static __device__ __forceinline__ void bring(Turn& turn, const Batch& batch, const Rows& rows, int columns, const mirgen::TensorMap* map) {
-        Weights weights(rows, columns);
+    template <class Feed>
+    static constexpr int EXPECTED = Mapped * INPUTS + Feed::EXPECTED;
+
+    template <class Batch, class Feed>
+    static __device__ __forceinline__ void bring(Turn& turn, const Batch& batch, Feed feed, int columns, const mirgen::TensorMap* map) {
         Inputs<Tile> inputs(batch, columns);
         const bool aligned = Mapped || inputs.is_aligned(batch, columns);
 #pragma unroll 1
         for (int column = 0; column < columns; column += Tile::DEPTH, turn.advance()) {
             shared().freed[turn.index].wait(turn.parity ^ 1);
-            if (Mapped && threadIdx.x == 0) {
-                shared().filled[turn.index].arrive_expecting(INPUTS);
-                mirgen::load_tile(shared().stages[turn.index], *map, shared().filled[turn.index], int(batch.first), column);
-            }
-            weights.copy(turn.index * STAGE + INPUTS);
+            if (EXPECTED<Feed> && threadIdx.x == 0) shared().filled[turn.index].arrive_expecting(EXPECTED<Feed>);
+            feed.start(turn.index * STAGE + INPUTS, column, shared().filled[turn.index]);
+            if (Mapped && threadIdx.x == 0) mirgen::load_tile(shared().stages[turn.index], *map, shared().filled[turn.index], int(batch.first), column);
             if (!Mapped) inputs.copy(turn.index * STAGE);
             if (aligned) {
                 shared().filled[turn.index].arrive_after_copies();
@@ -224,12 +222,13 @@ struct LongProduct {
         }
     }
 
-    // `batch_at(i)` is the batch of tile i, with a `count` of 0 from the last on. Then `rows_at` and `epilogue_at` get both.
-    template <class BatchAt, class RowsAt, class EpilogueAt>
-    static __device__ __forceinline__ void run(int columns, int bias_kind, BatchAt batch_at, RowsAt rows_at, EpilogueAt epilogue_at,
+    // `batch_at(i)` is the batch of tile i, with a `count` of 0 from the last on. The other three get both.
+    template <class BatchAt, class RowsAt, class FeedAt, class EpilogueAt>
+    static __device__ __forceinline__ void run(int columns, int bias_kind, BatchAt batch_at, RowsAt rows_at, FeedAt feed_at, EpilogueAt epilogue_at,
                                                const mirgen::TensorMap* map = nullptr) {
+        constexpr int ARRIVALS = 128 + (EXPECTED<decltype(feed_at(0, batch_at(0)))> > 0);
         if (threadIdx.x == 0) {
-            for (int i = 0; i < STAGES; ++i) shared().filled[i].init(128 + Mapped), shared().freed[i].init(8);
+            for (int i = 0; i < STAGES; ++i) shared().filled[i].init(ARRIVALS), shared().freed[i].init(8);
             shared().summed.init(256), shared().taken.init(128);
         }
         __syncthreads();
@@ -248,7 +247,7 @@ struct LongProduct {
         const unsigned job = __shfl_sync(~0u, threadIdx.x / 128, 0);
         if (job == 0) {
             mirgen::shrink_registers<Mapped ? 40 : 56>();
-            for_each_tile([&](unsigned tile, unsigned, const auto& batch, const auto&) { bring(turn, batch, rows_at(tile, batch), columns, map); });
+            for_each_tile([&](unsigned tile, unsigned, const auto& batch, const auto&) { bring(turn, batch, feed_at(tile, batch), columns, map); });
             mirgen::commit_copies();
             mirgen::wait_for_copies();
         } else if (job == 1) {

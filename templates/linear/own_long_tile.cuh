@@ -9,3 +9,15 @@ template <class Input, bool Mapped = false>
 struct OwnProduct : LongProduct<OwnWeights<Input, OwnTiling>, Input, OwnTiling, Mapped> {
     static_assert(sizeof(typename OwnProduct::Shared) <= shared_bytes, "the spec and the tile agree");
 };
+
+template <class Input, bool Stacked>
+__device__ __forceinline__ auto own_feed(const OwnRows& rows, int columns, const mirgen::TensorMap& map, const mirgen::TensorMap& second, int matrix = 0) {
+    using Weights = OwnWeights<Input, OwnTiling>;
+    if constexpr (maps_weights) {
+        return MappedRows<OwnRows, Stacked>{ {&map, &second}, matrix, rows.parts[0].first};
+    } else if constexpr (copies_units) {
+        return Units<Weights, OwnRows>(rows, columns);
+    } else {
+        return Chunks<Weights>{Weights(rows, columns)};
+    }
+}

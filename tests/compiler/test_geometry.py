@@ -27,6 +27,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 sizes = st.one_of(
     st.integers(1, 70), st.integers(1, 80).map(lambda n: 64 * n), st.integers(1, 2**31)
 )
+eights = st.integers(1, 2000).map(lambda n: 8 * n)
 STRATEGIES = {
     "bits": st.sampled_from([2, 3, 4, 5, 6, 8]),
     "group_size": st.sampled_from([1, 3, 8, 32, 64]),
@@ -52,7 +53,8 @@ STRATEGIES = {
     "new_bits": st.sampled_from([4, 16, 32]),
     **dict.fromkeys(("ShippedWeights.values", "ShippedWeights.columns"), st.integers(0, 64)),
     "Sampler.k": sizes,
-    "LongLinear.input_features": st.integers(1, 2000).map(lambda n: 8 * n),
+    "LongLinear.input_features": eights,
+    **dict.fromkeys(("LongLinear.second_features", "LongLinear.third_features"), eights),
     "LongLinear.tile_tokens": st.sampled_from([32, 64, 256]),
     "BoundedHead.bits": st.sampled_from([4, 8]),
     "BoundedHead.tokens": st.integers(1, 17),

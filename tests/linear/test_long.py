@@ -66,11 +66,22 @@ def test_an_input_may_lie_anywhere(device, hopper, random):
     assert_same_bits(twice(device.array(host, offset=1)), linear(device.array(once)))
 
 
+@slow
+def test_three_matrices_side_by_side(device, hopper, random):
+    layers = [Linear(device.array(normal(random, (rows, 72), "bf16"))) for rows in (136, 8, 200)]
+    matrices, x = [each._matrix for each in layers], device.array(normal(random, (150, 72), "bf16"))
+    together = mirgen.program(lambda x: steps.product(x, 344, matrices))
+    assert_same_bits(together(x), np.hstack([device.numpy(each(x)) for each in layers]))
+
+
 @pytest.mark.parametrize(
     ("names", "layout", "tokens", "dtype"),
     [
         (["mxfp4"], "fused_interleaved", 700, "bf16"),
         pytest.param(["fp8 blocks"], "fused_contiguous", 100, "bf16", marks=slow),
+        pytest.param(["fp8 rows"] * 3, "separate", 700, "bf16", marks=slow),
+        pytest.param(["bf16"], "fused_contiguous", 700, "bf16", marks=slow),
+        pytest.param(["bf16"], "fused_interleaved", 200, "bf16", marks=slow),
         pytest.param(["act-order"] * 3, "separate", 300, "f16", marks=slow),
     ],
 )
