@@ -871,8 +871,8 @@ struct Step {
         for (int i = 0; start < end && i < RUNS / 2; ++i) {
             const int row = i * (32 / RUNS) + lane / RUNS, run = lane % RUNS;
             const bool valid = low <= row && row < high && Tile::exists(8 * run);
-            copy_streaming<true, 256>(own_stage() + place(row, run), lane, 0, reinterpret_cast<const char*>(rows[0] + row * keys.stride + 8 * run), valid);
-            copy_streaming<true, 256>(own_stage() + place(row, run), lane, HALF, reinterpret_cast<const char*>(rows[1] + row * values.stride + 8 * run), valid);
+            copy_streaming<true>(own_stage() + place(row, run), lane, 0, reinterpret_cast<const char*>(rows[0] + row * keys.stride + 8 * run), valid);
+            copy_streaming<true>(own_stage() + place(row, run), lane, HALF, reinterpret_cast<const char*>(rows[1] + row * values.stride + 8 * run), valid);
         }
         mirgen::commit_copies();
     }

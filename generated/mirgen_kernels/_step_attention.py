@@ -77,7 +77,14 @@ class StepAttention(rt.Family):
 
     @functools.cached_property
     def _resident(self) -> int:
-        return (4 if self._padded_dim == 64 else 2) if self.split else 1 if self._warps > 8 else 2
+        """A streaming warp with heads of 128 would spill from 128 registers."""
+        return (
+            (4 if self._padded_dim == 64 else 2)
+            if self.split
+            else 1
+            if self._warps > (4 if self.streams else 8)
+            else 2
+        )
 
     @functools.cached_property
     def _warp_bytes(self) -> int:

@@ -47,9 +47,10 @@ class StepAttention(Paged, Rotating):
 
     @property
     def _resident(self) -> int:
+        """A streaming warp with heads of 128 would spill from 128 registers."""
         if self.split:
             return 4 if self._padded_dim == 64 else 2
-        return 1 if self._warps > 8 else 2
+        return 1 if self._warps > (4 if self.streams else 8) else 2
 
     @property
     def _warp_bytes(self) -> int:

@@ -16,8 +16,8 @@ from mirgen_kernels._step_attention import StepAttention
 # An unsplit block takes this many elements of keys at a time. It can take two lots before a second
 # launch could merge parts, if the first is loaded before the wait, and else one.
 _PASS_ELEMENTS = 2**14
-# With this many blocks, an H100 has no room for two of each.
-_ENOUGH_BLOCKS = 133
+# This many blocks keep an H100's memory busy without sharing their keys.
+_ENOUGH_BLOCKS = 128
 # From this many queries on, Hopper's larger tiles are mostly filled.
 _MANY_QUERIES = 64
 
