@@ -156,8 +156,10 @@ class ResidualLinear(rt.Family):
             if self.token_bucket > 64
             else 32
             if self._takes_whole_rows
+            else (32 if self._all_rows <= 32 * 132 else 64)
+            if self.token_bucket > 16
             else 64
-            if self.token_bucket > 16 or self._all_rows >= 12000
+            if self._all_rows >= 12000
             else 32
             if self.weight_bits == 4 and (self._all_rows > 4096 or self.token_bucket > 8)
             else 16

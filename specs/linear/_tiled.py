@@ -56,7 +56,10 @@ class Tiled(Product):
             return 128 if rows * bucket >= 128 * 64 * 200 else 64
         if self._takes_whole_rows:
             return 32
-        if bucket > 16 or rows >= 12000:
+        if bucket > 16:
+            # With the batch halved too, each multiprocessor then has two blocks.
+            return 32 if rows <= 32 * MULTIPROCESSORS else 64
+        if rows >= 12000:
             return 64
         return 32 if self.weight_bits == 4 and (rows > 4096 or bucket > 8) else 16
 
