@@ -140,6 +140,13 @@ def test_prepared_weights_are_about_as_large_as_shipped_ones(random, name):
     assert prepared <= size * (1.1 if (options.get("group") or 128) < 128 else 1.04)
 
 
+def test_a_short_last_group_of_shuffled_columns_stays_short(device, random):
+    weight, values = make("act-order", device, random, (128, 2880))
+    linear = Linear(weight)
+    check(device, random, linear, values, 3)
+    assert linear.prepared_bytes <= 1.04 * (weight.nbytes - 1.5 * weight.zeros.size)
+
+
 def test_shapes_tensors_and_copies(emulator, random, torch):
     weight, values = make("int4", Device("emulator"), random, SHAPE)
     linear = Linear(

@@ -181,7 +181,7 @@ def _uploaded(place: Place, values: Array) -> Any:
 def _column_order(shipped: Shipped, count: int, columns: int) -> tuple[Array, int] | None:
     """Bring each group's columns together, padded to whole operands, unless they already are.
 
-    Return the order for each matrix, and the size of a padded group.
+    Return the order for each matrix, and the size of a padded group. The last may be shorter.
     """
     if not shipped.group:
         return None
@@ -195,4 +195,5 @@ def _column_order(shipped: Shipped, count: int, columns: int) -> tuple[Array, in
     size = round_up(int(sizes.max()), 16)
     order = np.full((count, groups, size), -1, np.int32)
     order[np.arange(size) < sizes[..., None]] = np.argsort(index, kind="stable").ravel()
-    return order.reshape(count, -1), size
+    width = (groups - 1) * size + round_up(max(1, int(sizes[:, -1].max())), 16)
+    return order.reshape(count, -1)[:, :width], size
