@@ -84,5 +84,10 @@ def test_the_command_times_and_profiles_a_model(tmp_path):
     result = command("bench", "model", *options, "--json", tmp_path / "out.json")
     assert result.returncode == 0, result.stdout + result.stderr
     times, profile = json.loads((tmp_path / "out.json").read_text())["sections"]
-    step, whole = times["results"][0], profile["results"][-1]
+    step, (*parts, whole) = times["results"][0], profile["results"]
+    # This holds only while nothing else uses the card.
     assert 0.8 < step["microseconds"] / whole["microseconds"] < 1.3, result.stdout
+    read = sum(int(part["name"].split()[0]) * part["bytes_moved"] for part in parts)
+    assert read == whole["bytes_moved"] == pytest.approx(step["bytes_moved"], rel=0.01)
+    # No card reads 20 TB/s. Other work on it can only make these longer.
+    assert min(step["microseconds"], whole["microseconds"]) > read / 20e6, result.stdout
