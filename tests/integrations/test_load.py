@@ -352,6 +352,11 @@ def test_what_the_model_does_without(torch, load, random, tmp_path, capsys):
         model(torch.tensor(IDS))
 
 
+def test_architectures_that_are_no_list_name_no_class(load, random, tmp_path):
+    twin, tensors, config = write(tmp_path, random, "Llama", "bf16")
+    assert type(load(save(tmp_path, tensors, config | {"architectures": 1}), "cpu")) is type(twin)
+
+
 def test_wrong_arguments(torch, load, tmp_path):
     for options in ({"device": "card"}, {"device": "meta"}, {"dtype": torch.float32}):
         with pytest.raises(mirgen.ArgumentError, match=f"load: {next(iter(options))} must be"):

@@ -132,7 +132,9 @@ OVERRIDES = {
         ["gptq 8 bits", "gptq 2 bits", "gptq"],
     ),
     "mlx": (
-        spellings.mlx(bits=4, group_size=32, mode="mxfp4", **{LAYER: {"bits": 8}}),
+        spellings.mlx(
+            bits=4, group_size=32, mode="mxfp4", **{LAYER: {"bits": 8, "group_size": 32}}
+        ),
         ["mlx 8 bits", "mlx mxfp4"],
     ),
     "modelopt": (
@@ -151,6 +153,29 @@ def test_layers_with_settings_of_their_own(emulator, random, tmp_path, kind):
     checkpoint = Checkpoint(save(tmp_path, tensors, {"text_config": config}))
     for layer, (_, values) in layers.items():
         assert_same_bits(checkpoint.weight(layer), values.astype(BF16))
+
+
+@pytest.mark.parametrize(
+    ("own", "bits", "size"),
+    [
+        ({"bits": 2}, 2, 64),
+        ({"bits": None, "group_size": 128}, 4, 128),
+        ({"mode": "affine"}, 4, 64),  # Its tensors have the shapes of the model's settings too.
+        (True, 8, 32),
+    ],
+)
+def test_an_entry_of_mlx_has_the_package_s_defaults(emulator, random, tmp_path, own, bits, size):
+    parts, values = spellings.affine(random, (8, 128), bits, size)
+    save(tmp_path, named(LAYER, parts), spellings.mlx(bits=8, group_size=32, **{LAYER: own}))
+    assert_same_bits(Checkpoint(tmp_path).weight(LAYER), values.astype(BF16))
+
+
+@pytest.mark.parametrize("inner", [None, {}, {"quant_method": "gptq", "bits": 4, "group_size": -1}])
+def test_the_whole_model_s_settings_come_first(emulator, random, tmp_path, inner):
+    config, writer = SPELLINGS["gptq v2"]
+    parts, values = writer(random, (8, 32))
+    save(tmp_path, named(LAYER, parts), config | {"text_config": {"quantization_config": inner}})
+    assert_same_bits(Checkpoint(tmp_path).weight(LAYER), values.astype(BF16))
 
 
 def test_modelopt_s_own_file_is_enough(emulator, random, tmp_path):
@@ -224,6 +249,7 @@ def test_a_missing_or_misshapen_tensor_is_named(emulator, random, tmp_path, name
         ("gptq", {"checkpoint_format": "marlin"}, "got 'marlin'"),
         ("gptq", {"checkpoint_format": "gptq", "format": "gptq_v2"}, "disagree"),
         ("gptq", {"dynamic": {"+:(": {}}}, "must be a regular expression"),
+        ("gptq", {"dynamic": {f"a{{{2**70}}}": {}}}, "must be a regular expression"),
         ("gptq", {"dynamic": []}, "dynamic in .* must be an object"),
         ("fp8", {"fmt": "e5m2"}, "got 'e5m2'"),
         ("fp8", {"weight_block_size": [128]}, "must be two positive integers"),

@@ -98,8 +98,12 @@ class Config:
 
     @functools.cached_property
     def quantization(self) -> Any:
-        """The file's settings of quantization, if it has any. MLX's own key comes first."""
-        return self.stated("quantization") or self.stated("quantization_config")
+        """The file's settings of quantization, if it has any.
+
+        MLX's own key comes first. As in Transformers, the whole model's come before its parts'.
+        """
+        keys = "quantization", "quantization_config"
+        return next((level[key] for key in keys for level in self.levels if level.get(key)), None)
 
     def disagreement(self, how: str) -> FileError:
         """Return the error for a file that does not describe the tensors."""

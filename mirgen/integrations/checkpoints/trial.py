@@ -65,7 +65,7 @@ class _Output:
 
 def model_class(config: Any) -> Any:
     """Return the language model that a config names, or else the one of its type, or None."""
-    for name in config.architectures or ():
+    for name in config.architectures if isinstance(config.architectures, list | tuple) else ():
         named: Any = getattr(transformers, str(name), None)
         if getattr(named, "config_class", None) is type(config) and named.can_generate():
             return named

@@ -11,6 +11,8 @@ from mirgen.integrations.checkpoints.parts import FLOATS, WORDS, Parts
 from mirgen.integrations.checkpoints.spellings.scheme import Scheme, Settings, in_groups
 from mirgen.ops import Integers, Mxfp4
 
+_AFFINE_DEFAULTS = {"bits": 4, "group_size": 64}
+
 
 def _matrix(parts: Parts, bits: int, group_size: int) -> tuple[int, int]:
     """Return the rows and the groups of each, which are whole."""
@@ -68,14 +70,14 @@ def mlx(settings: Settings, layer: str) -> Scheme | None:
     if (own := settings.get(layer, True)) is False:
         return None
     if own is not True:
-        # A layer's own entry without a mode is affine, whatever the model's mode is.
-        entry = settings.inner(layer)
-        is_affine = entry.get("mode", "affine") == "affine"
-        settings = settings | {"mode": "affine"} | entry.values if is_affine else entry
+        # What a layer's own entry leaves out is MLX's default, and never the model's setting.
+        settings = settings.inner(layer)
     if settings.choice("mode", ("affine", "mxfp4"), "affine") == "mxfp4":
         settings.choice("bits", [4], 4)
         settings.choice("group_size", [32], 32)
         return Mxfp4Words()
+    if own is not True:
+        settings |= {key: settings.get(key, usual) for key, usual in _AFFINE_DEFAULTS.items()}
     size = settings.get("group_size")
     if settings.get("bits") is None or type(size) is not int or size < 1:
         raise FileError(f"{settings.file} needs the bits and the group_size of {layer}")

@@ -76,7 +76,7 @@ class Settings:
         """Match a pattern from the start of a layer's name."""
         try:
             return re.match(pattern, layer) is not None
-        except re.error:
+        except (re.error, OverflowError, RecursionError):
             raise self.refusal(f"each pattern of {key}", "a regular expression", pattern) from None
 
     def __or__(self, overrides: dict[str, Any]) -> "Settings":
