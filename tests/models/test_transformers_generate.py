@@ -293,6 +293,14 @@ CHANGES = {
     "the forward of model.layers.1 has been": patch(layer, "forward"),
     "Qwen2MLP.forward has been": patch(lambda m: type(layer(m).mlp), "forward"),
     "rotate_half has been": patch(lambda m: sys.modules[type(m.model).__module__], "rotate_half"),
+    "the _call_impl of model.layers.1 has been": patch(layer, "_call_impl"),
+    "Qwen2MLP.__call__ has been": patch(lambda m: type(layer(m).mlp), "__call__"),
+    "model.config is another object": lambda m, _: setattr(
+        m.model, "config", type(m.config)(**m.config.to_dict() | {"is_causal": False})
+    ),
+    "variance_epsilon is tensor": lambda m, _: setattr(
+        m.model.norm, "variance_epsilon", m.model.norm.weight.detach().abs()
+    ),
     "self_attn.scaling is 2": lambda m, _: setattr(layer(m).self_attn, "scaling", 2),
     "rotary_emb.inv_freq is not": lambda m, _: m.model.rotary_emb.inv_freq.mul_(2),
     "it has no model.layers.1": lambda m, _: m.model.layers.pop(1),
@@ -322,6 +330,16 @@ def test_a_changed_model_runs_as_it_did(torch, integration, pair, monkeypatch, r
 
 
 @on_the_emulator
+@pytest.mark.parametrize("activation", ["gelu_pytorch_tanh", "gelu_python_tanh"])
+def test_a_function_that_a_module_holds(torch, integration, device, activation):
+    model = twin(CONFIGS["qwen2"] | {"hidden_act": activation})
+    assert integration.accelerate(model).decoder.changed
+    layer(model).mlp.act_fn.act = torch.tanh
+    reason = integration.accelerate(model).decoder.reason
+    assert reason == "model.layers.1.mlp.act_fn.act has been wrapped or replaced"
+
+
+@on_the_emulator
 def test_other_calls_run_as_they_did(torch, integration, pair):
     plain, fast, report = pair()
     ones = torch.ones(2, 15, dtype=torch.long)
@@ -333,6 +351,7 @@ def test_other_calls_run_as_they_did(torch, integration, pair):
         "not that of padding on the left": {"attention_mask": ones.index_fill(1, ones[0], 0)},
         "position_ids do not count from 0": {"position_ids": 2 * ones.cumsum(1)},
         "it has inputs_embeds": {"inputs_embeds": torch.randn(2, 15, 64).bfloat16()},
+        "it has is_causal": {"is_causal": False},
         "not 1 to 64 rows": SAMPLING | {"num_return_sequences": 33},
     }.items():
         ours, theirs = (generate(model, new=2, **settings) for model in (fast, plain))

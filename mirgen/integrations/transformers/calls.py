@@ -59,9 +59,11 @@ def check_settings(model: Any, config: Any, inputs: Mapping[str, Any]) -> None:
     for name, value in inputs.items():
         # Gemma's processor marks the tokens that are text.
         is_text = name == "token_type_ids" and torch.is_tensor(value) and not value.any()
-        is_empty = value is None or value is False or (isinstance(value, dict) and not value)
+        is_empty = value is None or (isinstance(value, dict) and not value)
+        # Others, such as `is_causal`, act when they are False.
+        is_off = value is False and (name == "synced_gpus" or name.startswith("output_"))
         keeps_last = name == "logits_to_keep" and isinstance(value, int)
-        if not (name in _INPUTS or is_text or is_empty or keeps_last):
+        if not (name in _INPUTS or is_text or is_empty or is_off or keeps_last):
             raise ArgumentError(f"it has {name}")
     device = model.device.type
     if torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) != model.dtype:

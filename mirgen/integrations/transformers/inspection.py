@@ -7,6 +7,7 @@ import copy
 import functools
 import sys
 from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,7 @@ from mirgen.models.architectures import KINDS, describe
 _FOR_IMAGES = ("model.vision_tower", "model.multi_modal_projector")
 _NOISES = ("attention_dropout", "jitter_noise")
 _IDLE = {*_NOISES, "training", "padding_idx", "max_seq_len_cached", "original_max_seq_len"}
+_OF_A_CALL = ("__call__", "_call_impl", "forward", "_apply_gate", "_norm")
 _OF_GENERATE = ("prepare_inputs_for_generation", "_prefill", "_update_model_kwargs_for_generation")
 _FUNCTIONS = (
     "apply_rotary_pos_emb",
@@ -40,12 +42,19 @@ _ATTENTIONS = ("eager", "sdpa", "flex_attention", "flash_attention_2", "flash_at
 
 
 class _Expected(NamedTuple):
-    """A module as it is built. Any of `ours` may take its place."""
+    """A module as it is built. Any of `ours` may take its place.
+
+    Attributes:
+        functions: Those that it holds, as `_essence` gives them.
+        shares_config: It reads the model's config, or that of its text part, as it runs.
+    """
 
     kind: type
     ours: tuple[type, ...]
     numbers: dict[str, Any]
     buffers: dict[str, torch.Tensor]
+    functions: dict[str, Any]
+    shares_config: bool
 
 
 class Blueprint:
@@ -58,14 +67,14 @@ class Blueprint:
             model = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)](config)
         self.kind = type(model)
         self._modules = {
-            name: self._expected(name, module)
+            name: self._expected(name, module, _configs(model))
             for name, module in model.named_modules(remove_duplicate=False)
             if name and not name.startswith(_FOR_IMAGES)
         }
 
-    def _expected(self, name: str, module: Any) -> _Expected:
+    def _expected(self, name: str, module: Any, configs: set[int]) -> _Expected:
         ours: tuple[type, ...] = ()
-        buffers = {}
+        buffers, shares_config = {}, id(vars(module).get("config")) in configs
         if isinstance(module, torch.nn.Linear):
             ours = QuantizedLinear, Head
         elif experts.is_experts(module):
@@ -78,13 +87,11 @@ class Blueprint:
             with torch.device("cpu"):
                 module = type(module)(module.config)
             buffers = {key: own for key, own in module._buffers.items() if "original" not in key}
-        numbers = {
-            key: value
-            for key, value in vars(module).items()
-            if isinstance(value, int | float | str | None) and key[0] != "_" and key not in _IDLE
-        }
-        is_whole = isinstance(module, transformers.PreTrainedModel)
-        return _Expected(type(module), ours, {} if is_whole else numbers, buffers)
+        own = {} if isinstance(module, transformers.PreTrainedModel) else vars(module)
+        own = {key: value for key, value in own.items() if key[0] != "_" and key not in _IDLE}
+        numbers = {key: value for key, value in own.items() if _is_plain(value)}
+        functions = {key: _essence(value) for key, value in own.items() if callable(value)}
+        return _Expected(type(module), ours, numbers, buffers, functions, shares_config)
 
     def difference(self, model: Any, base: type, modules: dict[str, Any]) -> str:
         """Return how a model, whose class was `base`, may compute something else."""
@@ -92,12 +99,13 @@ class Blueprint:
             return f"it is a {base.__name__} of {base.__module__}, and not Transformers' own"
         if why := _added_code("the model", model) or _patched(model, base, self._kinds):
             return why
+        configs = _configs(model)
         for name, expected in self._modules.items():
             if (module := modules.get(name)) is None:
                 if isinstance(modules.get(name.rpartition(".")[0]), QuantizedExperts):
                     continue
                 return f"it has no {name}"
-            if why := _added_code(name, module) or _changed(name, module, expected):
+            if why := _added_code(name, module) or _changed(name, module, expected, configs):
                 return why
         return ""
 
@@ -125,7 +133,7 @@ def _added_code(name: str, module: Any) -> str:
     own = vars(module)
     if hooks.has_users_hook(module):
         return f"{name} has a hook"
-    for method in ("forward", "_apply_gate", "_norm", *_OF_GENERATE):
+    for method in (*_OF_A_CALL, *_OF_GENERATE):
         if method in own and not hooks.is_own(module, method):
             return f"the {method} of {name} has been wrapped or replaced"
     if own["training"] and (noise := next(filter(own.get, _NOISES), None)):
@@ -133,16 +141,36 @@ def _added_code(name: str, module: Any) -> str:
     return ""
 
 
-def _changed(name: str, module: Any, expected: _Expected) -> str:
+def _configs(model: Any) -> set[int]:
+    return {id(model.config), id(model.config.get_text_config())}
+
+
+def _is_plain(value: Any) -> bool:
+    return value is None or isinstance(value, int | float | str | Real)
+
+
+def _essence(function: Any) -> Any:
+    """Return what is equal for the functions of two modules that were built alike."""
+    if isinstance(function, functools.partial):
+        return _essence(function.func), function.args, function.keywords
+    return getattr(function, "__code__", function)
+
+
+def _changed(name: str, module: Any, expected: _Expected, configs: set[int]) -> str:
     if (kind := type(module)) in expected.ours:
         return ""
     if kind is not expected.kind:
         wanted = expected.kind.__name__
         return f"{name} is a {kind.__name__} of {kind.__module__}, and not a plain {wanted}"
     own = vars(module)
+    if expected.shares_config and id(own.get("config")) not in configs:
+        return f"{name}.config is another object than the model's config"
     for key, value in expected.numbers.items():
-        if own.get(key) != value:
-            return f"{name}.{key} is {own.get(key)!r}, and the config makes it {value!r}"
+        if (found := own.get(key)) is not value and not (_is_plain(found) and found == value):
+            return f"{name}.{key} is {found!r}, and the config makes it {value!r}"
+    for key, value in expected.functions.items():
+        if _essence(own.get(key)) != value:
+            return f"{name}.{key} has been wrapped or replaced"
     for key, value in expected.buffers.items():
         if not _is_rounding_of(module._buffers.get(key), value):
             return f"{name}.{key} is not what the config makes it"
@@ -175,7 +203,7 @@ def _patched(model: Any, base: type, kinds: Iterable[type]) -> str:
 
 def _code(base: type, kinds: Iterable[type], config: Any) -> Iterator[tuple[str, Any]]:
     for kind in kinds:
-        for method in ("forward", "_apply_gate", "_norm"):
+        for method in _OF_A_CALL:
             yield f"{kind.__name__}.{method}", getattr(kind, method, None)
     for method in _OF_GENERATE:
         yield f"{base.__name__}.{method}", getattr(base, method)
