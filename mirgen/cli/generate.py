@@ -148,11 +148,21 @@ def _open_stdin() -> bool:
 
 
 def _next_line() -> str | None:
-    is_terminal = sys.stdin.isatty()
-    if is_terminal:
+    """`input` writes its prompt to stdout, so it serves only where that is the terminal too."""
+    from mirgen.cli.speaker import note
+
+    is_typed = sys.stdin.isatty()
+    if all(each and each.isatty() for each in (sys.stdin, sys.stdout, sys.stderr)):
         import readline  # noqa: F401  It gives `input` its editing and its history.
-    try:
-        return input("> " * is_terminal).removeprefix("\N{BOM}").strip()
-    except EOFError:
-        print(end="\n" * is_terminal)
-        return None
+
+        try:
+            line = input("> ") + "\n"
+        except EOFError:
+            line = ""
+    else:
+        if is_typed:
+            note("> ", end="")
+        line = sys.stdin.readline()
+    if is_typed and not line:
+        note("")
+    return line.removeprefix("\N{BOM}").strip() if line else None

@@ -1,5 +1,6 @@
 """`mirgen generate` and `mirgen chat`, in processes of their own."""
 
+import io
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ import pytest
 import safetensors.numpy
 
 import mirgen
+from mirgen.cli.generate import _next_line
 from mirgen.cli.speaker import _Pen
 from mirgen.models import Token
 from mirgen.models.architectures import describe
@@ -104,6 +106,20 @@ def test_refusals(folder):
     assert "must be like 1234=-2.5" in refusal("chat", "./absent", "--logit-bias", "7")
     with mirgen.emulate(), pytest.raises(mirgen.ArgumentError, match="limit of 4000 tokens"):
         mirgen.models.load(folder, context=4001)
+
+
+def test_a_chat_s_prompt_stays_out_of_a_redirected_or_closed_stdout(capsys, monkeypatch):
+    class Typed(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stdin", Typed("a\n\n"))
+    assert [_next_line() for _ in range(3)] == ["a", "", None]
+    assert capsys.readouterr() == ("", "> > > \n")
+    with monkeypatch.context() as patches:
+        patches.setattr(sys, "stdin", io.StringIO("b"))
+        patches.setattr(sys, "stdout", None)
+        assert [_next_line() for _ in range(2)] == ["b", None]
 
 
 def test_reasoning_goes_to_stderr(capsys):
