@@ -59,7 +59,7 @@ class Model:
     """What `load` returns. Any threads may call it, and they take turns."""
 
     def __init__(self, parts: Parts) -> None:
-        self._parts, self._defaults = parts, Defaults.read(parts.folder)
+        self._parts, self._defaults = parts, Defaults.read(parts.folder, parts.vocabulary)
         place = place_of_head(parts.head)
         self._engine = Engine(Decoder(parts.network), place, parts.context)
         with self._engine.using():

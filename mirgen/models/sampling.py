@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,17 +16,32 @@ from mirgen.runtime.call import scalars
 
 FRACTIONS = "temperature", "top_p", "min_p", *PENALTIES
 # Keys of `generation_config.json` that would change the tokens, and the values that do not.
-_NOT_APPLIED = {
+_NOT_APPLIED: dict[str, object] = {
     "num_beams": 1,
     "typical_p": 1,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
+    "top_h": None,
+    "penalty_alpha": 0,
+    "dola_layers": None,
+    "guidance_scale": 1,
     "no_repeat_ngram_size": 0,
+    "encoder_no_repeat_ngram_size": 0,
+    "encoder_repetition_penalty": 1,
+    "min_length": 0,
     "min_new_tokens": 0,
+    "exponential_decay_length_penalty": None,
+    "forced_bos_token_id": None,
+    "forced_eos_token_id": None,
+    "force_words_ids": [],
     "bad_words_ids": [],
     "begin_suppress_tokens": [],
     "sequence_bias": [],
+    "stop_strings": [],
+    "token_healing": False,
+    "watermarking_config": None,
 }
+_FILES = "generation_config.json", "config.json"
 
 
 @attrs.frozen(kw_only=True)
@@ -92,15 +107,16 @@ def _checked(owner: str, name: str, value: Any) -> Any:
 
 
 class Defaults(NamedTuple):
-    """What `generation_config.json` says. Without it, a model is greedy."""
+    """What `generation_config.json` says or else, as in Transformers, `config.json`."""
 
     sampling: Sampling = Sampling()
     samples: bool = False
     end_tokens: tuple[int, ...] | None = None
 
     @classmethod
-    def read(cls, folder: Path | None) -> Self:
-        if folder is None or not (file := folder / "generation_config.json").is_file():
+    def read(cls, folder: Path | None, vocabulary: int) -> Self:
+        files = [folder / name for name in _FILES] if folder else []
+        if not (file := next(filter(Path.is_file, files), None)):
             return cls()
         try:
             with os_errors():
@@ -114,8 +130,11 @@ class Defaults(NamedTuple):
         settings |= {"top_k": 0} if values.get("top_k", 1) in (None, -1) else {}
         try:
             banned = token_ids(str(file), "suppress_tokens", values.get("suppress_tokens") or ())
+            # Transformers passes over an id that the model lacks.
+            banned = tuple(each for each in banned if 0 <= each < vocabulary)
             sampling = Sampling(banned_ids=banned).changed(str(file), settings)
-            ends = values.get("eos_token_id")
+            # Those of config.json are the architecture's to read, since a text part has its own.
+            ends = values.get("eos_token_id") if file == files[0] else None
             ends = None if ends is None else token_ids(str(file), "eos_token_id", ends)
         except ArgumentError as error:
             raise FileError(str(error)) from None
@@ -135,5 +154,6 @@ class Defaults(NamedTuple):
 def token_ids(owner: str, name: str, value: Any) -> tuple[int, ...]:
     """Return one id, or some, as a tuple."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    several = value if isinstance(value, list | tuple | set | frozenset | range) else [value]
-    return tuple(map(scalars.converter(owner, f"each of {name}", "i64"), several))
+    are_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    convert = scalars.converter(owner, f"each of {name}", "i64")
+    return tuple(map(convert, value if are_several else [value]))
