@@ -105,7 +105,7 @@ class _Locator:
         parts = found.parts
         if role.has_bias and "bias" not in parts:
             raise self._config.disagreement(f"it asks for {parts.name('bias')}, which is not there")
-        may_add = found.scheme is not None and role.layer is not None
+        may_add = found.scheme is not None and role.kind != "embedding"
         if "bias" in parts and not (role.has_bias or may_add):
             raise self._config.disagreement(f"it has no use for {parts.name('bias')}")
         known = parts.present & (MATRIX_PARTS | UNUSED | {"bias"})

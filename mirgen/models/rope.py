@@ -14,7 +14,8 @@ _NEEDED = {
     "llama3": ("factor", "low_freq_factor", "high_freq_factor"),
     "yarn": (),
 }
-_OF_YARN = ("attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim")
+# For Transformers, a 0 in one of these is as if it were absent.
+_OF_YARN = ("beta_fast", "beta_slow", "mscale", "mscale_all_dim")
 
 
 def one_rope(config: Settings) -> dict[str, Rope]:
@@ -61,5 +62,7 @@ def _rope(config: Settings, own: Settings, theta_key: str, outer: Settings) -> R
     if kind == "yarn":
         scaling["factor"] = own.number("factor", context / scaling[_ORIGINAL])
         scaling |= {key: own.number(key) for key in _OF_YARN if own.get(key)}
+        if own.get("attention_factor") is not None:
+            scaling["attention_factor"] = own.number("attention_factor")
         scaling["truncate"] = outer.over({"truncate": True}).flag("truncate")
     return Rope(theta, tuple(scaling.items()))

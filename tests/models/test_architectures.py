@@ -115,6 +115,7 @@ def test_every_key_that_the_models_read_is_accounted_for(torch):
         ("llama", {"rope_scaling": {"type": "dynamic"}}, "rope_scaling.type to 'dynamic'"),
         ("mistral", {"rope_parameters": {"rope_type": "longrope"}}, "rope_type to 'longrope'"),
         ("llama", {"rope_scaling": {"type": "linear"}}, "rope_scaling.factor in .* got None"),
+        ("qwen2", {"rope_scaling": {"type": "yarn", "attention_factor": 0}}, "attention_factor"),
         ("llama", {"rope_scaling": "linear"}, "rope_scaling in .* must be an object"),
         ("qwen2", {"rope_parameters": {"full_attention": {}}}, "rope_parameters.full_attention"),
         ("llama", {"hidden_act": "gelu"}, "hidden_act to 'gelu'"),

@@ -121,6 +121,22 @@ def test_a_tied_weight_is_read_once_under_either_name(emulator, random, tmp_path
     assert told == sorted(told) and told[-1] == ("loading", total, total)
 
 
+@slow
+def test_a_quantized_head_s_bias_counts(emulator, random, tmp_path):
+    """GPTQ's writers give a bias to each layer that they quantize."""
+    values, (config, writer) = LLAMA | {"vocab_size": 304}, SPELLINGS["gptq"]
+    tensors = tensors_of(values, random)
+    head, _ = writer(random, tensors.pop("lm_head.weight").shape)
+    bias, logits = (100 * random.standard_normal(304)).astype("f2"), []
+    for more in ({}, {"bias": bias}):
+        save(tmp_path, tensors | named("lm_head", head | more), values | config)
+        model = mirgen.models.load(tmp_path)
+        logits.append(model.logits([5, 6])[-1])
+    np.testing.assert_allclose(logits[1] - logits[0], bias, atol=1e-4)
+    assert model.generate([[5, 6]], max_new_tokens=1) == [[logits[1].argmax()]]
+    assert logits[1].argmax() != logits[0].argmax()
+
+
 def test_what_changes_nothing_is_passed_over(emulator, random, tmp_path):
     """Files are saved as Windows does, and code that comes with them is never run."""
     folder, tensors = tmp_path / "modèle 2", tensors_of(LLAMA | {"num_hidden_layers": 3}, random)
