@@ -84,7 +84,11 @@ class Text:
 
 
 def _load(folder: Path) -> Any:
-    """`AutoTokenizer` imports PyTorch, which takes seconds, and whole files do not need it."""
+    """Follow `tokenizer.json` as it is written, where there is one.
+
+    `AutoTokenizer` imports PyTorch, which takes seconds. In 5.17 it also rebuilds the file by the
+    class that is named, and some byte-level ones name Llama 2's.
+    """
     try:
         import transformers
     except ImportError as error:
