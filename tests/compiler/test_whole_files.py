@@ -238,6 +238,23 @@ KERNEL = "\n__global__ void run(const float* x, float* y) {{ {} }}\nint main() {
             "y[0] = f(S{.b = 1}.b);",
         ),
         (
+            "template <class T> struct Of { T v; };\n"
+            "template <std::integral T> struct Of<T> { T whole; };",
+            "y[0] = Of<int>{1}.whole;",
+        ),
+        (
+            "template <class T> __device__ struct alignas(8) Box {\n"
+            "template <class U> __host__ __device__ struct In { U u; }; In<T> in;"
+            "__device__ T get() { return in.u; } };\n"
+            "struct P { int a; };\ntemplate <int N> __device__ struct P make() { return {N}; }",
+            "y[0] = Box<int>{{1}}.get() + make<2>().a;",
+        ),
+        (
+            "#ifdef __CUDACC_RTC__\n"
+            "__device__ int __builtin_clz(int v) { return __clz(v); }\n#endif",
+            "y[0] = __builtin_clz(x[0]);",
+        ),
+        (
             "struct Name { constexpr Name(const char* s) { only_on_the_host(s); } };\n"
             'constexpr Name operator""_a(const char* s, size_t) { return s; }\n'
             'constexpr int operator""_k(unsigned long long n) { return 1024 * n; }',
@@ -336,6 +353,51 @@ def test_what_cannot_be_adopted_gets_one_line(sandbox, top, body, message):
     assert message in str(error.value) and str(error.value).count("\n") == 1
 
 
+def test_gcc_s_built_in_constants_and_bit_counts(sandbox, device):
+    top = """
+    constexpr float LOWEST = -__builtin_huge_valf();
+    static_assert(LOWEST < -FLT_MAX && __builtin_inf() > DBL_MAX && sizeof(__builtin_nan("")) == 8);
+    static_assert(__builtin_clz(4) == 29 && __builtin_clzll(4) == 61 && __builtin_ctzl(8) == 3);
+    static_assert(__builtin_popcount(-1) == 32);
+    """
+    body = 'y[0] = LOWEST; y[1] = __builtin_nanf(""); y[2] = __builtin_ctz(x[0]);'
+    body += "y[3] = __builtin_clz(4) + __builtin_clzll(4) + __builtin_popcount(-1);"
+    assert compiled(project(sandbox, top + KERNEL.format(body))).image
+    y = device.numpy(sandbox.load().K().run(device.array([48], "f32")))
+    assert_close(y[:4], [-np.inf, np.nan, 4, 122])
+
+
+GUARDED = """\
+#ifndef SETUP_VERSION
+#define VERSION 7
+#define SETUP_VERSION VERSION
+__device__ int NAME() { return 1; }
+#elif SETUP_VERSION != VERSION
+#error two versions are mixed
+#endif
+"""
+
+
+@pytest.mark.parametrize(
+    ("top", "copies"),
+    [
+        ('#include "setup.h"\n' * 3, 1),
+        ('#ifdef A\n#include "setup.h"\n#endif\n' + '#include "setup.h"\n' * 2, 2),
+        (
+            '#include "setup.h"\n#undef SETUP_VERSION\n#undef NAME\n#define NAME two\n'
+            '#include "setup.h"\n#define BOTH two() +',
+            2,
+        ),
+    ],
+    ids=["again", "first under an if", "undefined between"],
+)
+def test_a_header_with_an_unusual_guard_is_not_copied_at_each_include(sandbox, top, copies):
+    body = f"y[0] = {'BOTH' * ('BOTH' in top)} one();"
+    sandbox.write("src/setup.h", GUARDED)
+    assert compiled(project(sandbox, f"#define NAME one\n{top}{KERNEL.format(body)}")).image
+    assert sandbox.files()["k.cu"].decode().count("int NAME()") == copies
+
+
 def test_curand_is_left_to_its_own_header(sandbox):
     body = "curandState s; curand_init(1, 2, 3, &s); y[0] = curand_uniform(&s);"
     project(sandbox, "#include <curand_kernel.h>" + KERNEL.format(body))
@@ -400,6 +462,14 @@ def test_adopt_names_template_parameters_and_only_the_switches_that_a_kernel_nee
     assert "run<y_type, {todo('class Op')}>" in spec
     assert re.findall(r"-D(\w+)", spec) == ["WIDE"]
     assert "launches run<float, Twice><<<card.count, (plan->threads)>>>" in spec
+
+
+def test_adopt_s_marks_for_template_parameters_can_be_read(sandbox):
+    head = "template <float (*Step)(const float&, int), Tag<1, 2>* Where, class... Rest>"
+    sandbox.write("k.cu", f"{head} __global__ void run(float* y) {{}}")
+    assert command("adopt", "k.cu", cwd=sandbox.root).returncode == 0
+    marks = re.findall(r"todo\('(.*?)'\)", (sandbox.root / "specs/k.py").read_text())
+    assert marks == ["function Step", "Tag<1, 2>* Where", "class ... Rest"]
 
 
 def test_a_header_that_only_the_compile_finds_is_not_called_missing(sandbox):

@@ -36,6 +36,8 @@ class _Marks:
 
     def drop_unselected(self, declaration: Declaration, selection: Selection) -> None:
         span = declaration.syntax.span
+        for index in _class_marks(declaration):
+            self.kept[index], self.has_refused_marks = False, True
         if declaration not in selection.kept:
             self.kept[span.start : span.end] = [False] * (span.end - span.start)
         else:
@@ -77,6 +79,13 @@ def _lambda_marks(words: Sequence[str]) -> Iterator[int]:
                 ["<"],
             ):
                 yield index
+
+
+def _class_marks(declaration: Declaration) -> Iterator[int]:
+    """Yield where a class template says `__device__` or `__host__`, which NVRTC refuses."""
+    syntax = declaration.syntax
+    if syntax.kind == "type" and "template" in syntax.marks:
+        yield from (i for i in syntax.head if syntax.word(i) in ("__device__", "__host__"))
 
 
 def _idle_marks(words: Sequence[str]) -> Iterator[int]:
@@ -222,7 +231,10 @@ class Excerpt:
         headers = sorted(filter(None, set(map(libraries.standard_header, of_std))))
         headers += libraries.implied_headers(words, {n for s, n in uses if s in ("cuda", "?")})
         of_cub = {name for scope, name in uses if scope in ("cub", "?") and "cub" in words}
-        return list(dict.fromkeys(headers)), list(libraries.implied_text(words, of_cub))
+        # A file that is written for NVRTC too may have its own.
+        missing = words.difference(file.by_name, file.text.definitions)
+        preamble = [*libraries.implied_text(words, of_cub), *libraries.implied_builtins(missing)]
+        return list(dict.fromkeys(headers)), preamble
 
 
 def _licences(entries: Sequence[Entry], paths: Collection[Path | None]) -> set[int]:

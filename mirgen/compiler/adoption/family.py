@@ -68,7 +68,11 @@ def adopt(project: Project, family: Family, problems: Problems) -> Adoption:
 def _with_standard(family: Family, selection: Selection) -> Family:
     """Ask for C++20 where the kept text needs it, unless the spec names a standard."""
     kept = (d for d in selection.kept if d.likely and not d.is_stand_in)
-    texts = ([token.text for token in d.tokens] for d in kept if not d.members)
+    # A class's members are judged one by one, since some are dropped.
+    texts = (
+        map(d.syntax.word, d.syntax.head) if d.members else (token.text for token in d.tokens)
+        for d in kept
+    )
     named = read_options(("-std=any", *family.options)).standard != "any"
     if not named and any(map(libraries.needs_cpp20, texts)):
         return attrs.evolve(family, options=(*family.options, "-std=c++20"))

@@ -114,7 +114,7 @@ class _Draft:
         arguments = [
             f"{self._leaders[p.name]}_type"
             if p.name in self._leaders
-            else f"{{todo('{re.sub('[^A-Za-z0-9_ :]', '', joined((*p.type, p.name)))}')}}"
+            else f"{{todo('{_described(p)}')}}"
             for p in template
         ]
         name += f"<{', '.join(arguments)}>" * bool(arguments)
@@ -158,6 +158,14 @@ class _Draft:
             role = "In" if reading.is_const else _todo("In or InOut")
             return f"{role}({dtype}, {_todo('how many')}, {_todo('the shape of each')}, table=True)"
         return f"{role}({dtype}, {_todo('its shape')})"
+
+
+def _described(parameter: Variable) -> str:
+    """Name a template's parameter, with nothing that an f-string cannot hold."""
+    words = parameter.type
+    if "(" in words and words[-1] in (")", "noexcept") and not {"*", "&"}.isdisjoint(words):
+        words = ("function",)
+    return re.sub(r"[^\w :<>,*&.()]", "", joined((*words, parameter.name)), flags=re.ASCII).strip()
 
 
 def _dtype(reading: Reading) -> str:

@@ -102,6 +102,9 @@ class Preprocessor:
         self._open: list[Path] = []
         self._branches: tuple[int, ...] = ()
         self._seen: dict[Path, list[tuple[int, ...]]] = {}
+        self._passed: dict[tuple[Path, int], list[tuple[int, ...]]] = collections.defaultdict(list)
+        """For each group that defines the macro it asks about, the branches it was read in."""
+        self._undefined: set[str] = set()
         self._files: dict[Path, tuple[list[Row | _Group], bool]] = {}
 
     def read(self, path: Path) -> None:
@@ -169,6 +172,8 @@ class Preprocessor:
 
     def _define(self, row: Row) -> None:
         macro = self._macros[row.words[2]] = Macro.of(row) if row.directive == "define" else None
+        if row.directive == "undef":
+            self._undefined.add(row.words[2])
         if macro and macro not in self.definitions[macro.name]:
             self.definitions[macro.name].append(macro)
 
@@ -200,7 +205,7 @@ class Preprocessor:
 
     def _group(self, group: _Group, path: Path, *, own: bool = False) -> None:
         opened, taken, outer = False, False, self._branches
-        for row, items in group.branches:
+        for row, items in group.branches[not own and self._is_spent(group, path) :]:
             written = _condition(row)
             words = self._with_known(written)
             certain = value_of(words_of(re.sub(_DEFINED, "unknown", " ".join(words))), None)
@@ -226,6 +231,21 @@ class Preprocessor:
                 break
         if opened:
             self.entries.append(Entry(group.end, None if own else path))
+
+    def _is_spent(self, group: _Group, path: Path) -> bool:
+        """Note that a group is read, and tell whether an earlier reading shut its first branch.
+
+        So it is with an include guard of any form, such as one with a value or an `#elif`.
+        """
+        row, items = group.branches[0]
+        test = [word for word in _condition(row) if word not in "()"]
+        heads = (item.words[1:3] for item in items if isinstance(item, Row) and item.directive)
+        if test[:2] != ["!", "defined"] or ["define", *test[2:]] not in heads:
+            return False
+        earlier = self._passed[path, row.line]
+        spent = any(self._branches[: len(branches)] == branches for branches in earlier)
+        earlier.append(self._branches)
+        return spent and self._undefined.isdisjoint(test[2:])
 
     def _aside(self, items: "Sequence[Row | _Group]", path: Path) -> None:
         """Read a branch that is probably not taken, and forget its macros."""
