@@ -250,9 +250,8 @@ KERNEL = "\n__global__ void run(const float* x, float* y) {{ {} }}\nint main() {
             "y[0] = Box<int>{{1}}.get() + make<2>().a;",
         ),
         (
-            "#ifdef __CUDACC_RTC__\n"
-            "__device__ int __builtin_clz(int v) { return __clz(v); }\n#endif",
-            "y[0] = __builtin_clz(x[0]);",
+            "#ifdef __CUDACC_RTC__\n__device__ float __builtin_inff() { return INFINITY; }\n#endif",
+            "y[0] = __builtin_inff();",
         ),
         (
             "struct Name { constexpr Name(const char* s) { only_on_the_host(s); } };\n"
@@ -353,18 +352,18 @@ def test_what_cannot_be_adopted_gets_one_line(sandbox, top, body, message):
     assert message in str(error.value) and str(error.value).count("\n") == 1
 
 
-def test_gcc_s_built_in_constants_and_bit_counts(sandbox, device):
+def test_gcc_s_built_in_constants_have_the_same_bits_for_both_compilers(sandbox, emulator):
     top = """
     constexpr float LOWEST = -__builtin_huge_valf();
-    static_assert(LOWEST < -FLT_MAX && __builtin_inf() > DBL_MAX && sizeof(__builtin_nan("")) == 8);
-    static_assert(__builtin_clz(4) == 29 && __builtin_clzll(4) == 61 && __builtin_ctzl(8) == 3);
-    static_assert(__builtin_popcount(-1) == 32);
+    static_assert(__builtin_bit_cast(unsigned, LOWEST) == 0xFF800000);
+    static_assert(__builtin_bit_cast(unsigned, __builtin_nanf("")) == 0x7FC00000);
+    static_assert(__builtin_bit_cast(long long, __builtin_inf()) == 0x7FFll << 52);
+    static_assert(__builtin_bit_cast(long long, __builtin_nan("")) == 0xFFFll << 51);
+    static_assert(__builtin_huge_val() == __builtin_inf() && __builtin_inff() == -LOWEST);
     """
-    body = 'y[0] = LOWEST; y[1] = __builtin_nanf(""); y[2] = __builtin_ctz(x[0]);'
-    body += "y[3] = __builtin_clz(4) + __builtin_clzll(4) + __builtin_popcount(-1);"
+    body = 'y[0] = LOWEST; y[1] = __builtin_nanf("");'
     assert compiled(project(sandbox, top + KERNEL.format(body))).image
-    y = device.numpy(sandbox.load().K().run(device.array([48], "f32")))
-    assert_close(y[:4], [-np.inf, np.nan, 4, 122])
+    assert_close(sandbox.load().K().run(np.ones(1, "f4"))[:2], [-np.inf, np.nan])
 
 
 GUARDED = """\

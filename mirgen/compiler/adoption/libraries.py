@@ -124,16 +124,11 @@ _OF_OLD_CUB = {
     "LaneId": "inline __device__ unsigned LaneId() "
     "{ return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }",
 }
-# nvcc has these of GCC's, at least for constants, and NVRTC does not.
+# nvcc has these constants of GCC's, and NVRTC does not.
 _OF_GCC = {
     f"__builtin_{name}{suffix}": f"(...) {type_}(__builtin_bit_cast(float, {bits}))"
     for name, bits in (("huge_val", "0x7F800000"), ("inf", "0x7F800000"), ("nan", "0x7FC00000"))
     for suffix, type_ in (("f", "float"), ("", "double"))
-} | {
-    f"__builtin_{name}{'l' * longs}": "(...) "
-    f"::cuda::std::{function}(static_cast<unsigned{' long' * longs}>(__VA_ARGS__))"
-    for name, function in (("clz", "countl_zero"), ("ctz", "countr_zero"), ("popcount", "popcount"))
-    for longs in range(3)
 }
 _CPP20 = re.compile(
     r"\{ \. \w+ [={]|\bconcept \w+ =|[>)] requires\b|\bconsteval \w|\[ (?:[&=] )?\] <|"
@@ -203,8 +198,7 @@ def implied_text(words: Collection[str], of_cub: Collection[str]) -> Iterator[st
 def implied_builtins(words: Collection[str]) -> Iterator[str]:
     """Yield the lines that give NVRTC those of GCC's built-in functions that a text uses."""
     if macros := [f"#define {name}{text}" for name, text in _OF_GCC.items() if name in words]:
-        headers = ["#include <cuda/std/bit>"] * any("cuda::std" in macro for macro in macros)
-        yield from ("#ifndef MIRGEN_EMULATOR", *headers, *macros, "#endif")
+        yield from ("#ifndef MIRGEN_EMULATOR", *macros, "#endif")
 
 
 def needs_cpp20(words: Iterable[str]) -> bool:
