@@ -352,9 +352,13 @@ def test_what_the_model_does_without(torch, load, random, tmp_path, capsys):
         model(torch.tensor(IDS))
 
 
-def test_architectures_that_are_no_list_name_no_class(load, random, tmp_path):
-    twin, tensors, config = write(tmp_path, random, "Llama", "bf16")
-    assert type(load(save(tmp_path, tensors, config | {"architectures": 1}), "cpu")) is type(twin)
+def test_architectures_that_are_no_list_name_no_class(torch):
+    """Some releases of Transformers refuse such a config, and others let it through."""
+    transformers = pytest.importorskip("transformers")
+    from mirgen.integrations.checkpoints.trial import model_class
+
+    vars(config := transformers.LlamaConfig())["architectures"] = 1
+    assert model_class(config) is transformers.LlamaForCausalLM
 
 
 def test_wrong_arguments(torch, load, tmp_path):
