@@ -10,8 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import mirgen
+from mirgen.ops import Packed
+from mirgen.testing import assert_same_bits
 from mirgen.testing.compare import to_numpy
 from tests.head.real_heads import MODELS
 from tests.models.twins import error, their_logits
@@ -74,6 +77,20 @@ def test_logits_and_a_step(slices, device, kind):
     later = to_numpy(model.logits([*ids, first]))[-1]
     assert exact[-1].max() - exact[-1, first] <= 4 * rounding
     assert later.max() - later[second] <= 4 * rounding
+
+
+@pytest.mark.slow
+def test_packing_gives_back_every_bit(slices, device):
+    tensors = load_file(slices / "bf16" / "model.safetensors")
+    matrices = [weight for weight in tensors.values() if weight.ndim == 2]
+    assert len(matrices) == 7 * LAYERS + 1
+    exceptions = 0
+    for weight in matrices:
+        packed = Packed(device.array(weight))
+        assert packed.is_packed
+        assert_same_bits(packed.decode(), weight.astype("f4"))
+        exceptions += packed.exceptions
+    assert exceptions
 
 
 if __name__ == "__main__":
