@@ -1,6 +1,7 @@
 """Streams, graphs, threads and array libraries, on a real GPU."""
 
 import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -191,6 +192,15 @@ def test_tensors_in_a_graph(cuda_torch, captured_by):
         torch.cuda.empty_cache()
         graph.replay()
         assert ids.item() == row
+
+
+def test_a_graph_where_pytorch_s_import_is_blocked(cupy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    values = cupy.asarray(VALUES)
+    with mirgen.capture() as graph:
+        output = CAST.f32_to_bf16(values)
+    graph.replay()
+    assert_same_bits(output, VALUES.astype(BF16))
 
 
 def test_a_zeroed_workspace_is_zeroed_in_every_replay(cupy, trial):

@@ -23,7 +23,8 @@ def _current_stream(device: int) -> int:
 
 
 def _torch_in_use() -> bool:
-    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.cuda.is_initialized())
 
 
 class Graph:
