@@ -268,7 +268,7 @@ KERNEL = "\n__global__ void run(const float* x, float* y) {{ {} }}\nint main() {
             'constexpr int bits(int n) { TORCH_CHECK(n > 0, "got ", std::to_string(n)) return n; }'
             "\ntemplate <at::ScalarType> constexpr int size = bits(16);\n"
             "template <class T> struct Of;\ntemplate <class Int> struct Of<Int*> { Int v; };",
-            "y[0] = size<torch::kBFloat16> + size<at::ScalarType::Half> + Of<int*>{1}.v;",
+            "y[0] = size<torch::kBFloat16> + size<at::ScalarType::Undefined> + Of<int*>{1}.v;",
         ),
         (
             "struct H {};\nnamespace std { template <> struct numeric_limits<H> {"
@@ -476,6 +476,13 @@ def test_a_header_that_only_the_compile_finds_is_not_called_missing(sandbox):
     spec = SPEC.replace('"-DGAIN=3"', f'"-DGAIN=3", {f"-I{sandbox.root}/elsewhere"!r}')
     with pytest.raises(mirgen.CompileError, match="oops") as error:
         compiled(project(sandbox, spec=spec))
+    assert "did not find" not in str(error.value)
+
+
+def test_a_file_s_own_error_is_not_blamed_on_a_header(sandbox):
+    project(sandbox, SOURCE + '#if __CUDA_ARCH__ < 9999\n#error "Needs a later card"\n#endif\n')
+    with pytest.raises(mirgen.CompileError, match="Needs a later card") as error:
+        compiled(sandbox)
     assert "did not find" not in str(error.value)
 
 

@@ -151,7 +151,7 @@ template <class T> struct alignas(2 * sizeof(T)) complex {
 
 enum class ScalarType : signed char {
     Byte, Char, Short, Int, Long, Half, Float, Double, ComplexHalf, ComplexFloat, ComplexDouble, Bool,
-    BFloat16 = 15, Float8_e5m2 = 23, Float8_e4m3fn
+    BFloat16 = 15, Float8_e5m2 = 23, Float8_e4m3fn, Undefined = 46
 };
 constexpr ScalarType kByte = ScalarType::Byte, kChar = ScalarType::Char, kInt = ScalarType::Int, kLong = ScalarType::Long;
 constexpr ScalarType kHalf = ScalarType::Half, kFloat = ScalarType::Float, kDouble = ScalarType::Double;

@@ -250,7 +250,8 @@ def _explained(log: str, unit: Unit) -> str:
         part for part in log.split("\n\n") if not _WARNING.match(part) or "error" in part
     )
     log = re.sub(r"^(\S.*?)\((\d+)\): ", r"\1:\2: ", log, flags=re.MULTILINE)
-    missing = _NOT_FOUND.findall(text) if " error" in log and "static assert" not in log else []
+    is_deliberate = "static assert" in log or "#error directive" in log
+    missing = _NOT_FOUND.findall(text) if " error" in log and not is_deliberate else []
     missing = [name for name in missing if not located(name.removeprefix("./"), folders)]
     if 'cannot open source file "curand' in log:
         return (
