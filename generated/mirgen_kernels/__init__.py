@@ -14,6 +14,7 @@ from ._head_rotation import HeadRotation
 from ._hopper_attention import HopperAttention
 from ._long_experts import LongExperts
 from ._long_linear import LongLinear
+from ._medium_linear import MediumLinear
 from ._memory_probe import MemoryProbe
 from ._pack import Pack
 from ._page_writer import PageWriter
@@ -67,6 +68,7 @@ _FAMILIES = (
     HopperAttention,
     LongExperts,
     LongLinear,
+    MediumLinear,
     MemoryProbe,
     Pack,
     PageWriter,

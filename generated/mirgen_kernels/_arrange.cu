@@ -863,7 +863,7 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
     return pointer;
 }
 
-// Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
+// Shares Lines lines of Chunks 16-byte chunks among a block's threads. Those and Chunks are powers of two. A
 // thread's i-th chunk lies a constant number of lines and chunks after its first.
 template <int Threads, int Lines, int Chunks>
 struct Shares {
@@ -873,7 +873,7 @@ struct Shares {
     static __device__ __forceinline__ unsigned chunk() { return threadIdx.x % Chunks; }
     static __host__ __device__ constexpr int lines_on(int i) { return i * Threads / Chunks; }
     static __host__ __device__ constexpr int chunks_on(int i) { return i * Threads % Chunks; }
-    static __device__ __forceinline__ bool takes_part() { return Threads <= Lines * Chunks || threadIdx.x < Lines * Chunks; }
+    static __device__ __forceinline__ bool takes_part(int i) { return (i + 1) * Threads <= Lines * Chunks || i * Threads + threadIdx.x < Lines * Chunks; }
 
     // The exclusive or spreads ldmatrix's eight lines over the banks.
     static __device__ __forceinline__ unsigned swizzled(unsigned line, unsigned chunk) { return 16 * (line * Chunks + (chunk ^ line % 8)); }
@@ -1073,13 +1073,14 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part(i)) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
-        if (!RECORD || !Records::takes_part() || (16 * PIECES > RECORD && threadIdx.x % PIECES >= RECORD / 16)) return;
+        if (!RECORD || !Records::takes_part(0) || (16 * PIECES > RECORD && threadIdx.x % PIECES >= RECORD / 16)) return;
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
+            if (i && !Records::takes_part(i)) break;
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
             copy_streaming<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
@@ -1279,7 +1280,7 @@ using Format = Chosen<weight_format, Bf16, weight_bits, record_columns, format_v
 static_assert(Format::RECORD_BYTES == record_bytes && 64 * Format::ROW_FACTORS == factor_bytes, "the class and the type agree");
 
 // A block owns a line, and a warp one of its units at a time. What lies past the matrix is zeros.
-#line 1283 "_arrange.cu"
+#line 1284 "_arrange.cu"
 // Prepare `rows` of each matrix from `first_row` on, adding `added` to each code.
 #if defined(MIRGEN_ENTRY_Arrange_execute_u8)
 #define MIRGEN_ENTRY Arrange_execute_u8
@@ -1398,7 +1399,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const float factor = own & HAS_NAN ? __uint_as_float(0x7FFFFFFF) : factors ? factors[matrix * all_rows + first_row + first + threadIdx.x] : 1.0f;
         if (Format::ROW_FACTORS) mirgen::store(line + Line<Format>::factors(columns) + 4 * threadIdx.x, factor);
     }
-#line 1402 "_arrange.cu"
+#line 1403 "_arrange.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

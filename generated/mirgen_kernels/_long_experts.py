@@ -115,6 +115,25 @@ class LongExperts(rt.Family):
         return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
+    def _is_ragged(self) -> bool:
+        """The lines of a matrix in place are not aligned."""
+        return (
+            self._in_place
+            and (
+                self.format_variant >= 4
+                or (
+                    self.input_features
+                    if self.weight_format == enums.WeightFormat.row_major
+                    else self.output_features
+                    if self.weight_format == enums.WeightFormat.column_major
+                    else self.line_words
+                )
+                % 8
+                > 0
+            )
+        )
+
+    @functools.cached_property
     def _slots(self) -> int:
         return self.token_bucket * self.selected_count
 
@@ -265,33 +284,11 @@ class LongExperts(rt.Family):
             token_bucket=self.token_bucket,
         )
         self._rule(
-            not (
-                self._in_place
-                and (
-                    self.format_variant >= 4
-                    or (
-                        self.input_features
-                        if self.weight_format == enums.WeightFormat.row_major
-                        else self.output_features
-                        if self.weight_format == enums.WeightFormat.column_major
-                        else self.line_words
-                    )
-                    % 8
-                    > 0
-                )
-            )
-            and self._stage_count >= 3,
+            not self._is_ragged and self._stage_count >= 3,
             "aligned_lines",
             "The lines of a matrix in place must be aligned, and three stages must fit.",
-            "not (_in_place and (format_variant >= 4 or (input_features if weight_format == "
-            "row_major else output_features if weight_format == column_major else line_words) % 8 "
-            "> 0)) and _stage_count >= 3",
-            _in_place=self._in_place,
-            format_variant=self.format_variant,
-            weight_format=self.weight_format,
-            input_features=self.input_features,
-            output_features=self.output_features,
-            line_words=self.line_words,
+            "not _is_ragged and _stage_count >= 3",
+            _is_ragged=self._is_ragged,
             _stage_count=self._stage_count,
         )
 

@@ -1146,7 +1146,7 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
     return pointer;
 }
 
-// Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
+// Shares Lines lines of Chunks 16-byte chunks among a block's threads. Those and Chunks are powers of two. A
 // thread's i-th chunk lies a constant number of lines and chunks after its first.
 template <int Threads, int Lines, int Chunks>
 struct Shares {
@@ -1156,7 +1156,7 @@ struct Shares {
     static __device__ __forceinline__ unsigned chunk() { return threadIdx.x % Chunks; }
     static __host__ __device__ constexpr int lines_on(int i) { return i * Threads / Chunks; }
     static __host__ __device__ constexpr int chunks_on(int i) { return i * Threads % Chunks; }
-    static __device__ __forceinline__ bool takes_part() { return Threads <= Lines * Chunks || threadIdx.x < Lines * Chunks; }
+    static __device__ __forceinline__ bool takes_part(int i) { return (i + 1) * Threads <= Lines * Chunks || i * Threads + threadIdx.x < Lines * Chunks; }
 
     // The exclusive or spreads ldmatrix's eight lines over the banks.
     static __device__ __forceinline__ unsigned swizzled(unsigned line, unsigned chunk) { return 16 * (line * Chunks + (chunk ^ line % 8)); }
@@ -1356,13 +1356,14 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part(i)) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
-        if (!RECORD || !Records::takes_part() || (16 * PIECES > RECORD && threadIdx.x % PIECES >= RECORD / 16)) return;
+        if (!RECORD || !Records::takes_part(0) || (16 * PIECES > RECORD && threadIdx.x % PIECES >= RECORD / 16)) return;
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
+            if (i && !Records::takes_part(i)) break;
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
             copy_streaming<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
@@ -1767,8 +1768,23 @@ __device__ __forceinline__ void grow_registers() {
 }
 
 }  // namespace mirgen
+#line 1 "templates/linear/ring.cuh"
+// The ring of stages that one warpgroup fills, and that others multiply with `wgmma`.
 
-#line 10 "templates/linear/long_tile.cuh"
+#line 4 "templates/linear/ring.cuh"
+// The swizzle of a stage's inputs goes by their addresses.
+extern __shared__ __align__(1024) char staged_in_panels[];
+
+template <int Stages>
+struct RingPlace {
+    unsigned index = 0, parity = 0;
+
+    __device__ __forceinline__ void advance() {
+        if (++index == Stages) index = 0, parity ^= 1;
+    }
+};
+
+#line 11 "templates/linear/long_tile.cuh"
 // What the kinds of staging ask of a `Tiling`. One warpgroup copies, and eight warps share the rows.
 template <int Rows, int Slots, int Stages, bool Once>
 struct LongTiling {
@@ -1781,9 +1797,6 @@ struct LongTiling {
     static __device__ __forceinline__ unsigned first_tile() { return threadIdx.x / 32 % 8 * WARP_TILES; }
     static __device__ __forceinline__ int first_slot(int) { return 0; }
 };
-
-// The swizzle of a stage's inputs goes by their addresses.
-extern __shared__ __align__(1024) char staged_in_panels[];
 
 // If Mapped, a batch is neighbouring rows of a tensor map.
 template <class Weights, class Input, class Tile, bool Mapped>
@@ -1803,17 +1816,14 @@ struct LongProduct {
     };
     static __device__ __forceinline__ Shared& shared() { return *reinterpret_cast<Shared*>(staged_in_panels); }
 
-    // A place in the ring of stages.
-    struct Turn {
-        unsigned index = 0, parity = 0;
-
-        __device__ __forceinline__ void advance() {
-            if (++index == STAGES) index = 0, parity ^= 1;
-        }
-    };
+    using Turn = RingPlace<STAGES>;
 
     template <class Feed>
     static constexpr int EXPECTED = Mapped * INPUTS + Feed::EXPECTED;
+
+    // The copy engine is slow to fill rows past a map's end. So the last of several batches starts this many tokens early.
+    template <class Batch>
+    static __device__ __forceinline__ int lead_of(const Batch& batch) { return Mapped && batch.first > 0 ? SLOTS - batch.count : 0; }
 
     template <class Batch, class Feed>
     static __device__ __forceinline__ void bring(Turn& turn, const Batch& batch, Feed feed, int columns, const mirgen::TensorMap* map) {
@@ -1824,7 +1834,7 @@ struct LongProduct {
             shared().freed[turn.index].wait(turn.parity ^ 1);
             if (EXPECTED<Feed> && threadIdx.x == 0) shared().filled[turn.index].arrive_expecting(EXPECTED<Feed>);
             feed.start(turn.index * STAGE + INPUTS, column, shared().filled[turn.index]);
-            if (Mapped && threadIdx.x == 0) mirgen::load_tile(shared().stages[turn.index], *map, shared().filled[turn.index], int(batch.first), column);
+            if (Mapped && threadIdx.x == 0) mirgen::load_tile(shared().stages[turn.index], *map, shared().filled[turn.index], int(batch.first) - lead_of(batch), column);
             if (!Mapped) inputs.copy(turn.index * STAGE);
             if (aligned) {
                 shared().filled[turn.index].arrive_after_copies();
@@ -1977,7 +1987,7 @@ struct LongProduct {
 #pragma unroll 1
         for (int slot = (threadIdx.x - 128) / RUNS; slot < batch.count; slot += (is_last ? 384 : 128) / RUNS) {
             epilogue.template finish<WIDTH, FEATURES>(batch.output_row(slot), threadIdx.x % RUNS * WIDTH, [&](auto& values, int row) {
-                const auto rounded = mirgen::load<mirgen::Vec<Input, WIDTH>>(shared().result(slot, row));
+                const auto rounded = mirgen::load<mirgen::Vec<Input, WIDTH>>(shared().result(lead_of(batch) + slot, row));
 #pragma unroll
                 for (int i = 0; i < WIDTH; ++i) values[i] = rounded[i];
             });
@@ -2312,7 +2322,7 @@ __device__ __forceinline__ auto own_feed(const OwnRows& rows, int columns, const
 
 #line 3 "templates/linear/long_linear.cu.j2"
 // Tiles go by bands of 2048 tokens, so that those at work together share their inputs and weights in L2.
-#line 2316 "_long_linear.cu"
+#line 2326 "_long_linear.cu"
 #if defined(MIRGEN_ENTRY_LongLinear_multiply_bf16)
 #define MIRGEN_ENTRY LongLinear_multiply_bf16
 using input_type = __nv_bfloat16;
@@ -2391,7 +2401,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
             return own_epilogue(output + own.before, output_stride0, own.rows, {alpha, limit, up_shift});
         },
         &input_map);
-#line 2395 "_long_linear.cu"
+#line 2405 "_long_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

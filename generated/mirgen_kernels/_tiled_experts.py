@@ -140,6 +140,25 @@ class TiledExperts(rt.Family):
         return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
+    def _is_ragged(self) -> bool:
+        """The lines of a matrix in place are not aligned."""
+        return (
+            self._in_place
+            and (
+                self.format_variant >= 4
+                or (
+                    self.input_features
+                    if self.weight_format == enums.WeightFormat.row_major
+                    else self.output_features
+                    if self.weight_format == enums.WeightFormat.column_major
+                    else self.line_words
+                )
+                % 8
+                > 0
+            )
+        )
+
+    @functools.cached_property
     def _slots(self) -> int:
         return self.token_bucket * self.selected_count
 

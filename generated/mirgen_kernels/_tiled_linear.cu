@@ -980,7 +980,7 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
     return pointer;
 }
 
-// Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
+// Shares Lines lines of Chunks 16-byte chunks among a block's threads. Those and Chunks are powers of two. A
 // thread's i-th chunk lies a constant number of lines and chunks after its first.
 template <int Threads, int Lines, int Chunks>
 struct Shares {
@@ -990,7 +990,7 @@ struct Shares {
     static __device__ __forceinline__ unsigned chunk() { return threadIdx.x % Chunks; }
     static __host__ __device__ constexpr int lines_on(int i) { return i * Threads / Chunks; }
     static __host__ __device__ constexpr int chunks_on(int i) { return i * Threads % Chunks; }
-    static __device__ __forceinline__ bool takes_part() { return Threads <= Lines * Chunks || threadIdx.x < Lines * Chunks; }
+    static __device__ __forceinline__ bool takes_part(int i) { return (i + 1) * Threads <= Lines * Chunks || i * Threads + threadIdx.x < Lines * Chunks; }
 
     // The exclusive or spreads ldmatrix's eight lines over the banks.
     static __device__ __forceinline__ unsigned swizzled(unsigned line, unsigned chunk) { return 16 * (line * Chunks + (chunk ^ line % 8)); }
@@ -1190,13 +1190,14 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part(i)) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
-        if (!RECORD || !Records::takes_part() || (16 * PIECES > RECORD && threadIdx.x % PIECES >= RECORD / 16)) return;
+        if (!RECORD || !Records::takes_part(0) || (16 * PIECES > RECORD && threadIdx.x % PIECES >= RECORD / 16)) return;
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
+            if (i && !Records::takes_part(i)) break;
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
             copy_streaming<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
@@ -1522,24 +1523,82 @@ struct StackedTile {
 //
 // Weights and inputs stream through the stages of shared memory. The weights are the mma's 16-row
 // operand, so a batch costs tensor-core time in steps of 8 slots. The sums end up where the stages were.
+#line 1 "templates/linear/sums.cuh"
+// A tile's sums in shared memory, where its stages were, and the results that an epilogue gets from them.
+
+#line 5 "templates/linear/sums.cuh"
+// All stages together have StageBytes. Each row's factor and bias, and each slot's factor, come after them.
+template <class Weights, class Tile, int StageBytes>
+struct TileSums {
+    static constexpr int ROWS = Tile::ROWS, SLOTS = Tile::SLOTS, PITCH = ROWS + 4, SUM_BYTES = 4 * Tile::SPLIT * SLOTS * PITCH;
+    static constexpr int WORK_BYTES = StageBytes > SUM_BYTES ? StageBytes : SUM_BYTES;
+    static constexpr int SHARED_BYTES = WORK_BYTES + 4 * (2 * ROWS + SLOTS);
+
+    static __device__ __forceinline__ float* factors() { return reinterpret_cast<float*>(staged + WORK_BYTES); }
+    static __device__ __forceinline__ float* biases() { return factors() + ROWS; }
+    static __device__ __forceinline__ float* slot_factors() { return biases() + ROWS; }
+
+    // Shares the rows among the threads that copy.
+    template <class Rows, class Visit>
+    static __device__ __forceinline__ void for_each_row(const Rows& rows, Visit visit) {
+#pragma unroll
+        for (int first = 0; first < ROWS; first += Tile::THREADS) {
+            if (first + threadIdx.x < ROWS) visit(first + threadIdx.x, rows.clamped(first + threadIdx.x));
+        }
+    }
+
+    // Stores a lane's sum number `index`, of its warp's 16 rows from `row` on and 8 slots from `slot` on.
+    static __device__ __forceinline__ void leave(float sum, int index, int row, int slot) {
+        slot += threadIdx.x % 4 * 2 + index % 2;
+        if (SLOTS >= 8 || slot < SLOTS) reinterpret_cast<float*>(staged)[(Tile::share() * SLOTS + slot) * PITCH + (row + lane_row() + index / 2 * 8)] = sum;
+    }
+
+    // The results of N neighbouring rows for one slot, with their factors and biases.
+    template <bool SlotFactors, int N>
+    static __device__ __forceinline__ void total(float (&values)[N], int slot, int row) {
+        constexpr int AT_ONCE = N < 4 ? N : 4;
+        using Some = mirgen::Vec<float, AT_ONCE>;
+        const float own = SlotFactors ? slot_factors()[slot] : 1.0f;
+#pragma unroll
+        for (int first = 0; first < N; first += AT_ONCE) {
+            const float* sums = reinterpret_cast<const float*>(staged) + slot * PITCH + row + first;
+            Some sum = mirgen::load<Some>(sums);
+#pragma unroll
+            for (int other = 1; other < Tile::SPLIT; ++other) {
+                const Some more = mirgen::load<Some>(sums + other * SLOTS * PITCH);
+#pragma unroll
+                for (int i = 0; i < AT_ONCE; ++i) sum[i] += more[i];
+            }
+            const Some bias = mirgen::load<Some>(biases() + row + first);
+            const Some factor = Weights::ROW_FACTORS ? mirgen::load<Some>(factors() + row + first) : Some{};
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; ++i) {
+                values[first + i] = __fmul_rn(sum[i], own * (Weights::ROW_FACTORS ? factor[i] : Weights::FACTOR)) + bias[i];
+            }
+        }
+    }
+
+    // The block's Threads give the epilogue WIDTH of the tile's FEATURES results of one slot at a time.
+    template <int Threads, bool SlotFactors, class Batch, class Epilogue>
+    static __device__ __forceinline__ void finish(const Batch& batch, const Epilogue& epilogue) {
+        constexpr int FEATURES = ROWS / Epilogue::ROWS_EACH, WIDTH = SLOTS * FEATURES >= 8 * Threads ? 8 : SLOTS * FEATURES > Threads ? 2 : 1;
+        for (int i = threadIdx.x; i < batch.count * (FEATURES / WIDTH); i += Threads) {
+            const int slot = i / (FEATURES / WIDTH), feature = i % (FEATURES / WIDTH) * WIDTH;
+            epilogue.template finish<WIDTH, FEATURES>(batch.output_row(slot), feature, [&](auto& values, int row) { total<SlotFactors>(values, slot, row); });
+        }
+    }
+};
 
 #line 8 "templates/linear/tile.cuh"
 // With Steady, nothing ahead of this kernel writes the weights, so their copies start before the wait for
 // it. Else they only go as far as L2. A batch's `count` is at least 1. If Sparse, it is often far below SLOTS.
 // If Early, the next kernel may start as soon as the previous one has ended.
 template <class Weights, class Input, class Tile, bool Steady, bool Sparse, bool Early>
-struct Product {
-    static constexpr int ROWS = Tile::ROWS, SLOTS = Tile::SLOTS, THREADS = Tile::THREADS, STAGES = Tile::STAGES;
-    static constexpr int TILES = Tile::WARP_TILES, GROUPS = Tile::GROUPS, STAGE = Weights::BYTES + Inputs<Tile>::BYTES;
-    static constexpr int PITCH = ROWS + 4, SUM_BYTES = 4 * Tile::SPLIT * SLOTS * PITCH;
-    static constexpr int WORK_BYTES = STAGES * STAGE > SUM_BYTES ? STAGES * STAGE : SUM_BYTES;
-    static constexpr int SHARED_BYTES = WORK_BYTES + 4 * (2 * ROWS + SLOTS);
-    static constexpr int BUNDLE = Tile::BUNDLE;
+struct Product : TileSums<Weights, Tile, Tile::STAGES * (Weights::BYTES + Inputs<Tile>::BYTES)> {
+    static constexpr int STAGES = Tile::STAGES, STAGE = Weights::BYTES + Inputs<Tile>::BYTES;
+    static constexpr int TILES = Tile::WARP_TILES, GROUPS = Tile::GROUPS, BUNDLE = Tile::BUNDLE;
+    using Shared = typename Product::TileSums;
     using Sums = float[TILES][GROUPS][4];
-
-    static __device__ __forceinline__ float* factors() { return reinterpret_cast<float*>(staged + WORK_BYTES); }
-    static __device__ __forceinline__ float* biases() { return factors() + ROWS; }
-    static __device__ __forceinline__ float* slot_factors() { return biases() + ROWS; }
 
     // Adds the products of one unit and one bundle of slots.
     static __device__ __forceinline__ void multiply_bundle(Sums& sums, const Unit (&units)[TILES], const uint4 (&x)[BUNDLE][2], int first) {
@@ -1609,8 +1668,8 @@ struct Product {
             inputs.copy(stage + Weights::BYTES);
             if (!aligned) inputs.copy_slowly(stage + Weights::BYTES, batch, column, columns);
         };
-        for_each_row(rows, [&](int row, const MatrixRows& own) {
-            if (Weights::ROW_FACTORS) factors()[row] = Weights::FACTOR * Weights::factor_of(own, columns);
+        Shared::for_each_row(rows, [&](int row, const MatrixRows& own) {
+            if (Weights::ROW_FACTORS) Shared::factors()[row] = Weights::FACTOR * Weights::factor_of(own, columns);
             if (own.bias) mirgen::prefetch_to_l2(own.bias + (own.first << bias_kind / 2));
         });
         mirgen::wait_for_previous_kernel();
@@ -1623,8 +1682,8 @@ struct Product {
             }
             mirgen::commit_copies();
         }
-        for_each_row(rows, [&](int row, const MatrixRows& own) { biases()[row] = own.bias ? number_at(own.bias, bias_kind, own.first) : 0.0f; });
-        prologue(Tile{}, batch, slot_factors());
+        Shared::for_each_row(rows, [&](int row, const MatrixRows& own) { Shared::biases()[row] = own.bias ? number_at(own.bias, bias_kind, own.first) : 0.0f; });
+        prologue(Tile{}, batch, Shared::slot_factors());
 
         Sums sums = {};
         unsigned read = 0, write = (STAGES - 1) * STAGE;
@@ -1648,57 +1707,17 @@ struct Product {
 #pragma unroll
         for (int i = 0; i < 4 * GROUPS * TILES; ++i) {
             const int j = i % 4, n = i / 4 % GROUPS, m = i / 4 / GROUPS;
-            const int slot = Tile::first_slot(n) + threadIdx.x % 4 * 2 + j % 2, row = 16 * (Tile::first_tile() + m) + lane_row() + j / 2 * 8;
-            if (SLOTS >= 8 || slot < SLOTS) reinterpret_cast<float*>(staged)[(Tile::share() * SLOTS + slot) * PITCH + row] = sums[m][n][j];
+            Shared::leave(sums[m][n][j], j, 16 * (Tile::first_tile() + m), Tile::first_slot(n));
         }
         __syncthreads();
     }
 
-    template <class Rows, class Visit>
-    static __device__ __forceinline__ void for_each_row(const Rows& rows, Visit visit) {
-#pragma unroll
-        for (int first = 0; first < ROWS; first += THREADS) {
-            if (first + threadIdx.x < ROWS) visit(first + threadIdx.x, rows.clamped(first + threadIdx.x));
-        }
-    }
-
-    // The results of N neighbouring rows for one slot, with their factors and biases.
-    template <bool SlotFactors, int N>
-    static __device__ __forceinline__ void total(float (&values)[N], int slot, int row) {
-        constexpr int AT_ONCE = N < 4 ? N : 4;
-        using Some = mirgen::Vec<float, AT_ONCE>;
-        const float own = SlotFactors ? slot_factors()[slot] : 1.0f;
-#pragma unroll
-        for (int first = 0; first < N; first += AT_ONCE) {
-            const float* sums = reinterpret_cast<const float*>(staged) + slot * PITCH + row + first;
-            Some sum = mirgen::load<Some>(sums);
-#pragma unroll
-            for (int other = 1; other < Tile::SPLIT; ++other) {
-                const Some more = mirgen::load<Some>(sums + other * SLOTS * PITCH);
-#pragma unroll
-                for (int i = 0; i < AT_ONCE; ++i) sum[i] += more[i];
-            }
-            const Some bias = mirgen::load<Some>(biases() + row + first);
-            const Some factor = Weights::ROW_FACTORS ? mirgen::load<Some>(factors() + row + first) : Some{};
-#pragma unroll
-            for (int i = 0; i < AT_ONCE; ++i) {
-                values[first + i] = __fmul_rn(sum[i], own * (Weights::ROW_FACTORS ? factor[i] : Weights::FACTOR)) + bias[i];
-            }
-        }
-    }
-
-    // Runs the tile. The epilogue then has WIDTH of the tile's FEATURES results of one slot at a time.
+    // The same, and then the epilogue.
     template <class Rows, class Batch, class Prologue, class Epilogue>
     static __device__ __forceinline__ void run(
         const Rows& rows, int columns, int bias_kind, const Batch& batch, Prologue prologue, Epilogue epilogue) {
-        constexpr int FEATURES = ROWS / Epilogue::ROWS_EACH, WIDTH = SLOTS * FEATURES >= 8 * THREADS ? 8 : SLOTS * FEATURES > THREADS ? 2 : 1;
         run(rows, columns, bias_kind, batch, prologue);
-        for (int i = threadIdx.x; i < batch.count * (FEATURES / WIDTH); i += THREADS) {
-            const int slot = i / (FEATURES / WIDTH), feature = i % (FEATURES / WIDTH) * WIDTH;
-            epilogue.template finish<WIDTH, FEATURES>(batch.output_row(slot), feature, [&](auto& values, int row) {
-                total<Prologue::SCALES>(values, slot, row);
-            });
-        }
+        Shared::template finish<Tile::THREADS, Prologue::SCALES>(batch, epilogue);
     }
 };
 
@@ -1713,7 +1732,7 @@ struct OwnProduct : Product<OwnWeights<Input, OwnTiling>, Input, OwnTiling, Stea
 #line 4 "templates/linear/tiled_linear.cu.j2"
 // A block owns a tile of rows of one matrix, or of a pair, and a batch of tokens. Blocks that share rows are
 // neighbours, so a long batch reads them through L2.
-#line 1717 "_tiled_linear.cu"
+#line 1736 "_tiled_linear.cu"
 // The biases are bf16, f16 or f32, for a `bias_kind` of 0, 1 or 2.
 #if defined(MIRGEN_ENTRY_TiledLinear_multiply_bf16)
 #define MIRGEN_ENTRY TiledLinear_multiply_bf16
@@ -1781,7 +1800,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
     } else {
         run(output, output_stride0);
     }
-#line 1785 "_tiled_linear.cu"
+#line 1804 "_tiled_linear.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

@@ -144,6 +144,25 @@ class TiledLinear(rt.Family):
         return self.weight_format == enums.WeightFormat.packed
 
     @functools.cached_property
+    def _is_ragged(self) -> bool:
+        """The lines of a matrix in place are not aligned."""
+        return (
+            self._in_place
+            and (
+                self.format_variant >= 4
+                or (
+                    self.input_features
+                    if self.weight_format == enums.WeightFormat.row_major
+                    else self.output_features
+                    if self.weight_format == enums.WeightFormat.column_major
+                    else self.line_words
+                )
+                % 8
+                > 0
+            )
+        )
+
+    @functools.cached_property
     def batch_slots(self) -> int:
         """The tokens that a block takes: fewer than there are, if that is what fills the card."""
         return (

@@ -862,7 +862,7 @@ __device__ __forceinline__ const char* pinned(const char* pointer) {
     return pointer;
 }
 
-// Shares Lines lines of Chunks 16-byte chunks among a block's threads. All three are powers of two. A
+// Shares Lines lines of Chunks 16-byte chunks among a block's threads. Those and Chunks are powers of two. A
 // thread's i-th chunk lies a constant number of lines and chunks after its first.
 template <int Threads, int Lines, int Chunks>
 struct Shares {
@@ -872,7 +872,7 @@ struct Shares {
     static __device__ __forceinline__ unsigned chunk() { return threadIdx.x % Chunks; }
     static __host__ __device__ constexpr int lines_on(int i) { return i * Threads / Chunks; }
     static __host__ __device__ constexpr int chunks_on(int i) { return i * Threads % Chunks; }
-    static __device__ __forceinline__ bool takes_part() { return Threads <= Lines * Chunks || threadIdx.x < Lines * Chunks; }
+    static __device__ __forceinline__ bool takes_part(int i) { return (i + 1) * Threads <= Lines * Chunks || i * Threads + threadIdx.x < Lines * Chunks; }
 
     // The exclusive or spreads ldmatrix's eight lines over the banks.
     static __device__ __forceinline__ unsigned swizzled(unsigned line, unsigned chunk) { return 16 * (line * Chunks + (chunk ^ line % 8)); }
@@ -1072,13 +1072,14 @@ struct Prepared : Format {
 #pragma unroll
         for (int i = 0; i < Codes::COUNT; ++i) {
             const bool inside = codes_left > Codes::chunks_on(i) / (UNIT_BYTES / 16) * 64;
-            if (Codes::takes_part()) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
+            if (Codes::takes_part(i)) copy_streaming<Tile::ONCE>(stage + code_target, code_target, 16 * i * Tile::THREADS, codes[i], inside);
         }
         codes.advance(TILE_CODES);
         codes_left -= Tile::DEPTH;
-        if (!RECORD || !Records::takes_part() || (16 * PIECES > RECORD && threadIdx.x % PIECES >= RECORD / 16)) return;
+        if (!RECORD || !Records::takes_part(0) || (16 * PIECES > RECORD && threadIdx.x % PIECES >= RECORD / 16)) return;
 #pragma unroll
         for (int i = 0; i < Records::COUNT; ++i) {
+            if (i && !Records::takes_part(i)) break;
             const unsigned column = record_column + Records::chunks_on(i) / PIECES * COVERED;
             copy_streaming<Tile::ONCE>(stage + record_target, record_target, i * Tile::THREADS / PIECES * RECORD,
                                records[i] + column / Format::GROUP * RECORD, int(column) < records_left);
@@ -1208,7 +1209,7 @@ constexpr int LINE = 128 * PIECES, LINES_AT_ONCE = 16 * Tile::THREADS / LINE;
 __device__ __forceinline__ unsigned place_of(unsigned line, unsigned chunk) { return line * LINE + 16 * (chunk ^ line % 2 * 4); }
 
 // A block owns a tile of rows and of tokens. Blocks that share rows are neighbours, so they read them through L2.
-#line 1212 "_wide_vector.cu"
+#line 1213 "_wide_vector.cu"
 // Write `weight @ input + bias`.
 #if defined(MIRGEN_ENTRY_WideVector_execute_bf16)
 #define MIRGEN_ENTRY WideVector_execute_bf16
@@ -1312,7 +1313,7 @@ extern "C" __global__ void __launch_bounds__(MIRGEN_BLOCK_THREADS, MIRGEN_RESIDE
         const int j = i % 4, n = i / 4 % Tile::GROUPS, m = i / 4 / Tile::GROUPS, row = first_row + Tile::row(m, j), token = Tile::token(n, j);
         if (row < ROWS && token < present) output[(first_token + token) * ROWS + row] = output_type(totals[m][n][j] + biases[m][j / 2]);
     }
-#line 1316 "_wide_vector.cu"
+#line 1317 "_wide_vector.cu"
 }
 #undef MIRGEN_ENTRY
 #endif

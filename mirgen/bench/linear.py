@@ -10,12 +10,12 @@ import numpy as np
 
 from mirgen.bench.harness import ZERO_SHARE, Bench, Result, Section, as_tensor, checking, torch
 from mirgen.ops import Fp8, Integers, Linear, Mxfp4, Nvfp4, Packed, references
-from mirgen.ops.linear.steps import SHORT_BATCH
+from mirgen.ops.linear.tiles import SHORT_BATCH
 from mirgen.runtime.cuda import cupy
 from mirgen.testing import assert_close
 
 SHAPES = ((4096, 24576), (12288, 4096), (4096, 4096))
-TOKENS = (1, 8, 16, 64, 512, 4096)
+TOKENS = (1, 8, 16, 64, 128, 512, 4096)
 FORMATS: dict[str, Callable[[Any], Any]] = {
     "bf16": lambda weight: weight,
     "packed": Packed,

@@ -71,8 +71,7 @@ class Long(Product):
     @rule
     def aligned_lines(self) -> bool:
         """The lines of a matrix in place must be aligned, and three stages must fit."""
-        is_ragged = self.format_variant >= 4 or self._lines(self.output_features)[1] % 8 > 0
-        return not (self._in_place and is_ragged) and self._stage_count >= 3
+        return not self._is_ragged and self._stage_count >= 3
 
     def _long_launch(self, tiles: int, multiprocessors: int) -> Launch:
         return Launch(

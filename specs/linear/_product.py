@@ -40,6 +40,12 @@ class Product(Stored):
     def _is_packed(self) -> bool:
         return self.weight_format is WeightFormat.packed
 
+    @property
+    def _is_ragged(self) -> bool:
+        """The lines of a matrix in place are not aligned."""
+        is_odd = self._lines(self.output_features)[1] % 8 > 0
+        return self._in_place and (self.format_variant >= 4 or is_odd)
+
     @rule
     def sound_clamp(self) -> bool:
         """The clamped SiLU needs a finite alpha and shift, and a positive limit."""

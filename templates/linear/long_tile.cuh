@@ -6,6 +6,7 @@
 #pragma once
 #include "long_feeds.cuh"
 #include "mirgen/wgmma.cuh"
+#include "ring.cuh"
 
 // What the kinds of staging ask of a `Tiling`. One warpgroup copies, and eight warps share the rows.
 template <int Rows, int Slots, int Stages, bool Once>
@@ -19,9 +20,6 @@ struct LongTiling {
     static __device__ __forceinline__ unsigned first_tile() { return threadIdx.x / 32 % 8 * WARP_TILES; }
     static __device__ __forceinline__ int first_slot(int) { return 0; }
 };
-
-// The swizzle of a stage's inputs goes by their addresses.
-extern __shared__ __align__(1024) char staged_in_panels[];
 
 // If Mapped, a batch is neighbouring rows of a tensor map.
 template <class Weights, class Input, class Tile, bool Mapped>
@@ -41,17 +39,14 @@ struct LongProduct {
     };
     static __device__ __forceinline__ Shared& shared() { return *reinterpret_cast<Shared*>(staged_in_panels); }
 
-    // A place in the ring of stages.
-    struct Turn {
-        unsigned index = 0, parity = 0;
-
-        __device__ __forceinline__ void advance() {
-            if (++index == STAGES) index = 0, parity ^= 1;
-        }
-    };
+    using Turn = RingPlace<STAGES>;
 
     template <class Feed>
     static constexpr int EXPECTED = Mapped * INPUTS + Feed::EXPECTED;
+
+    // The copy engine is slow to fill rows past a map's end. So the last of several batches starts this many tokens early.
+    template <class Batch>
+    static __device__ __forceinline__ int lead_of(const Batch& batch) { return Mapped && batch.first > 0 ? SLOTS - batch.count : 0; }
 
     template <class Batch, class Feed>
     static __device__ __forceinline__ void bring(Turn& turn, const Batch& batch, Feed feed, int columns, const mirgen::TensorMap* map) {
@@ -62,7 +57,7 @@ struct LongProduct {
             shared().freed[turn.index].wait(turn.parity ^ 1);
             if (EXPECTED<Feed> && threadIdx.x == 0) shared().filled[turn.index].arrive_expecting(EXPECTED<Feed>);
             feed.start(turn.index * STAGE + INPUTS, column, shared().filled[turn.index]);
-            if (Mapped && threadIdx.x == 0) mirgen::load_tile(shared().stages[turn.index], *map, shared().filled[turn.index], int(batch.first), column);
+            if (Mapped && threadIdx.x == 0) mirgen::load_tile(shared().stages[turn.index], *map, shared().filled[turn.index], int(batch.first) - lead_of(batch), column);
             if (!Mapped) inputs.copy(turn.index * STAGE);
             if (aligned) {
                 shared().filled[turn.index].arrive_after_copies();
@@ -215,7 +210,7 @@ struct LongProduct {
 #pragma unroll 1
         for (int slot = (threadIdx.x - 128) / RUNS; slot < batch.count; slot += (is_last ? 384 : 128) / RUNS) {
             epilogue.template finish<WIDTH, FEATURES>(batch.output_row(slot), threadIdx.x % RUNS * WIDTH, [&](auto& values, int row) {
-                const auto rounded = mirgen::load<mirgen::Vec<Input, WIDTH>>(shared().result(slot, row));
+                const auto rounded = mirgen::load<mirgen::Vec<Input, WIDTH>>(shared().result(lead_of(batch) + slot, row));
 #pragma unroll
                 for (int i = 0; i < WIDTH; ++i) values[i] = rounded[i];
             });

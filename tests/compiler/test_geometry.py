@@ -53,9 +53,11 @@ STRATEGIES = {
     "new_bits": st.sampled_from([4, 16, 32]),
     **dict.fromkeys(("ShippedWeights.values", "ShippedWeights.columns"), st.integers(0, 64)),
     "Sampler.k": sizes,
-    "LongLinear.input_features": eights,
+    **dict.fromkeys(("LongLinear.input_features", "MediumLinear.input_features"), eights),
     **dict.fromkeys(("LongLinear.second_features", "LongLinear.third_features"), eights),
     "LongLinear.tile_tokens": st.sampled_from([32, 64, 256]),
+    "MediumLinear.tile_rows": st.sampled_from([64, 128, 192, 256]),
+    "MediumLinear.tile_tokens": st.sampled_from([16, 32, 64]),
     "BoundedHead.bits": st.sampled_from([4, 8]),
     "BoundedHead.tokens": st.integers(1, 17),
 }

@@ -15,7 +15,7 @@ from tests.kernels.checks import CHECKS
 # tests/models judge them through their ops.
 THROUGH_OPS = (
     *("Arrange", "Pack", "Quantize", "ResidualLinear", "RowNorm", "ExpertChoice", "RoutingLinear"),
-    *("LongExperts", "LongLinear"),
+    *("LongExperts", "LongLinear", "MediumLinear"),
     *("HeadRotation", "HopperAttention", "PageWriter", "PromptAttention", "StepAttention"),
     *("BoundedSearch", "Draw", "ExactSearch", "ScoreSurvey"),
 )

@@ -8,6 +8,7 @@ import pytest
 
 import mirgen
 from mirgen.ops import Fp8, Integers, Linear, Mxfp4, Nvfp4, references
+from mirgen.ops.linear import steps
 from mirgen.testing import Device, assert_close, assert_same_bits
 from mirgen_kernels._long_linear import LongLinear
 from tests.kernels.data import BF16, normal
@@ -65,7 +66,8 @@ def test_each_weight_is_decoded_exactly(device, random, name, dtype):
         131,
     ],
 )
-def test_every_bucket(device, random, name, tokens):
+def test_every_bucket_of_the_kernel_for_all_cards(device, random, monkeypatch, name, tokens):
+    monkeypatch.setattr(steps, "runs_on", lambda *_: False)
     weight, values = make(name, device, random, (150, 200))
     bias = normal(random, 150, ("bf16", "f16", "f32")[tokens % 3])
     check(

@@ -22,7 +22,8 @@ def hopper(device, monkeypatch):
     """Small matrices take the tiles of large ones."""
     if not mirgen.runs_on(LongLinear, device.array(np.ones(1, "f4"))):
         pytest.skip("needs compute capability 9.0")
-    monkeypatch.setattr(steps, "_long_tile", lambda _, tokens: (256, 128, 64)[tokens % 3])
+    monkeypatch.setattr(steps, "medium_tile", lambda *_: None)
+    monkeypatch.setattr(steps, "long_tile", lambda _, tokens: (256, 128, 64)[tokens % 3])
     chosen, choose = [], steps._kernels
     monkeypatch.setattr(steps, "_kernels", lambda *a, **k: chosen.append(a[0]) or choose(*a, **k))
     yield

@@ -2,9 +2,12 @@
 
 import itertools
 
+from mirgen.ops.linear.tiles import _MEDIUM_TILES
+from mirgen_kernels._medium_linear import MediumLinear
 from mirgen_kernels._tiled_experts import TiledExperts
 from mirgen_kernels._tiled_linear import TiledLinear
 
+NAMES = "weight_format", "weight_bits", "record_columns", "record_bytes"
 FORMATS = [
     ("row_major", 16, 64, 0),
     ("column_major", 16, 64, 0),
@@ -13,6 +16,7 @@ FORMATS = [
     ("nvfp4", 4, 64, 64),
     ("fp8", 8, 16, 64),
     ("integers", 4, 16, 128),
+    ("integers", 8, 16, 128),
     ("integers", 8, 32, 96),
     ("integers", 4, 128, 32),
 ]
@@ -24,9 +28,16 @@ def test_the_default_tiles_fit_every_card():
     for form, (columns, rows), bucket, pairing in itertools.product(
         FORMATS, sizes, buckets, ("none", "separate")
     ):
-        names = "weight_format", "weight_bits", "record_columns", "record_bytes"
-        fields = dict(zip(names, form, strict=True), pairing=pairing, token_bucket=bucket)
+        fields = dict(zip(NAMES, form, strict=True), pairing=pairing, token_bucket=bucket)
         fields |= {"input_features": columns, "output_features": rows}
         experts = {"expert_count": 32, "selected_count": 4, "in_order": form[1] == 16}
         for family in (TiledLinear(**fields), TiledExperts(**fields, **experts)):
             assert family._shared_bytes <= 99 * 1024 and family._threads >= family._tile_rows
+
+
+def test_every_medium_tile_fits_hopper():
+    for form, (rows, tokens) in itertools.product(FORMATS, _MEDIUM_TILES):
+        if form[0] != "column_major":
+            fields = dict(zip(NAMES, form, strict=True), tile_rows=rows, tile_tokens=tokens)
+            family = MediumLinear(**fields, input_features=64, output_features=8, token_bucket=64)
+            assert family._shared_bytes <= 227 * 1024 and family._stage_count >= 2

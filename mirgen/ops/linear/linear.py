@@ -10,6 +10,7 @@ from mirgen.ops.common import on_rows
 from mirgen.ops.formats.quantized import Encoded
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of, in_place, own_dtype
 from mirgen.ops.linear import steps
+from mirgen.ops.linear.tiles import SHORT_BATCH
 from mirgen.runtime import ArrayT, Stream
 from mirgen.runtime.device.libraries import inspect, library_of
 
@@ -109,7 +110,7 @@ class _Programs:
         )
 
     def __call__(self, x: Any, *arrays: Any, stream: Stream | None = None) -> Any:
-        is_long = library_of(x) is not None and math.prod(x.shape[:-1]) > steps.SHORT_BATCH
+        is_long = library_of(x) is not None and math.prod(x.shape[:-1]) > SHORT_BATCH
         is_aligned = is_long and inspect("Linear", "x", x)[0].address(x) % 16 == 0
         return (self._aligned if is_aligned else self._any)(x, *arrays, stream=stream)
 

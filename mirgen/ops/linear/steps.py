@@ -5,20 +5,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mirgen import empty, runs_on
-from mirgen.arithmetic import ceil_div
 from mirgen.ops.common import bits_of
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of
 from mirgen.ops.linear.gates import Fields, Gate
+from mirgen.ops.linear.tiles import SHORT_BATCH, bucket_of, long_tile, medium_tile
 from mirgen.ops.norm.steps import Norm, kind_of
 from mirgen_kernels._elementwise import Elementwise
 from mirgen_kernels._long_linear import LongLinear
+from mirgen_kernels._medium_linear import MediumLinear
 from mirgen_kernels._residual_linear import ResidualLinear
 from mirgen_kernels._tiled_linear import TiledLinear
-
-SHORT_BATCH = 64
-_LARGEST_BUCKET = 4096
-# How long an H100 takes for a tile of that many tokens, relatively, and how many it has at a time.
-_TILE_TIMES, _WAVE = {256: 8, 128: 5, 64: 4}, 132
 
 
 class Deferred(NamedTuple):
@@ -27,14 +23,6 @@ class Deferred(NamedTuple):
     rows: Any
     squares: Any
     eps: float
-
-
-def bucket_of(tokens: int, largest: int = _LARGEST_BUCKET) -> int:
-    """Return the bucket whose tiles serve a batch."""
-    bucket = 1 if tokens == 1 else 8
-    while bucket < largest and bucket < tokens:
-        bucket *= 2
-    return bucket
 
 
 def words_and_biases(matrices: Sequence[Matrix]) -> tuple[list[Any], int]:
@@ -93,10 +81,16 @@ def multiply(
     (weight, *others), kind = words_and_biases(matrices)
     x, bucket = in_order_of(first, x), bucket_of(x.shape[0])
     is_plain = squares is None and not keeps_sums and first.storage.is_operand_of(dtype_of(x))
-    tile = _long_tile(sum(each.rows for each in storages), x.shape[0]) if is_plain else 0
-    if tile and runs_on(LongLinear, x):
+    tile = medium_tile(storages, gate is not None, bucket) if is_plain else None
+    if tile and runs_on(MediumLinear, x):
+        sizes = {"tile_rows": tile[0], "tile_tokens": tile[1]}
+        medium = _kernels(MediumLinear, storages, gate, bucket, **sizes)
+        medium.multiply(x, weight, output, *others, bias_kind=kind)
+        return
+    if is_plain and bucket > SHORT_BATCH and runs_on(LongLinear, x):
+        size = long_tile(sum(each.rows for each in storages), x.shape[0])
         mapped = _has_aligned_rows(x, aligned)
-        long = _kernels(LongLinear, storages, gate, bucket, tile_tokens=tile, mapped=mapped)
+        long = _kernels(LongLinear, storages, gate, bucket, tile_tokens=size, mapped=mapped)
         long.multiply(x, weight, output, *others, aligned=x if mapped else None, bias_kind=kind)
         return
     kernels = _kernels(
@@ -110,17 +104,6 @@ def multiply(
     )
     outputs = (None, output) if keeps_sums else (output, None)
     kernels.multiply(x, weight, *outputs, *others, squares=squares, bias_kind=kind, eps=eps)
-
-
-def _long_tile(rows: int, tokens: int) -> int:
-    """Return the tokens of Hopper's fastest tile, or 0 if the usual kernel's smaller ones win."""
-
-    def tiles(size: int) -> int:
-        return ceil_div(rows, 128) * ceil_div(tokens, size)
-
-    if tokens <= SHORT_BATCH or tiles(128) < 32:
-        return 0
-    return min(_TILE_TIMES, key=lambda size: ceil_div(tiles(size), _WAVE) * _TILE_TIMES[size])
 
 
 def _has_aligned_rows(x: Any, starts_aligned: bool) -> bool:

@@ -9,6 +9,7 @@ from mirgen.ops.common import Batch, refusing_as
 from mirgen.ops.formats.storage import Matrix, Storage, positive_integer
 from mirgen.ops.linear import steps
 from mirgen.ops.linear.linear import Linear
+from mirgen.ops.linear.tiles import bucket_of
 from mirgen.runtime import ArrayT, Stream
 from mirgen.runtime.call import scalars
 from mirgen_kernels._expert_choice import ExpertChoice
@@ -83,7 +84,7 @@ class Routing(NamedTuple):
         """In one launch, for a few tokens. Also return the factors that the norm lacks."""
         storage, (rows, squares, eps) = self.matrix.storage, x
         (weight, bias), kind = steps.words_and_biases([self.matrix])
-        kernels = _fused(storage, self.selected, steps.bucket_of(rows.shape[0]))
+        kernels = _fused(storage, self.selected, bucket_of(rows.shape[0]))
         rows = steps.in_order_of(self.matrix, rows)
         return kernels.route(
             rows, weight, squares, arrivals, bias, bias_kind=kind, eps=eps, normalize=self.normalize

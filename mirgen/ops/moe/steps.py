@@ -8,13 +8,8 @@ from mirgen import runs_on
 from mirgen.arithmetic import ceil_div
 from mirgen.ops.formats.storage import Matrix, Storage, dtype_of
 from mirgen.ops.linear.gates import Gate
-from mirgen.ops.linear.steps import (
-    bucket_of,
-    elementwise,
-    pairing_fields,
-    share_a_launch,
-    words_and_biases,
-)
+from mirgen.ops.linear.steps import elementwise, pairing_fields, share_a_launch, words_and_biases
+from mirgen.ops.linear.tiles import bucket_of
 from mirgen_kernels._expert_routes import ExpertRoutes
 from mirgen_kernels._long_experts import LongExperts
 from mirgen_kernels._tiled_experts import TiledExperts
