@@ -268,7 +268,8 @@ KERNEL = "\n__global__ void run(const float* x, float* y) {{ {} }}\nint main() {
             'constexpr int bits(int n) { TORCH_CHECK(n > 0, "got ", std::to_string(n)) return n; }'
             "\ntemplate <at::ScalarType> constexpr int size = bits(16);\n"
             "template <class T> struct Of;\ntemplate <class Int> struct Of<Int*> { Int v; };",
-            "y[0] = size<torch::kBFloat16> + size<at::ScalarType::Undefined> + Of<int*>{1}.v;",
+            "y[0] = size<torch::kBFloat16> + size<at::ScalarType::Half> + Of<int*>{1}.v;"
+            "y[1] = size<at::ScalarType::Undefined>;",
         ),
         (
             "struct H {};\nnamespace std { template <> struct numeric_limits<H> {"

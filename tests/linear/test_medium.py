@@ -105,7 +105,7 @@ def test_real_sizes_in_every_tile(random, monkeypatch, name):
         ([32], False, 4096, None),
     ],
 )
-def test_the_tiles_that_were_fastest_on_an_h100(heights, paired, bucket, tile):
+def test_the_choice_of_tile(heights, paired, bucket, tile):
     fields = ("input_features", 4096), ("weight_format", "integers")
     storages = tuple(Storage(rows, 4096, fields) for rows in heights)
     assert tiles.medium_tile(storages, paired, bucket) == tile
